@@ -69,8 +69,7 @@ def gather(
         shifts = {}
         for axis, (array, after) in indices.items():
             node, view = operand(array, INT64, at_once)
-            view = View(view.offset, view.shape + (1,) * after, view.strides + (0,) * after)
-            shifts[axis] = into_range((node, view), source.shape[axis], layout)
+            shifts[axis] = into_range((node, view.deepened((1,) * after)), source.shape[axis], layout)
         return mapped(
             operand(source, source.dtype, at_once), IndexMap(layout, follows, [0] * source.ndim, shifts)
         )

@@ -20,7 +20,7 @@ from ..graph.ranges import Ranges
 from ..graph.reducers import REDUCERS
 from ..graph.terms import FLOAT32, DType
 from ..graph.views import Shape, View, contiguous
-from .history import History
+from .history import History, is_pass
 from .replay import Replay, has_pending_pass
 from .scatter import scattered
 from .symbols import Symbol, symbol
@@ -38,10 +38,6 @@ class Place(NamedTuple):
 
 def _stretched(value: Operand, shape: Shape) -> Operand:
     return value[0], value[1].broadcast(shape)
-
-
-def _deepened(view: View, lengths: Shape) -> View:
-    return View(view.offset, view.shape + lengths, view.strides + (0,) * len(lengths))
 
 
 def _reduced(name: str, dtype: DType, value: Operand, axes: Shape) -> Operand:
@@ -132,7 +128,7 @@ class _Sweep:
             history = heapq.heappop(self._waiting)[1]
             if history not in self._cotangents:
                 continue  # it went ahead of its turn
-            if history.is_pass:
+            if is_pass(history):
                 self._before_pass(history)
             if history.operands:
                 self._pass_on(history)
@@ -241,8 +237,8 @@ class _Sweep:
                 return symbol(_over_pairs(name, form.dtype, whole, pairs))
             return symbol(_reduced(name, form.dtype, whole, tuple(range(rank, len(order))))).cast(form.dtype)
 
-        g = symbol((value[0], _deepened(value[1], reduced).transpose(order)))
-        y = self._forward(history, _deepened(place.view, reduced).transpose(order), form.dtype)
+        g = symbol((value[0], value[1].deepened(reduced).transpose(order)))
+        y = self._forward(history, place.view.deepened(reduced).transpose(order), form.dtype)
         slope = REDUCERS[form.name].slope
         assert slope is not None
         share = self._share(history, g, slope(g, y, self._forward(source, view, form.dtype), over))

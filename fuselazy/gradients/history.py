@@ -51,7 +51,7 @@ class History:
         # Passes over pairs, one built on the other, and how many of them one chain of expansions takes in.
         self.passes = self.turns = 0
         for each in (sources := self.sources):
-            self.passes = max(self.passes, each.passes + each.is_pass)
+            self.passes = max(self.passes, each.passes + is_pass(each))
         for each in sources:
             if each.is_expansion:
                 self.turns = max(self.turns, each.turns + (each.passes < self.passes))
@@ -67,11 +67,6 @@ class History:
     @property
     def sources(self) -> list["History"]:
         return [each for each in self.operands if isinstance(each, History)]
-
-    @property
-    def is_pass(self) -> bool:
-        """As `is_pass` of its node."""
-        return self.form.kind is Kind.REDUCE and self.operands[0].is_expansion and not self.is_expansion
 
     @property
     def is_checkpoint(self) -> bool:
@@ -101,9 +96,9 @@ class History:
         return History(recording, form, known)
 
 
-def is_pass(node: Node) -> bool:
+def is_pass(value: History | Node) -> bool:
     """Whether it goes over pairs, and gives little."""
-    return node.form.kind is Kind.REDUCE and node.operands[0].is_expansion and not node.is_expansion
+    return value.form.kind is Kind.REDUCE and value.operands[0].is_expansion and not value.is_expansion
 
 
 def history_of(node: Node) -> History | None:

@@ -73,7 +73,7 @@ class Replay:
         node.source = history.source
         if history.kept is not None:
             node.settle(history.kept)
-        elif history.is_pass or history.is_checkpoint:
+        elif is_pass(history) or history.is_checkpoint:
             self.compute([node])  # passes that are piled up in one flush would store all their pairs
         (self._expansions if node.is_expansion else self._nodes)[history] = node
         if form.kind is Kind.ASSIGN:

@@ -145,11 +145,6 @@ def _affine(view: View, shape: Shape, follows: tuple[int | None, ...], starts: S
     return View(offset, shape, tuple(steps)).squeezed()
 
 
-def _deepened(operand: Operand, axes: int) -> Operand:
-    node, view = operand
-    return node, View(view.offset, view.shape + (1,) * axes, view.strides + (0,) * axes)
-
-
 class _Mover:
     def __init__(self, index_map: IndexMap, moves_all: bool) -> None:
         self._map = index_map
@@ -185,16 +180,16 @@ class _Mover:
         if kept is None:
             return None
         ndim, extra = len(old.layout.shape), len(reduced)
-        axes = tuple(range(ndim, ndim + extra))
+        axes, ones = tuple(range(ndim, ndim + extra)), (1,) * extra
         deeper = IndexMap(
             dense(old.layout.shape + reduced, old.layout.memory_order() + axes),
             [*old.follows, *axes],
             [*old.starts, *[0] * extra],
             {
-                axis: shift if isinstance(shift, Wrap) else _deepened(shift, extra)
+                axis: shift if isinstance(shift, Wrap) else (shift[0], shift[1].deepened(ones))
                 for axis, shift in old.shifts.items()
             },
-            old.guard and _deepened(old.guard, extra),
+            old.guard and (old.guard[0], old.guard[1].deepened(ones)),
         )
         whole = View(kept.offset, kept.shape + reduced, kept.strides + strides[rank:])
         terms, seen = _Mover(deeper, moves_all=False).moved(node.operands[0], whole)

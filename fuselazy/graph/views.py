@@ -46,6 +46,10 @@ class View(NamedTuple):
         """Without the repeats along broadcast axes."""
         return self._replace(shape=tuple([n if stride else 1 for n, stride in zip(self.shape, self.strides)]))
 
+    def deepened(self, lengths: Shape) -> "View":
+        """With more axes at the end, along which it repeats."""
+        return View(self.offset, self.shape + lengths, self.strides + (0,) * len(lengths))
+
     def merged(self) -> "View":
         """The same elements in the same order, on as few axes as possible."""
         shape: list[int] = []
