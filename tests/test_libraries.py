@@ -61,6 +61,13 @@ def test_an_override_finds_numpys_ufunc_among_ours():
 
 
 @pytest.mark.usefixtures("both_modes")
+def test_another_librarys_ufunc_is_not_taken_for_numpys_function_of_that_name():
+    from scipy import special
+
+    host = random(60_000).astype("float16")  # SciPy rounds it to float32
+    assert_same(special.round(np.asarray(host)), special.round(host))
+
+
 def test_matplotlib_draws_the_same_picture():
     from matplotlib.figure import Figure
 

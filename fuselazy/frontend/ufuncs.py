@@ -23,12 +23,10 @@ def call_method(ufunc: numpy.ufunc, method: str, args: Sequence[Any], kwargs: Ma
             if hosts is not None:
                 answer = ufunc(*hosts)
                 return plain(answer) if type(answer) is _HostArray else answer
-        attempt = ROUTINES.get(ufunc.__name__)
-        answer = None if attempt is None else attempt(*args, **kwargs)
-        return call_ufunc(ufunc, args, kwargs) if answer is None else answer
+        return call_ufunc(ufunc, args, kwargs)
     attempt = ROUTINES.get(f"ufunc.{method}")
     if attempt is not None and (answer := attempt(ufunc, *args, **kwargs)) is not None:
-        return None if method == "at" else answer
+        return answer
     return fallback.call(getattr(ufunc, method), args, kwargs, writes_from=0 if method == "at" else 2)
 
 
