@@ -49,7 +49,10 @@ def _enclosing_groups(root: str, membership: str, controller: str = "") -> list[
 
 
 def _cgroup_quotas(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> list[int]:
-    limits = [_read_words(f"{root}/cpu/cpu.cfs_quota_us") + _read_words(f"{root}/cpu/cpu.cfs_period_us")]
+    limits = [
+        _read_words(f"{group}/cpu.cfs_quota_us") + _read_words(f"{group}/cpu.cfs_period_us")
+        for group in _enclosing_groups(root, membership, "cpu")
+    ]
     limits += [_read_words(f"{group}/cpu.max") for group in _enclosing_groups(root, membership)]
     return [
         math.ceil(int(words[0]) / int(words[1])) for words in limits if len(words) == 2 and words[0].isdigit()

@@ -60,6 +60,15 @@ def test_cgroup_quotas(tmp_path):
     assert system._cgroup_quotas(str(tmp_path), str(tmp_path / "member")) == [3]
 
 
+def test_the_quota_of_an_inner_cgroup_of_version_1(tmp_path):
+    (tmp_path / "member").write_text("5:memory:/other\n4:cpu,cpuacct:/job\n")
+    for group, quota in (("cpu", -1), ("cpu/job", 150_000)):
+        (tmp_path / group).mkdir()
+        (tmp_path / group / "cpu.cfs_quota_us").write_text(f"{quota}\n")
+        (tmp_path / group / "cpu.cfs_period_us").write_text("100000\n")
+    assert system._cgroup_quotas(str(tmp_path), str(tmp_path / "member")) == [2]
+
+
 def test_stats_are_frozen_and_reset():
     x = computed(random(60_000))
     np.flush(x + 1)
