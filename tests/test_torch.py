@@ -204,6 +204,18 @@ def test_values_can_be_printed_compared_and_searched():
     assert x.grad.tolist() == [2] * 4
 
 
+def test_a_number_that_needs_a_gradient_can_be_rounded():
+    (x,) = leaves((4,), low=1.0, high=2.0)
+    total = x.detach().numpy().sum()
+    whole, near, scaled = fuse(lambda x: (round(x.sum()), round(x.sum(), 2), x * round(x.sum(), 2)))(x)
+    assert (type(whole), whole, near.item()) == (int, round(total), round(total, 2))
+    scaled.sum().backward()
+    assert x.grad.tolist() == [round(total, 2)] * 4
+    for array in (x, fuselazy.asarray(1.5)):
+        with pytest.raises(TypeError, match="__round__"):
+            fuse(round)(array)
+
+
 def test_flat_functions_and_unused_inputs_have_zero_gradients():
     x, y = leaves((4,), (3,))
     fuse(lambda x, y: np.floor(x))(x, y).sum().backward()

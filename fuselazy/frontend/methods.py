@@ -98,6 +98,13 @@ def _of_one_value(function: Callable[[Any], Any]) -> Callable[..., Any]:
     )
 
 
+def _round(self: Any, ndigits: Any = None) -> Any:
+    """NumPy's arrays have none. But a recorded 0-d array stands for a NumPy scalar, which has."""
+    if not is_recorded(self) or self.ndim:
+        raise TypeError("type numpy.ndarray doesn't define __round__ method")
+    return round(read(detached(self)).item()) if ndigits is None else self.round(ndigits)
+
+
 def _exported(name: str) -> property:
     return property(
         lambda self: getattr(export(self), name), lambda self, value: setattr(export(self), name, value)
@@ -277,6 +284,7 @@ def _members() -> dict[str, Any]:
         "__new__": staticmethod(_new),
         "__class_getitem__": classmethod(types.GenericAlias),
         "__hash__": None,
+        "__round__": _round,
         "__bytes__": _of_values(numpy.ndarray.tobytes),
         "__buffer__": lambda self, flags: export(self).data,  # Python calls it from 3.12 on
         "__getitem__": subscripts.getitem,
