@@ -12,7 +12,7 @@ from ..runtime import devices
 from . import foreign, intake, tensors, versions
 from .array import is_on_gpu, is_recorded, ndarray, plain, stored
 from .building import as_array
-from .containers import Conversion, arrays_in, is_exchanged
+from .containers import Conversion, arrays_in, is_array, is_exchanged
 from .placement import as_cupy
 from .reading import export, export_on_gpu, materialise
 from .versions import WatchedLoan
@@ -34,19 +34,24 @@ def fuse(function: Callable[P, Any]) -> Callable[P, Any]:
 
     @functools.wraps(function)
     def fused(*args: P.args, **kwargs: P.kwargs) -> Any:
-        arrays = arrays_in([args, kwargs])
+        arrays = arrays_in([args, kwargs], _is_array_or_tensor if "torch" in sys.modules else is_array)
+        if given := list(filter(tensors.is_tensor, arrays)):
+            return _hidden_from_compiler(_call_on_tensors)(fused, args, kwargs, given)
         if any(type(array) is ndarray for array in arrays):
             return function(*args, **kwargs)
         by_device: dict[str, list[Any]] = {}
         for array in arrays:
-            by_device.setdefault(foreign.await_producer(array) if foreign.is_cupy(array) else CPU, []).append(
-                array
-            )
+            place = foreign.await_producer(array) if foreign.is_cupy(array) else CPU
+            by_device.setdefault(place, []).append(array)
         gpu = next((device for device in by_device if device != CPU), None)
         with devices.placing(gpu):
             return _call(function, args, kwargs, by_device, gpu)
 
-    return accepting_tensors(fused)
+    return fused
+
+
+def _is_array_or_tensor(value: Any) -> bool:
+    return is_array(value) or tensors.is_tensor(value)
 
 
 def accepting_tensors(function: Callable[P, Any]) -> Callable[P, Any]:
