@@ -143,6 +143,14 @@ def test_the_engine_never_asks_isinstance_for_our_class():
 
 
 @pytest.mark.usefixtures("both_modes")
+def test_asarray_gives_a_small_array_the_metadata_of_its_dtype():
+    with np.config(eager_below=100):
+        array = np.ones(3)
+        tagged = np.asarray(array, numpy.dtype(float, metadata={"unit": "m"}))
+    tagged[0] = 2
+    assert (tagged.dtype.metadata, array.dtype.metadata, array[0]) == ({"unit": "m"}, None, 2)
+
+
 def test_subclasses():
     def program(module):
         class Tagged(module.ndarray, abc.ABC):

@@ -152,7 +152,8 @@ def _lazy_array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any 
         if ndmin > object.ndim or (wanted != object.dtype and wanted not in FUSED_DTYPES):
             return None
         if not copy and not needs_copy(object, wanted, "K" if order == "A" else order):
-            return object
+            # For an equal dtype that is another object, as one with metadata is, NumPy makes a view.
+            return object if object._host is None or wanted is object.dtype else None
         return None if copy is False else converted(object, wanted, order)
     if copy is False:
         return plain(numpy.array(object, dtype, copy=False, order=order, ndmin=ndmin))
