@@ -45,6 +45,8 @@ __all__ = [
 ]
 __all__ += [name for name in _numpy.__all__ if not name.startswith("__") and name != "ndarray"]
 
+_SUBPACKAGES = ("array_api", "distributed", "keops", "neighbors")  # the public ones
+
 
 def __getattr__(name: str) -> _typing.Any:
     """The engine is imported with the first name that needs it."""
@@ -54,7 +56,7 @@ def __getattr__(name: str) -> _typing.Any:
         return getattr(__getattr__("array_api"), name)
     if name.startswith("__"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name in ("array_api", "keops", "neighbors"):
+    if name in _SUBPACKAGES:
         return _shelter.imported(f"{__name__}.{name}")
     if name not in __all__:
         getattr(_numpy, name)  # raises NumPy's error, which may say what to use instead
@@ -67,7 +69,8 @@ def __getattr__(name: str) -> _typing.Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    """Without the private subpackages, which importing puts among the globals."""
+    return sorted({*__all__, *_SUBPACKAGES, *(name for name in globals() if name.startswith("__"))})
 
 
 class _Package(_types.ModuleType):

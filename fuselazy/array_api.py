@@ -18,6 +18,7 @@ from .frontend.ufuncs import Ufunc
 from .graph.nodes import CPU
 from .runtime import devices
 
+__all__ = [name for name in numpy.__all__ if name != "__version__"]
 __array_api_version__ = numpy.__array_api_version__
 
 _np: Any = namespace.Module("fuselazy", numpy)
@@ -127,4 +128,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *numpy.__all__})
+    return sorted({*__all__, *(name for name in globals() if name.startswith("__"))})

@@ -9,7 +9,7 @@ import pytest
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-@pytest.mark.parametrize("page", ["pairwise", "keops", "neighbors", "dask", "torch"])
+@pytest.mark.parametrize("page", ["reference", "pairwise", "keops", "neighbors", "dask", "torch"])
 def test_examples(page):
     if page == "torch":
         pytest.importorskip("torch")

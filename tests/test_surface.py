@@ -6,6 +6,7 @@ import copy
 import inspect
 import io
 import pickle
+import re
 import subprocess
 import sys
 import types
@@ -71,6 +72,20 @@ def test_the_methods_of_ufuncs_and_generators():
         assert_looks_like(getattr(np.add, name), getattr(numpy.add, name), name)
     for name in [name for name in dir(numpy.random.Generator) if name[0] != "_" and name != "bit_generator"]:
         assert_looks_like(getattr(np.random.Generator, name), getattr(numpy.random.Generator, name), name)
+
+
+def test_beside_numpys_names_only_the_documented_ones_show():
+    public = (ROOT / "docs/reference.md").read_text("utf-8").partition("## What fuses")[0]
+    own = {name for name in {*dir(np), *dir(np.array_api)} - set(dir(numpy)) if not name.startswith("__")}
+    assert {"flush", "keops"} <= own
+    assert [name for name in own if not re.search(rf"\| `(\w+`, `)*(@|fuselazy\.)?{name}\b", public)] == []
+
+
+@pytest.mark.parametrize("module", ["fuselazy", "fuselazy.array_api"])
+def test_all_names_can_be_imported_at_once(module):
+    names = {}
+    exec(f"from {module} import *", names)
+    assert names["hypot"](3, 4) == 5
 
 
 def test_submodules_can_be_imported():

@@ -475,12 +475,13 @@ def _columns(v: Any, axis: int) -> tuple[LazyTensor, bool]:
     return _derived(_formulas.stacked(v[:, None] if v.ndim == 1 else v, axis)), v.ndim == 1
 
 
-def _shorthand(axis: int) -> Callable[..., LazyTensor]:
+def _shorthand(name: str, axis: int) -> Callable[..., LazyTensor]:
     def variable(x_or_ind: Any, dim: int | None = None) -> LazyTensor:
         """A variable from an array, or a symbolic one from its position among the arguments and its width."""
         return LazyTensor(x_or_ind, axis) if dim is None else LazyTensor((x_or_ind, dim, axis))
 
+    variable.__name__ = variable.__qualname__ = name
     return variable
 
 
-Vi, Vj, Pm = _shorthand(ON_I), _shorthand(ON_J), _shorthand(PARAMETER)
+Vi, Vj, Pm = _shorthand("Vi", ON_I), _shorthand("Vj", ON_J), _shorthand("Pm", PARAMETER)
