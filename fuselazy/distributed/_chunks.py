@@ -5,11 +5,11 @@ from typing import Any
 import numpy
 
 from ..frontend import foreign, intake
-from ..frontend.array import ndarray, plain, stored
+from ..frontend.array import ndarray, plain
+from ..frontend.building import result
 from ..frontend.unsettled import settled
 from ..graph.buffers import HostArray
-from ..graph.nodes import CPU, computed
-from ..graph.storage import Storage
+from ..graph.nodes import CPU
 from ..graph.terms import FUSED_DTYPES, DType
 from ..runtime import devices
 
@@ -28,7 +28,7 @@ def borrowed(host: HostArray) -> ndarray:
         return plain(host)
     if devices.default() != CPU or not intake.can_borrow([host]):
         return intake.copy_in(host)
-    return stored(Storage(computed(intake.borrow([host], host), CPU)), intake.borrowed_operand(host, host)[1])
+    return result(intake.borrowed_operand(host, host, CPU))
 
 
 def native(dtype: DType) -> DType:
@@ -51,8 +51,3 @@ def check_chunks(array: Any, what: str) -> None:
         raise TypeError(
             f"{what} has chunks of the type {type(meta).__name__}, and not NumPy, CuPy or fuselazy arrays"
         )
-
-
-def without_repeats(host: HostArray) -> HostArray:
-    """With each broadcast axis cut to one element."""
-    return host[(*[slice(None if stride else 1) for stride in host.strides], ...)]

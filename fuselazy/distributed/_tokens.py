@@ -4,6 +4,7 @@ from typing import Any
 
 from dask.tokenize import normalize_token
 
+from ..frontend.intake import without_repeats
 from ..frontend.reading import read, source_of
 from ..frontend.unsettled import settled
 from ..graph.buffers import HostArray
@@ -11,7 +12,6 @@ from ..graph.nodes import Kind, Node, lock
 from ..graph.outline import outline_of
 from ..graph.views import contiguous
 from ..runtime import transfers
-from ._chunks import without_repeats
 
 MAX_GROWTH = 2  # a pending value that is larger than so many times its inputs goes by its formula
 SMALL_BYTES = 1 << 20

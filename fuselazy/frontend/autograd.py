@@ -42,8 +42,10 @@ class _Argument:
         if not memory.size:
             self.array = plain(numpy.empty(memory.shape, memory.dtype))
             return
-        self.node, view = intake.borrowed_operand(memory if memory.ndim else memory.reshape(1), memory)
-        self.node.device = foreign.await_producer(memory) if foreign.is_cupy(memory) else CPU
+        device = foreign.await_producer(memory) if foreign.is_cupy(memory) else CPU
+        self.node, view = intake.borrowed_operand(
+            memory if memory.ndim else memory.reshape(1), memory, device
+        )
         self.array = stored(Storage(self.node), view if memory.ndim else layout_of(memory))
         self.whole = stored(self.array._storage, self.array._view)  # the function may reshape the other
 
@@ -183,7 +185,8 @@ def _attached(tape: Tape, results: list[Any], arguments: Sequence[_Argument]) ->
         tied = _Step.apply(
             tape, layouts, [results[place] for place in places], *[a.tensor for a in arguments]
         )
-        results = list((dict(enumerate(results)) | dict(zip(places, tied))).values())
+        for place, tensor in zip(places, tied):
+            results[place] = tensor
     return results
 
 

@@ -12,7 +12,7 @@ from .tensors import is_tensor
 from .unsettled import settled
 
 MAX_NESTING = 64  # NumPy's own limit on dimensions; it also stops at a list that holds itself
-_NUMBERS = {int, float, complex, bool, str, type(None)}
+_LEAVES = {int, float, complex, bool, str, type(None)}
 
 Convert = Callable[[Any], Any]
 
@@ -93,7 +93,7 @@ class Conversion:
             new = convert(value)
         else:
             old = _items(value)
-            if old is None or not depth or _NUMBERS.issuperset(map(type, old)):
+            if old is None or not depth or _LEAVES.issuperset(map(type, old)):
                 return value
             items = [self.map(item, convert, depth - 1) for item in old]
             new = value if all(a is b for a, b in zip(items, old)) else _rebuilt(value, items)

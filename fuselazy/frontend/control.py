@@ -54,7 +54,7 @@ def flush(*arrays: Any) -> None:
     """Compute these arrays now, together, and wait.
 
     With none, compute every live pending array. The exception is a broadcast expansion (N x M from N and M)
-    that has fed a reduction: it waits until it is named or read.
+    that has fed a reduction or been sorted: it waits until it is named or read.
     """
     compute(_roots(arrays))
     devices.wait()

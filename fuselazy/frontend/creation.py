@@ -22,7 +22,7 @@ from .array import is_stored, layout_of, ndarray, plain
 from .building import PYTHON_NUMBERS, result, wants_kernel
 from .elementwise import filled
 from .manipulation import converted, needs_copy, order_letter
-from .operands import is_large
+from .operands import is_large, is_range_bound
 from .placement import with_device
 
 MAX_STACKED = 32  # more arrays in a list are copied by NumPy
@@ -100,8 +100,7 @@ def _lazy_arange(start: Any, /, stop: Any = None, step: Any = None, dtype: Any =
     start, stop, step = (0, start, step) if stop is None else (start, stop, step)
     step = 1 if step is None else step
     numbers = (start, stop, step)
-    exact = (int, float, numpy.int64, numpy.float64)
-    if not all(type(x) in exact and abs(x) < 2**62 for x in numbers) or not step:
+    if not all(map(is_range_bound, numbers)) or not step:
         return None
     if dtype is None:
         dtype = FLOAT64 if any(isinstance(x, float) for x in numbers) else INT64

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ..graph.nodes import computed
 from ..graph.storage import Storage
 from ..graph.terms import FUSED_DTYPES
 from ..runtime import devices
@@ -36,10 +35,10 @@ def _share(array: Any, writeable: bool) -> ndarray:
         host = array.get()  # no kernel could read it. It is a copy, so a write must not pass unnoticed
         host.flags.writeable = False
         return plain(host)
-    node, view = intake.borrowed_operand(array, array)
+    node, view = intake.borrowed_operand(array, array, device)
     assert node.buffer is not None
     node.buffer.export_for_ever()
-    return stored(Storage(computed(node.buffer, device)), view, writeable)
+    return stored(Storage(node), view, writeable)
 
 
 def share(value: Any) -> ndarray:

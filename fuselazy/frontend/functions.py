@@ -50,8 +50,9 @@ _READ_ONLY_COUNTS = {
 }
 
 
-def _name_of(function: Any) -> str:
-    return f"{getattr(function, '__module__', '')}.{getattr(function, '__name__', '')}"
+def _writes_from(function: Any) -> int:
+    name = f"{getattr(function, '__module__', '')}.{getattr(function, '__name__', '')}"
+    return _READ_ONLY_COUNTS.get(name, 0)
 
 
 def _undispatched(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -61,7 +62,7 @@ def _undispatched(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def eager(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function, run by NumPy on the same memory."""
-    writes_from = _READ_ONLY_COUNTS.get(_name_of(function), 0)
+    writes_from = _writes_from(function)
     return lambda *args, **kwargs: fallback.call(function, args, kwargs, writes_from)
 
 
@@ -143,6 +144,6 @@ def array_function(self: ndarray, function: Any, types: Any, args: Any, kwargs: 
     types = [ndarray if Unsettled in kind.__bases__ else kind for kind in types]
     if not all(kind is ndarray or issubclass(kind, numpy.ndarray) for kind in types):
         return NotImplemented
-    if function in LAZY and not any(kind not in (ndarray, numpy.ndarray) for kind in types):
+    if function in LAZY and all(kind in (ndarray, numpy.ndarray) for kind in types):
         return LAZY[function](*args, **kwargs)
-    return fallback.call(_undispatched(function), args, kwargs, _READ_ONLY_COUNTS.get(_name_of(function), 0))
+    return fallback.call(_undispatched(function), args, kwargs, _writes_from(function))

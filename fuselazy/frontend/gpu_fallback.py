@@ -82,6 +82,5 @@ def _in_order(answer: Any, order: Shape, device: str) -> Any:
         return answer[()]
     if isinstance(answer, numpy.ndarray):
         return plain(numpy.ascontiguousarray(answer.transpose(order)).transpose(numpy.argsort(order)))
-    node, view = intake.borrowed_operand(answer, None)
-    node.device = device
-    return result(build.copy((node, view), answer.dtype, dense(answer.shape, order)))
+    source = intake.borrowed_operand(answer, None, device)
+    return result(build.copy(source, answer.dtype, dense(answer.shape, order)))

@@ -28,11 +28,6 @@ def root_of(host: HostArray) -> HostArray:
     return host
 
 
-def _flatten(host: HostArray) -> HostArray:
-    """A flat view of a dense array."""
-    return host.ravel("K")
-
-
 def adopt(host: HostArray, device: str | None = None) -> ndarray:
     """Wrap a result of NumPy's with no copy. Until NumPy's own references die it counts as exported."""
     if not deserves_storage(host):
@@ -44,7 +39,7 @@ def adopt(host: HostArray, device: str | None = None) -> ndarray:
         and root.flags.writeable
         and root.dtype == host.dtype
     ):
-        flat = _flatten(root)
+        flat = root.ravel("K")
         buffer = Buffer.on_host(flat, address_of(root))
         view = buffer.view_of(host)
         if view is not None and flat.base is root:
@@ -82,6 +77,11 @@ def copy_in(host: HostArray, device: str | None = None, placed: bool = False) ->
     return stored(Storage(node), view)
 
 
+def without_repeats(host: HostArray) -> HostArray:
+    """With each broadcast axis cut to one element."""
+    return host[(*[slice(None if stride else 1) for stride in host.strides], ...)]
+
+
 def snapshot(host: HostArray) -> Operand:
     """An operand that keeps the values which the array has now."""
     keeper = _immutable_source(host)
@@ -90,12 +90,12 @@ def snapshot(host: HostArray) -> Operand:
         return borrowed_operand(host, keeper)
     shape = host.shape
     if 0 in host.strides:
-        host = host[tuple([slice(None if stride else 1) for stride in host.strides])]
+        host = without_repeats(host)
     if host.size >= settings.eager_below:
         node, view = _pooled_copy(host)
     else:
         copy = host.copy("K")
-        node, view = computed(Buffer.on_host(_flatten(copy), address_of(copy))), layout_of(copy)
+        node, view = computed(Buffer.on_host(copy.ravel("K"), address_of(copy))), layout_of(copy)
         pool.traffic.fresh_bytes += copy.nbytes
     return node, view if view.shape == shape else view.broadcast(shape)
 
@@ -142,6 +142,6 @@ def borrow(arrays: Sequence[Any], lender: object) -> Buffer:
     return Buffer.on_host(root[:], low, lender)
 
 
-def borrowed_operand(array: Any, lender: object) -> Operand:
+def borrowed_operand(array: Any, lender: object, device: str | None = None) -> Operand:
     offset = (address_of(array) - byte_bounds(array)[0]) // array.itemsize
-    return computed(borrow([array], lender)), layout_of(array)._replace(offset=offset)
+    return computed(borrow([array], lender), device), layout_of(array)._replace(offset=offset)

@@ -35,6 +35,11 @@ def is_real_number(value: Any) -> bool:
     return isinstance(value, _NUMBERS) and not isinstance(value, numpy.timedelta64)
 
 
+def is_range_bound(value: Any) -> bool:
+    """Whether it is a 64-bit number from which a range can be worked out with no overflow."""
+    return type(value) in (int, float, numpy.int64, numpy.float64) and abs(value) < 2**62
+
+
 def integers_or_none(value: Any) -> list[int] | None:
     """One integer, or a sequence or a vector of them, as a list."""
     if type(value) is tuple and _INT.issuperset(map(type, value)):

@@ -7,10 +7,10 @@ import numpy
 
 from ..graph import build
 from ..graph.build import Operand
+from ..graph.nodes import MAX_STORED_EXPANSION
 from ..graph.reducers import reducer_for
 from ..graph.terms import FLOAT16, FLOAT32, DType
 from ..graph.views import contiguous
-from ..planner.choices import MAX_STORED_EXPANSION
 from .array import is_pending, is_recorded, ndarray, stand_in
 from .building import as_input, errors_are_trapped, operand, result, result_or_number
 
@@ -111,12 +111,8 @@ def _with_vector(matrix_first: bool) -> Callable[..., Any]:
 
 # Each gives None unless an operand must stay lazy. NumPy then hands computed arrays to BLAS.
 PRODUCTS: dict[numpy.ufunc, Callable[..., Any]] = {
-    getattr(numpy, name): product
-    for name, product in {
-        "matmul": _matmul,
-        "vecdot": _vecdot,
-        "matvec": _with_vector(matrix_first=True),
-        "vecmat": _with_vector(matrix_first=False),
-    }.items()
-    if hasattr(numpy, name)
+    numpy.matmul: _matmul,
+    numpy.vecdot: _vecdot,
+    numpy.matvec: _with_vector(matrix_first=True),
+    numpy.vecmat: _with_vector(matrix_first=False),
 }

@@ -12,7 +12,7 @@ from ..elementwise import where as choose
 from ..operands import array_or_none, common_shape, is_lazy, is_real_number
 from ..reading import read
 from .strides import diagonal
-from .table import given, routine
+from .table import done, routine
 
 MAX_CASES = 32
 
@@ -40,7 +40,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     numpy.copyto(cell, src if is_real_number(src) else numpy.zeros((), source.dtype), casting)
     values = cell if is_real_number(src) else source.astype(dst.dtype, copy=False)
     dst[...] = values if where is True else choose(mask, values, dst)
-    return given(None)
+    return done(None)
 
 
 @routine("putmask")
@@ -54,7 +54,7 @@ def putmask(a: Any, /, mask: Any, values: Any) -> Any:
     elif (values := array_or_none(values)) is None or (values.shape, values.dtype) != (a.shape, a.dtype):
         return None
     a[...] = choose(mask, values, a)
-    return given(None)
+    return done(None)
 
 
 @routine("fill_diagonal")
@@ -65,11 +65,11 @@ def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> Any:
     numpy.fill_diagonal(cell, val)
     if is_pending(a) and a._storage.node.is_expansion:  # a write to a part would store it
         a[result(on_diagonal(contiguous(a.shape), 0))] = cell[0, 0]
-        return given(None)
+        return done(None)
     line = diagonal(a)
     line._writeable = True
     line[...] = cell[0, 0]
-    return given(None)
+    return done(None)
 
 
 @routine("select")

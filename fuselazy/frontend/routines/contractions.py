@@ -1,20 +1,13 @@
-"""Other ways to write a product with a pending expansion, and the identity matrix that is added to one."""
+"""Other ways to write a product with a pending expansion."""
 
 from typing import Any
 
 import numpy
 
-from ...graph import build
-from ...graph.maps import on_diagonal
-from ...graph.terms import FUSED_DTYPES
-from ...graph.views import contiguous
-from ...settings import settings
-from .. import fallback
 from ..array import is_recorded, ndarray
-from ..building import as_input, errors_are_trapped, result
-from ..placement import with_device
+from ..building import as_input, errors_are_trapped
 from ..products import PRODUCTS, must_stay_lazy
-from .table import or_else, routine
+from .table import routine
 
 
 @routine("dot", "ndarray.dot")
@@ -51,18 +44,3 @@ def einsum(*operands: Any, **options: Any) -> Any:
         product = arranged.astype(dtype, copy=False) if product is None else product * arranged
     assert product is not None
     return product.sum(tuple(range(len(output), len(order))), dtype)
-
-
-def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C", like: Any = None) -> Any:
-    shape = N, N if M is None else M
-    is_plain = all(type(n) is int and abs(n) < 1 << 30 for n in (*shape, k)) and order == "C" and like is None
-    if not is_plain or min(shape) < 1 or shape[0] * shape[1] < settings.eager_below:
-        return None
-    dtype, layout = numpy.dtype(dtype), contiguous(shape)
-    if dtype not in FUSED_DTYPES:
-        return None
-    return result(build.copy(on_diagonal(layout, k), dtype, layout))
-
-
-routine("eye")(with_device(or_else(_eye, lambda *args, **kwargs: fallback.call(numpy.eye, args, kwargs))))
-routine("identity")(lambda n, dtype=None, like=None: _eye(n, dtype=dtype, like=like))

@@ -1,4 +1,4 @@
-"""Repeats, grids and triangles: broadcasts of small arrays and of positions, which need no memory."""
+"""Repeats, grids, `eye` and triangles: broadcasts of small arrays and of positions, which need no memory."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from ...graph import build
+from ...graph.maps import on_diagonal
 from ...graph.terms import FUSED_DTYPES, INT64, DType
 from ...graph.views import Shape, contiguous
 from .. import fallback
@@ -22,14 +23,14 @@ from ..operands import (
     is_integer,
     is_large,
     is_lazy,
+    is_range_bound,
     size_of,
 )
 from ..placement import with_device
 from ..reading import read
-from .table import given, or_else, routine
+from .table import done, or_else, routine
 
 MAX_AXES = 16  # each may become two
-_EXACT = (int, float, numpy.int64, numpy.float64)
 
 
 def _stretched(array: ndarray, padded: Shape, full: Shape, final: Shape) -> ndarray:
@@ -145,7 +146,7 @@ def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
 @routine("fromfunction")
 def fromfunction(function: Any, shape: Any, *, dtype: Any = float, like: Any = None, **kwargs: Any) -> Any:
     grid = indices(shape, dtype) if like is None else None
-    return None if grid is None else given(function(*grid, **kwargs))
+    return None if grid is None else done(function(*grid, **kwargs))
 
 
 def _steps(key: Any) -> tuple[int, Any, Any] | None:
@@ -154,7 +155,7 @@ def _steps(key: Any) -> tuple[int, Any, Any] | None:
         return None
     start, step = 0 if key.start is None else key.start, 1 if key.step is None else key.step
     numbers = (start, key.stop, abs(step) if type(step) is complex else step)
-    if not all(type(each) in _EXACT and abs(each) < 2**62 for each in numbers) or not step:
+    if not all(map(is_range_bound, numbers)) or not step:
         return None
     if type(step) is not complex:
         return math.ceil((key.stop - start) / step), start, step
@@ -180,7 +181,7 @@ def _mgrid(key: Any) -> Any:
 def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *args: Any, **kwargs: Any) -> Any:
     if not is_integer(num) or not is_large(num) or num < 2 or args or kwargs or errors_are_trapped():
         return None
-    if not all(type(end) in _EXACT and abs(end) < 2**62 for end in (start, stop)):
+    if not (is_range_bound(start) and is_range_bound(stop)):
         return None
     start, stop, last = float(start), float(stop), int(num) - 1
     step = (stop - start) / (last if endpoint else last + 1)
@@ -191,9 +192,25 @@ def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *args:
     return where(positions == last, stop, line) if endpoint else line
 
 
-routine("linspace")(
-    with_device(or_else(_linspace, lambda *args, **kwargs: fallback.call(numpy.linspace, args, kwargs)))
-)
+def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C", like: Any = None) -> Any:
+    shape = N, N if M is None else M
+    is_plain = all(type(n) is int and abs(n) < 1 << 30 for n in (*shape, k)) and order == "C" and like is None
+    if not is_plain or min(shape) < 1 or not is_large(shape[0] * shape[1]):
+        return None
+    dtype, layout = numpy.dtype(dtype), contiguous(shape)
+    if dtype not in FUSED_DTYPES:
+        return None
+    return result(build.copy(on_diagonal(layout, k), dtype, layout))
+
+
+def _on_any_device(attempt: Callable[..., Any], eager: Callable[..., Any]) -> Callable[..., Any]:
+    """It falls back by itself, since NumPy's result must go to the device too."""
+    return with_device(or_else(attempt, lambda *args, **kwargs: fallback.call(eager, args, kwargs)))
+
+
+routine("linspace")(_on_any_device(_linspace, numpy.linspace))
+routine("eye")(_on_any_device(_eye, numpy.eye))
+routine("identity")(lambda n, dtype=None, like=None: _eye(n, dtype=dtype, like=like))
 
 
 def _lower_triangle(m: Any, k: Any) -> Any:

@@ -20,7 +20,7 @@ def routine(*names: str) -> Callable[[F], F]:
     return register
 
 
-def given(answer: Any) -> Any:
+def done(answer: Any) -> Any:
     """What a routine returns when its work is done, and NumPy's answer may itself be None."""
     return _NOTHING if answer is None else answer
 

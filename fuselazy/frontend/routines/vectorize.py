@@ -21,6 +21,7 @@ from ..operands import array_or_none, common_shape, is_large, is_real_number, si
 from ..reading import materialise, read
 from . import _python_numbers as numbers
 from ._python_numbers import Unsure, require
+from ._translation import Program
 from .table import routine
 
 CHUNK = 8192  # elements in one call of the compiled loop
@@ -66,7 +67,7 @@ def _compiled(source: str, constants: int, columns: int) -> Any:
 
 def _loop_for(function: Any, values: dict[int | str, Any]) -> Callable[..., None]:
     """A compiled loop over the arrays among these arguments. It takes its output first."""
-    program = shelter.imported(f"{__package__}._translation").Program()
+    program = Program()
     columns: list[str] = []
 
     def text(value: Any) -> str:
