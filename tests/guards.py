@@ -11,8 +11,8 @@ import threading
 
 import pytest
 
+from fuselazy.backends.cpu.entry import Header
 from fuselazy.backends.cpu.launch import Launch
-from fuselazy.backends.cpu.schedule import Header
 from fuselazy.runtime.cpu import Cpu
 
 GUARD = 16 << 20  # bytes on each side, which cost only addresses

@@ -13,7 +13,7 @@ import pytest
 from support import DTYPES, HALF_AND_COMPLEX, assert_same, special_values
 
 import fuselazy
-from fuselazy.backends.cpu import schedule
+from fuselazy.backends.cpu import schedule, tasks
 from fuselazy.backends.cuda import launch as gpu_launch
 from fuselazy.backends.cuda import schedule as gpu_schedule
 from fuselazy.frontend import building, reading
@@ -36,10 +36,10 @@ MAX_SIZE = 30_000
 
 # Tiny tasks, split reductions, threads and full kernels, on arrays that are small enough to be quick.
 LIMITS_OF_LARGE_ARRAYS = [
-    (schedule, "MIN_TASK", 4),
-    (schedule, "PARALLEL_WORK", 0),
-    (schedule, "TURN_WORK", 500),
-    (schedule, "TRANSPOSE_TILE", 4),
+    (tasks, "MIN_TASK", 4),
+    (tasks, "PARALLEL_WORK", 0),
+    (tasks, "TURN_WORK", 500),
+    (tasks, "TRANSPOSE_TILE", 4),
     (schedule, "STREAMED_BYTES", 1),
     (schedule, "LONG_ROW", 1),
     (gpu_schedule, "MIN_ELEMENTS", 2),

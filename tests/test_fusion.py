@@ -5,7 +5,7 @@ import pytest
 from support import agrees, assert_same, computed, counting, random
 
 import fuselazy as np
-from fuselazy.backends.cpu import schedule, target
+from fuselazy.backends.cpu import schedule, target, tasks
 from fuselazy.graph.outline import outline_of
 from fuselazy.planner.plan import make_plan
 
@@ -350,5 +350,5 @@ def test_a_stencil_goes_back_and_forth_between_two_buffers():
 def test_a_task_takes_many_short_rows(shape):
     x = np.broadcast_to(computed(random(*shape[1:])), shape)[..., 1:]
     (step,) = make_plan(outline_of([(x * 2)._storage.node])[0]).steps
-    tasks = schedule.Schedule(step.lowered.kernel, target.host()).tasks(step.lowered.sizes)
-    assert 32 <= tasks.outer_count <= 2 * schedule.MAX_TASKS
+    cut = tasks.cut_into_tasks(schedule.Schedule(step.lowered.kernel, target.host()), step.lowered.sizes)
+    assert 32 <= cut.outer_count <= 2 * tasks.MAX_TASKS

@@ -6,7 +6,7 @@ from typing import Any
 
 from ... import system
 from ..shelter import imported, sheltered
-from .printer import ENTRY
+from .entry import ENTRY
 from .target import Target
 from .vector_math import LIBRARY_CALLS
 

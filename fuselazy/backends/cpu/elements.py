@@ -14,9 +14,10 @@ from ...loops import ir
 from ..printing import Printer
 from . import memory
 from .builder import Builder, Vector
+from .entry import Header
 from .gathers import gather, steps_until_change
 from .memory import ONE_LANE, Lanes
-from .schedule import Header, Schedule
+from .schedule import Schedule
 from .target import Target
 from .vector_math import FUNCTIONS
 

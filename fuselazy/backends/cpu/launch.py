@@ -15,7 +15,9 @@ from ..progress import progress
 from ..words import as_words
 from . import target, threads
 from .compiler import Function
-from .schedule import Header, Schedule
+from .entry import Header
+from .schedule import Schedule
+from .tasks import cut_into_tasks
 
 _PARTIALS, _UNSTREAMED = Header.PARTIALS.value, Header.UNSTREAMED.value
 _EVERY_BIT = (1 << 64) - 1
@@ -26,7 +28,7 @@ class Template:
 
     def __init__(self, kernel: Kernel, sizes: Sequence[int]) -> None:
         schedule = Schedule(kernel, target.host())
-        tasks = schedule.tasks(sizes)
+        tasks = cut_into_tasks(schedule, sizes)
         counts = {Phase.WHOLE: tasks.outer_count}
         if tasks.splits > 1:
             counts = {Phase.PARTIAL: tasks.outer_count * tasks.splits, Phase.FINISH: tasks.outer_count}

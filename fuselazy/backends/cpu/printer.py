@@ -1,9 +1,4 @@
-"""The loop IR as LLVM IR with explicit vectors.
-
-A kernel is one function, `run(arguments, scratch, turn)`. Every thread calls it, and it takes tasks from a
-shared counter. A worker passes a turn of 0, and goes on until none is left. The caller takes at most `turn`,
-spins briefly if others are finishing the last ones, and is told whether all are done.
-"""
+"""The loop IR as LLVM IR with explicit vectors."""
 
 import contextlib
 import itertools
@@ -18,13 +13,11 @@ from ..printing import States, all_variables
 from . import memory
 from .builder import Variable, Vector
 from .elements import InMemory, Place, Table
+from .entry import SIGNATURE, Header, taking_tasks
 from .memory import Lanes
-from .schedule import TILE, TILE_LANES, Header
+from .schedule import TILE, TILE_LANES
 from .selection import SelectionPrinter
 from .target import Target
-
-ENTRY = "run"
-SPINS = 200_000
 
 
 def llvm_text(kernel: ir.Kernel, target: Target) -> str:
@@ -33,30 +26,12 @@ def llvm_text(kernel: ir.Kernel, target: Target) -> str:
 
 class _Printer(SelectionPrinter):
     def text(self) -> str:
-        builder = self.builder
-        tasks = self._argument(Header.TASKS)
-        next_task, done = self._word(Header.NEXT_TASK), self._word(Header.DONE_TASKS)
-        turn = Vector(builder, INT64, 1, "%turn")
-        taken = builder.variable(self.zero)
-        with builder.repeat() as go_on_if:
-            task = builder.value(INT64, 1, f"atomicrmw add ptr {next_task}, i64 1 monotonic")
-            go_on_if(task < tasks)
-            flag = self._word(Header.CANCELLED)
-            with builder.when(
-                builder.value(INT64, 1, f"load atomic i64, ptr {flag} monotonic, align 8") == 0
-            ):
-                self._find_box(task)
-                self._outer_level(Place({ir.TOP: self.zero}, {}), [ir.TOP])
-            builder.result(f"atomicrmw add ptr {done}, i64 1 release")
-            taken.set(taken.get() + 1)
-            builder.leave_if((taken.get() == turn) & (task + 1 < tasks), self.zero)
-        with builder.count(self.zero, (turn == 0).where(self.zero, SPINS)):
-            finished = builder.value(INT64, 1, f"load atomic i64, ptr {done} acquire, align 8")
-            builder.leave_if(finished == tasks, builder.literal(1))
-        builder.emit("ret i64 0")
+        with taking_tasks(self.builder) as task:
+            self._find_box(task)
+            self._outer_level(Place({ir.TOP: self.zero}, {}), [ir.TOP])
         bits = 8 * self.target.vector_bytes
         attributes = f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
-        return builder.module(f"i64 @{ENTRY}(ptr %arguments, ptr %scratch, i64 %turn)", attributes)
+        return self.builder.module(SIGNATURE, attributes)
 
     def _find_box(self, task: Vector) -> None:
         """A task's number has a digit for each chunked axis; those of the main loop are the highest."""

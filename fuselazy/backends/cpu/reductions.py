@@ -12,7 +12,7 @@ from ..printing import States, get_state, set_state
 from . import memory
 from .builder import Vector
 from .elements import ElementPrinter, Place
-from .schedule import Header
+from .entry import Header
 
 
 class ReductionPrinter(ElementPrinter):

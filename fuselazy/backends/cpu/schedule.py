@@ -1,68 +1,27 @@
-"""How a kernel's loops run on a CPU: which one is vectorised, and how the work is cut into tasks.
+"""How a kernel's loops run on a CPU: which one is vectorised, how widely, and with what scratch memory."""
 
-A task is a box: a range on each outer axis, and on each axis of the main loop. The boxes depend on the
-shapes alone, never on the number of threads, so a sum is grouped in the same way on every run.
-"""
-
-import enum
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...graph.reducers import BLOCK
 from ...graph.terms import FLOAT64
 from ...loops.analysis import Analysis
 from ...loops.ir import TOP, Apply, Cast, Constant, Gather, Kernel, Load, Position, Reduce, Store, Value
+from .entry import Header
 from .memory import CACHE_LINE
 from .target import Target
 
 TILE = 1024  # columns whose states stay in cache during a column reduction
 TILE_LANES = 16 * TILE  # the same in a pairwise kernel, where each column has a vector of rows
 WIDEST = 64  # lanes; chunks of a vectorised axis are multiples of this
-MIN_TASK = 1 << 14  # elements
-MAX_TASK = 1 << 24  # elements; an interrupt waits for the tasks that have begun
-MAX_TASKS = 256
-FEW_TASKS = 64  # with fewer, the main loop is split too
-MAX_PARTIAL_BYTES = 4 << 20
 LIGHT_BODY = 10  # in the units of `Operation.cost`
 COPIES = 4
-ELEMENTS_PER_PLACE = 256
-TRANSPOSE_TILE = 64
 STREAMED_BYTES = 24 << 20  # results of this size would not be in the cache when they are next read
 LONG_ROW = 4096  # elements
-TURN_WORK = 200_000_000
-PARALLEL_WORK = (
-    1_500_000  # in the units of `Operation.cost`; below it, waking a thread costs more than it gains
-)
 
 _CUTTING = ("greater_equal", "wrap")
-
-
-class Header(enum.IntEnum):
-    """The first words of a kernel's arguments. The buffers, sizes, chunks and constants follow."""
-
-    NEXT_TASK = 0
-    DONE_TASKS = 1
-    TASKS = 2
-    PHASE = 3
-    SPLITS = 4
-    PARTIALS = 5
-    CANCELLED = 6
-    UNSTREAMED = 7  # a vector goes past the caches if its address has none of these bits
-
-
-class Tasks(NamedTuple):
-    chunks: list[int]  # the length of a box on each of `Schedule.chunked`
-    outer_count: int
-    splits: int
-    partial_bytes: int
-    parallel: bool
-    turn: int  # how many the calling thread takes before Python gets to see any signal
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 class Schedule(Analysis):
@@ -231,86 +190,3 @@ class Schedule(Analysis):
             for number, count in (counts | dict.fromkeys(self.shared, BLOCK)).items():
                 regions[number] = count * width * kernel.values[number].dtype.itemsize
         return {name: (size + (CACHE_LINE - 1)) & -CACHE_LINE for name, size in regions.items()}
-
-    def tasks(self, extents: Sequence[int]) -> Tasks:
-        outer = self.kernel.outer
-        elements = self.work(extents, dict.fromkeys(self.costs, 1))
-        size = min(max(MIN_TASK, elements[TOP] // MAX_TASKS), MAX_TASK)
-        for loop in self.kernel.loops:
-            if loop.parent < outer - 1:  # each task repeats this reduction, so make that a small part of it
-                size = max(size, 4 * extents[loop.axes[0]] * elements[loop.axes[0]])
-        chunks = self._outer_chunks(extents, size // elements[outer - 1])
-        outer_count = math.prod(map(_ceil_div, extents, chunks))
-
-        wanted = 1
-        selection = self.kernel.selection
-        states = self.states if selection is None else 2 * extents[selection.k.slot]
-        state_bytes = math.prod(extents[:outer]) * states * 8
-        if self.split_axes:
-            box = math.prod(chunks) * elements[outer - 1]
-            for_threads = (
-                min(2 * FEW_TASKS // outer_count, box // (4 * MIN_TASK)) if outer_count < FEW_TASKS else 1
-            )
-            wanted = max(1, min(max(for_threads, box // (4 * MAX_TASK)), MAX_PARTIAL_BYTES // state_bytes))
-        if selection is not None:  # each part fills its places anew, so it needs many more elements than that
-            length = math.prod(extents[axis] for axis in self.split_axes)
-            wanted = max(1, min(wanted, length // (ELEMENTS_PER_PLACE * extents[selection.k.slot])))
-        splits = 1
-        for axis in self.split_axes:
-            chunk = _ceil_div(extents[axis], max(1, wanted // splits))
-            if axis == self.split_axes[-1]:
-                chunk = _ceil_div(chunk, WIDEST) * WIDEST
-            chunks.append(chunk)
-            splits *= _ceil_div(extents[axis], chunk)
-        work = self.work(extents, self.costs)[TOP]
-        itemsizes = [self.kernel.values[store.value].dtype.itemsize for store in self.kernel.stores]
-        stored = sum(itemsizes) * math.prod(extents[:outer])  # even a fill is worth sharing, if it is large
-        turn = max(1, TURN_WORK * outer_count * splits // work)
-        return Tasks(
-            chunks,
-            outer_count,
-            splits,
-            splits * state_bytes if splits > 1 else 0,
-            work + stored // 4 >= PARALLEL_WORK,
-            turn,
-        )
-
-    def _outer_chunks(self, extents: Sequence[int], iterations: int) -> list[int]:
-        """A box of about so many outer iterations, filled from the innermost axis outwards."""
-        outer = self.kernel.outer
-        chunks = [1] * outer
-        crossed = self._crossed_axis()
-        if crossed is not None:
-            chunks[crossed] = min(extents[crossed], TRANSPOSE_TILE)
-            iterations = min(iterations // chunks[crossed], 4 * TRANSPOSE_TILE)
-        for axis in reversed(range(outer)):
-            n = extents[axis]
-            chunk = max(1, iterations * chunks[axis])
-            if axis == outer - 1 and self.has_columns:
-                most = TILE_LANES // self.width(axis - 1) if self.is_tiled else n
-                chunks[axis] = _ceil_div(n, _ceil_div(n, most))
-                iterations //= chunks[axis]
-                continue
-            if axis == self.vector_axis:
-                if (
-                    self.is_tiled and not self.has_columns
-                ):  # wide tiles read long runs of each row, but heavy loops need more tasks
-                    chunk = TILE if self.split_axes else min(TILE, max(chunk, n // FEW_TASKS))
-                    if n >= FEW_TASKS * TILE:  # too many columns to split the rows, so this bounds a task
-                        chunk = min(chunk, max(WIDEST, 4 * iterations))
-                if chunk < n:
-                    chunk = _ceil_div(_ceil_div(n, _ceil_div(n, chunk)), WIDEST) * WIDEST
-            chunks[axis] = max(chunks[axis], min(n, chunk))
-            iterations = chunk // n
-        return chunks
-
-    def _crossed_axis(self) -> int | None:
-        """The outer axis on which an operand is contiguous, if that is not the vectorised one."""
-        if self.kernel.loops:
-            return None
-        for value in self.kernel.values:
-            if isinstance(value, Load) and value.at.home == self.kernel.outer - 1:
-                for axis, stride in value.at.steps[:-1]:
-                    if stride == 1 and not isinstance(value.at.steps[-1][1], int):
-                        return axis
-        return None

@@ -11,9 +11,9 @@ from ..selection import Before, insert_sorted, replace_root, sort_heap
 from . import memory
 from .builder import Variable, Vector
 from .elements import Place
+from .entry import Header
 from .memory import Lanes
 from .reductions import ReductionPrinter
-from .schedule import Header
 
 
 class _Places(NamedTuple):

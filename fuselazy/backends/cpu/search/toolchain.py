@@ -13,7 +13,7 @@ from numba.core.registry import CPUDispatcher
 from numba.core.typing.templates import AttributeTemplate
 
 from ....graph.terms import DType
-from ..printer import ENTRY
+from ..entry import ENTRY
 
 F = TypeVar("F", bound=Callable[..., Any])
 

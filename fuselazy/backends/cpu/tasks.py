@@ -1,0 +1,122 @@
+"""Cutting a kernel's work into tasks.
+
+A task is a box: a range on each outer axis, and on each axis of the main loop. The boxes depend on the
+shapes alone, never on the number of threads, so a sum is grouped in the same way on every run.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...loops.ir import TOP, Kernel, Load
+from .schedule import TILE, TILE_LANES, WIDEST, Schedule
+
+MIN_TASK = 1 << 14  # elements
+MAX_TASK = 1 << 24  # elements; an interrupt waits for the tasks that have begun
+MAX_TASKS = 256
+FEW_TASKS = 64  # with fewer, the main loop is split too
+MAX_PARTIAL_BYTES = 4 << 20
+ELEMENTS_PER_PLACE = 256
+TRANSPOSE_TILE = 64
+TURN_WORK = 200_000_000
+# In the units of `Operation.cost`. Below it, waking a thread costs more than it gains.
+PARALLEL_WORK = 1_500_000
+
+
+class Tasks(NamedTuple):
+    chunks: list[int]  # the length of a box on each of `Schedule.chunked`
+    outer_count: int
+    splits: int
+    partial_bytes: int
+    parallel: bool
+    turn: int  # how many the calling thread takes before Python gets to see any signal
+
+
+def _ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def cut_into_tasks(schedule: Schedule, extents: Sequence[int]) -> Tasks:
+    outer = schedule.kernel.outer
+    elements = schedule.work(extents, dict.fromkeys(schedule.costs, 1))
+    size = min(max(MIN_TASK, elements[TOP] // MAX_TASKS), MAX_TASK)
+    for loop in schedule.kernel.loops:
+        if loop.parent < outer - 1:  # each task repeats this reduction, so make that a small part of it
+            size = max(size, 4 * extents[loop.axes[0]] * elements[loop.axes[0]])
+    chunks = _outer_chunks(schedule, extents, size // elements[outer - 1])
+    outer_count = math.prod(map(_ceil_div, extents, chunks))
+
+    wanted = 1
+    selection = schedule.kernel.selection
+    states = schedule.states if selection is None else 2 * extents[selection.k.slot]
+    state_bytes = math.prod(extents[:outer]) * states * 8
+    if schedule.split_axes:
+        box = math.prod(chunks) * elements[outer - 1]
+        for_threads = (
+            min(2 * FEW_TASKS // outer_count, box // (4 * MIN_TASK)) if outer_count < FEW_TASKS else 1
+        )
+        wanted = max(1, min(max(for_threads, box // (4 * MAX_TASK)), MAX_PARTIAL_BYTES // state_bytes))
+    if selection is not None:  # each part fills its places anew, so it needs many more elements than that
+        length = math.prod(extents[axis] for axis in schedule.split_axes)
+        wanted = max(1, min(wanted, length // (ELEMENTS_PER_PLACE * extents[selection.k.slot])))
+    splits = 1
+    for axis in schedule.split_axes:
+        chunk = _ceil_div(extents[axis], max(1, wanted // splits))
+        if axis == schedule.split_axes[-1]:
+            chunk = _ceil_div(chunk, WIDEST) * WIDEST
+        chunks.append(chunk)
+        splits *= _ceil_div(extents[axis], chunk)
+    work = schedule.work(extents, schedule.costs)[TOP]
+    itemsizes = [schedule.kernel.values[store.value].dtype.itemsize for store in schedule.kernel.stores]
+    stored = sum(itemsizes) * math.prod(extents[:outer])  # even a fill is worth sharing, if it is large
+    turn = max(1, TURN_WORK * outer_count * splits // work)
+    return Tasks(
+        chunks,
+        outer_count,
+        splits,
+        splits * state_bytes if splits > 1 else 0,
+        work + stored // 4 >= PARALLEL_WORK,
+        turn,
+    )
+
+
+def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -> list[int]:
+    """A box of about so many outer iterations, filled from the innermost axis outwards."""
+    outer = schedule.kernel.outer
+    chunks = [1] * outer
+    crossed = _crossed_axis(schedule.kernel)
+    if crossed is not None:
+        chunks[crossed] = min(extents[crossed], TRANSPOSE_TILE)
+        iterations = min(iterations // chunks[crossed], 4 * TRANSPOSE_TILE)
+    for axis in reversed(range(outer)):
+        n = extents[axis]
+        chunk = max(1, iterations * chunks[axis])
+        if axis == outer - 1 and schedule.has_columns:
+            most = TILE_LANES // schedule.width(axis - 1) if schedule.is_tiled else n
+            chunks[axis] = _ceil_div(n, _ceil_div(n, most))
+            iterations //= chunks[axis]
+            continue
+        if axis == schedule.vector_axis:
+            if (
+                schedule.is_tiled and not schedule.has_columns
+            ):  # wide tiles read long runs of each row, but heavy loops need more tasks
+                chunk = TILE if schedule.split_axes else min(TILE, max(chunk, n // FEW_TASKS))
+                if n >= FEW_TASKS * TILE:  # too many columns to split the rows, so this bounds a task
+                    chunk = min(chunk, max(WIDEST, 4 * iterations))
+            if chunk < n:
+                chunk = _ceil_div(_ceil_div(n, _ceil_div(n, chunk)), WIDEST) * WIDEST
+        chunks[axis] = max(chunks[axis], min(n, chunk))
+        iterations = chunk // n
+    return chunks
+
+
+def _crossed_axis(kernel: Kernel) -> int | None:
+    """The outer axis on which an operand is contiguous, if that is not the vectorised one."""
+    if kernel.loops:
+        return None
+    for value in kernel.values:
+        if isinstance(value, Load) and value.at.home == kernel.outer - 1:
+            for axis, stride in value.at.steps[:-1]:
+                if stride == 1 and not isinstance(value.at.steps[-1][1], int):
+                    return axis
+    return None
