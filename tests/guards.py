@@ -13,6 +13,8 @@ import pytest
 
 from fuselazy.backends.cpu.entry import Header
 from fuselazy.backends.cpu.launch import Launch
+from fuselazy.backends.cpu.relay import Relay
+from fuselazy.runtime import sweeps
 from fuselazy.runtime.cpu import Cpu
 
 GUARD = 16 << 20  # bytes on each side, which cost only addresses
@@ -40,7 +42,32 @@ def guarded(nbytes, at_top):
     free.append(region)
 
 
-def _rehearse(function, template, addresses, constants, sizes, at_top):
+def _guarded_launch(place, moved, function, template, addresses, constants):
+    launch = Launch(function, template, moved(addresses), constants)
+    launch.helpers, launch.scratch = 0, place(template.scratch_bytes)
+    partials = place(template.partial_bytes)
+    for arguments in launch.phases:
+        arguments[Header.PARTIALS] = partials
+    return launch.run
+
+
+def _guarded_relay(place, moved, function, route, calls):
+    """It takes the slabs from last to first, so that any two which depend on each other change the result."""
+    relay = Relay(function, route, [(kernel, moved(addresses), rest) for kernel, addresses, rest in calls])
+
+    def run():
+        front, *merges = relay._launches
+        for arguments in front.phases:
+            for task in reversed(range(arguments[Header.TASKS])):
+                arguments[Header.NEXT_TASK], arguments[Header.TASKS] = task, task + 1
+                function.call(arguments.buffer_info()[0], place(front.scratch_bytes), 0)
+        for merge in merges:
+            merge.run()
+
+    return run
+
+
+def _rehearse(prepare, arguments, sizes, at_top):
     """The bytes of each buffer after a run on guarded copies."""
     with contextlib.ExitStack() as stack:
 
@@ -50,18 +77,13 @@ def _rehearse(function, template, addresses, constants, sizes, at_top):
             return address
 
         copies = {address: ctypes.memmove(place(size), address, size) for address, size in sizes.items()}
-        launch = Launch(function, template, [copies[address] for address in addresses], constants)
-        launch.helpers, launch.scratch = 0, place(template.scratch_bytes)
-        partials = place(template.partial_bytes)
-        for arguments in launch.phases:
-            arguments[Header.PARTIALS] = partials
-        launch.run()
+        prepare(place, lambda addresses: [copies[address] for address in addresses], *arguments)()
         return [ctypes.string_at(copies[address], size) for address, size in sizes.items()]
 
 
 @contextlib.contextmanager
 def guard_pages():
-    """Yields a list that gets an item for each launch."""
+    """Yields a list that gets the class of each launch."""
     known, launches, address_of = threading.local(), [], Cpu.address
 
     def address(cpu, buffer):
@@ -70,20 +92,26 @@ def guard_pages():
         sizes[found] = max(sizes.get(found, 0), buffer.nbytes)
         return found
 
-    class GuardedLaunch(Launch):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
-            sizes = vars(known).pop("sizes")
-            self.sizes = {address: sizes[address] for address in arguments[2]}
-            self.rehearsals = [_rehearse(*arguments, self.sizes, at_top) for at_top in (False, True)]
-            launches.append(len(self.sizes))
+    def rehearsed(kind, prepare, addresses_in):
+        class Guarded(kind):
+            def __init__(self, *arguments):
+                super().__init__(*arguments)
+                sizes = vars(known).pop("sizes")
+                self.sizes = {address: sizes[address] for address in addresses_in(arguments[2])}
+                self.rehearsals = [_rehearse(prepare, arguments, self.sizes, top) for top in (False, True)]
+                launches.append(kind)
 
-        def run(self):
-            super().run()
-            after = [ctypes.string_at(address, size) for address, size in self.sizes.items()]
-            assert self.rehearsals == [after, after], "a result depends on memory outside its buffers"
+            def run(self):
+                super().run()
+                after = [ctypes.string_at(address, size) for address, size in self.sizes.items()]
+                assert self.rehearsals == [after, after], "a result depends on memory outside its buffers"
 
+        return Guarded
+
+    launch = rehearsed(Launch, _guarded_launch, list)
+    relay = rehearsed(Relay, _guarded_relay, lambda calls: [each for call in calls for each in call[1]])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Cpu, "address", address)
-        patch.setattr(Cpu, "launch", lambda cpu, *arguments: GuardedLaunch(*arguments))
+        patch.setattr(Cpu, "launch", lambda cpu, *arguments: launch(*arguments))
+        patch.setattr(sweeps, "Relay", relay)
         yield launches

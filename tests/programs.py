@@ -13,13 +13,13 @@ import pytest
 from support import DTYPES, HALF_AND_COMPLEX, assert_same, special_values
 
 import fuselazy
-from fuselazy.backends.cpu import schedule, tasks
+from fuselazy.backends.cpu import launch, schedule, stages, tasks, wavefront
 from fuselazy.backends.cuda import launch as gpu_launch
 from fuselazy.backends.cuda import schedule as gpu_schedule
 from fuselazy.frontend import building, reading
 from fuselazy.graph import patches
 from fuselazy.planner import choices
-from fuselazy.runtime import plan_cache
+from fuselazy.runtime import plan_cache, sweeps
 
 UNARY = "negative absolute square sqrt sign floor rint isnan logical_not invert signbit".split()
 BINARY = """
@@ -37,11 +37,16 @@ MAX_SIZE = 30_000
 # Tiny tasks, split reductions, threads and full kernels, on arrays that are small enough to be quick.
 LIMITS_OF_LARGE_ARRAYS = [
     (tasks, "MIN_TASK", 4),
-    (tasks, "PARALLEL_WORK", 0),
-    (tasks, "TURN_WORK", 500),
+    (launch, "PARALLEL_WORK", 0),
+    (launch, "TURN_WORK", 500),
     (tasks, "TRANSPOSE_TILE", 4),
     (schedule, "STREAMED_BYTES", 1),
     (schedule, "LONG_ROW", 1),
+    (sweeps, "MIN_BYTES", 0),
+    (sweeps, "MIN_REUSE", 0),
+    (stages, "SLICE", 4),
+    (wavefront, "BAND_BYTES", 16),
+    (wavefront, "SLABS_PER_THREAD", 1),
     (gpu_schedule, "MIN_ELEMENTS", 2),
     (gpu_launch, "MAX_BLOCKS", 2),
     (choices, "LONG_ROW", 20),

@@ -6,11 +6,11 @@ from support import agrees, assert_same, computed, counting, lattice, random
 from support import squared_distances as distances
 
 import fuselazy
-from fuselazy.backends.cpu.launch import Template
 from fuselazy.backends.cpu.schedule import Schedule
 from fuselazy.backends.cpu.target import host
 from fuselazy.graph.outline import outline_of
 from fuselazy.planner.plan import make_plan
+from fuselazy.runtime.cpu import Cpu
 
 pytestmark = pytest.mark.usefixtures("no_leftovers", "all_lazy")
 
@@ -101,7 +101,7 @@ def test_the_columns_of_a_product_share_the_work_of_each_pair():
 @pytest.mark.parametrize("reduce", [lambda d: d.sum(1), lambda d: fuselazy.argkmin(d, 5)])
 def test_there_are_tasks_for_many_threads_whichever_side_is_large(rows, others, width, reduce):
     x, y = (fuselazy.broadcast_to(computed(random(n, 1)), (n, width)) for n in (rows, others))
-    assert Template(*kernel_of(reduce(distances(x, y)))[:2]).useful_threads >= 16
+    assert Cpu().template(*kernel_of(reduce(distances(x, y)))[:2]).useful_threads >= 16
 
 
 @pytest.mark.parametrize("width", [3, 40])

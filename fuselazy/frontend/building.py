@@ -13,7 +13,7 @@ from ..gradients.history import no_derivative
 from ..graph import build
 from ..graph.buffers import Buffer, HostArray, Remote
 from ..graph.build import Operand
-from ..graph.nodes import CPU, MAX_STORED_EXPANSION, Kind, Node, computed, lock
+from ..graph.nodes import CPU, LARGE, MAX_STORED_EXPANSION, Kind, Node, computed, lock
 from ..graph.patches import patched
 from ..graph.storage import Storage
 from ..graph.terms import FUSED_DTYPES, DType
@@ -33,6 +33,7 @@ HUGE_ALLOWANCE = 8  # for an expansion that is too large to store
 MAX_WRITE_DEPTH = 96
 # Lower still for small parts of a written array, whose reads and writes are far quicker once it is computed.
 MAX_SMALL_WRITE_DEPTH = 24
+MAX_BOUNDARIES = 13  # two layers on each face of a block, after the write to its inside
 
 PYTHON_NUMBERS = (int, float, complex)
 RAW_ARRAYS = (numpy.ndarray, numpy.memmap)
@@ -68,6 +69,18 @@ def _compute_inputs(root: Node) -> None:
             node.depth = max([each.depth + 1 for each in node.operands], default=0)
 
 
+def _is_amid_large_writes(node: Node) -> bool:
+    """Such small writes are boundary conditions. A flush for them would cost one more pass through memory."""
+    for _ in range(MAX_BOUNDARIES if node.form.size > LARGE else 0):
+        operands, form = node.operands, node.form  # together, since another thread may settle the node
+        if form.kind is not Kind.ASSIGN:
+            break
+        if 2 * form.views[0].size > form.size:
+            return True
+        node = operands[0]
+    return False
+
+
 def keep_bounded(value: Any) -> None:
     """Before a value is used: flush if the graph has grown too deep, or holds too much memory.
 
@@ -76,7 +89,8 @@ def keep_bounded(value: Any) -> None:
     if type(value) is ndarray and value._host is None and value._storage.node.depth > MAX_SMALL_WRITE_DEPTH:
         node, limit = value._storage.node, MAX_DEPTH
         if node.form.kind is Kind.ASSIGN:
-            limit = MAX_WRITE_DEPTH if value.size >= settings.eager_below else MAX_SMALL_WRITE_DEPTH
+            is_piecemeal = value.size < settings.eager_below and not _is_amid_large_writes(node)
+            limit = MAX_SMALL_WRITE_DEPTH if is_piecemeal else MAX_WRITE_DEPTH
         if node.depth > limit and node.is_expansion:
             _compute_inputs(node)
             limit *= HUGE_ALLOWANCE if node.form.nbytes > MAX_STORED_EXPANSION else 1

@@ -37,6 +37,7 @@ class Plan(NamedTuple):
     steps: tuple[Step, ...]
     ages: tuple[tuple[int, int], ...]  # entries that stay pending and live, with their new ages
     kept: tuple[int, ...]  # the sizes in bytes of what is stored only because others may read it
+    retained: frozenset[int]  # the stored entries and the inputs that outlive the flush
 
 
 def make_plan(outline: Outline) -> Plan:
@@ -71,7 +72,9 @@ def make_plan(outline: Outline) -> Plan:
     kept = [outline[e][0].nbytes for e in fusion.reasons if fusion.retained[e] and not outline[e][2] & ROOT]
     for number in range(1, len(steps)):
         steps[number - 1 : number + 1] = _swapping(fusion, *steps[number - 1 : number + 1])
-    return Plan(tuple(steps), tuple(ages), tuple(kept))
+    return Plan(
+        tuple(steps), tuple(ages), tuple(kept), frozenset(filter(fusion.retained.__getitem__, last_reader))
+    )
 
 
 def _check_bounds(outline: Outline) -> None:

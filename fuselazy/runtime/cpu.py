@@ -6,15 +6,21 @@ from collections.abc import Callable, Sequence
 import numpy
 
 from ..backends.cpu import compiler, target
-from ..backends.cpu.launch import Launch, Template
+from ..backends.cpu.launch import Launch, Template, template_of
 from ..backends.cpu.printer import llvm_text
+from ..backends.cpu.schedule import Schedule
+from ..backends.cpu.tasks import cut_into_tasks
 from ..graph.buffers import Buffer
 from ..graph.nodes import CPU
+from ..graph.outline import Outline
 from ..graph.terms import DType
 from ..graph.views import Shape, View
 from ..loops.ir import Kernel
+from ..planner.plan import Plan
+from ..settings import share_of
 from . import host_memory
 from .device import Device
+from .sweeps import Sweep, find_sweeps
 from .transfers import on_host
 
 
@@ -31,7 +37,14 @@ class Cpu(Device):
         return compiler.Function(code, target.host())
 
     def template(self, kernel: Kernel, sizes: Sequence[int]) -> Template:
-        return Template(kernel, sizes)
+        schedule = Schedule(kernel, target.host())
+        return template_of(schedule, sizes, cut_into_tasks(schedule, sizes))
+
+    def threads(self) -> int:
+        return share_of("num_threads")
+
+    def sweeps(self, outline: Outline, plan: Plan) -> dict[int, Sweep]:
+        return find_sweeps(self, outline, plan)
 
     def launch(
         self, function: compiler.Function, template: Template, addresses: list[int], constants: list[int]

@@ -2,14 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ..graph.buffers import Buffer
 from ..graph.outline import Outline
 from ..graph.terms import DType
 from ..graph.views import Shape, View
 from ..loops.ir import Kernel
+from ..planner.plan import Plan
 from . import kernel_cache, plan_cache
+
+if TYPE_CHECKING:
+    from .sweeps import Sweep
 
 
 class Launch(Protocol):
@@ -32,6 +36,14 @@ class Device(ABC):
 
     def function_for(self, key: str, kernel: Kernel) -> Any:
         return kernel_cache.function_for(self, key, kernel)
+
+    def threads(self) -> int:
+        """Those that `sweeps` plans for."""
+        return 1
+
+    def sweeps(self, outline: Outline, plan: Plan) -> "dict[int, Sweep]":
+        """The steps that run together, by the number of the first."""
+        return {}
 
     @abstractmethod
     def identity(self) -> str:

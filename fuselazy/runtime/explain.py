@@ -12,6 +12,7 @@ from ..graph.nodes import CPU, Form, Kind, Node, lock
 from ..graph.outline import ROOT, Outline, outline_of
 from ..loops.ir import Kernel
 from ..planner.plan import Output, Step, make_plan
+from . import devices
 from .flush import by_device
 from .picture import Box, Group, svg
 
@@ -40,6 +41,7 @@ class Explanation:
         self._groups: list[Group] = []
         self.kernels: tuple[KernelReport, ...] = ()
         self.bytes_saved = 0
+        self.sweeps: tuple[range, ...] = ()  # of kernels that take turns on data in cache
         self.fallbacks: tuple[str, ...] = ()  # sorts that were put off, and that NumPy will do
         for place, group in by_device(roots).items():
             with lock:
@@ -47,7 +49,12 @@ class Explanation:
                 group += [node.operands[0] for node in outline_of(group)[1] if node.deferred is not None]
                 outline = outline_of(group)[0]
             self.fallbacks += tuple([form.name for form, _, _ in outline if form.kind is Kind.DEFERRED])
-            steps = make_plan(outline).steps
+            plan = make_plan(outline)
+            steps = plan.steps
+            if (device or place) == CPU:
+                for number, sweep in devices.get(CPU).sweeps(outline, plan).items():
+                    first = len(self.kernels) + number
+                    self.sweeps += (range(first, first + sweep.length),)
             self._groups += _groups(outline, steps[:MAX_DRAWN_KERNELS], place, len(self.kernels))
             self._kernels += [step.lowered.kernel for step in steps]
             self.kernels += tuple([_report(outline, step, device or place) for step in steps])
@@ -71,7 +78,8 @@ class Explanation:
             return f"0 kernels{left or ': nothing is pending'}"
         places = " and ".join(dict.fromkeys(kernel.device for kernel in self.kernels))
         saved = f"{_bytes(self.bytes_saved)} of temporaries saved"
-        return f"{count} kernel{'s' * (count > 1)} on {places}; {saved}{left}"
+        shared = "".join(f"; kernels {each.start + 1} to {each.stop} share a sweep" for each in self.sweeps)
+        return f"{count} kernel{'s' * (count > 1)} on {places}; {saved}{shared}{left}"
 
     def __repr__(self) -> str:
         lines = [self._summary()]

@@ -23,7 +23,7 @@ from .forks import claims, flush_gate
 if TYPE_CHECKING:
     from ..planner.nearest import Search
     from ..planner.plan import Output, Step
-    from .device import Device
+    from .device import Device, Launch
     from .plan_cache import ReadyPlan, ReadyStep
 
 MAX_KEPT_BYTES = 32 << 20
@@ -63,14 +63,7 @@ def _attempt(device: Device, roots: list[Node]) -> bool:
                 slots = _take(plan, nodes, claim)
             del nodes
         if rival is None and not plan.deferred:
-            if len(plan.steps) > 1:
-                _refuse_early(device, plan, slots)
-            for ready in plan.steps:
-                step = ready.step
-                if step.search is None or not _search(device, step, step.search, slots):
-                    _run(device, ready, slots)
-                for entry in step.last_read:
-                    del slots[entry]
+            _run_plan(device, plan, slots)
             return True
     if rival is not None:
         with rival:
@@ -160,6 +153,24 @@ def _prepare(
     return temporary, buffer
 
 
+def _run_plan(device: Device, plan: ReadyPlan, slots: dict[int, Any]) -> None:
+    if len(plan.steps) > 1:
+        _refuse_early(device, plan, slots)
+    done = 0
+    for number, ready in enumerate(plan.steps):
+        step = ready.step
+        if number in plan.sweeps:
+            sweep = plan.sweeps[number]
+            _commit(device, *sweep.prepare(device, slots), (), sweep.overwrites)
+            done = number + sweep.length
+        if number < done:
+            counters.kernels_launched += 1
+        elif step.search is None or not _search(device, step, step.search, slots):
+            _run(device, ready, slots)
+        for entry in step.last_read:
+            del slots[entry]
+
+
 def _run(device: Device, ready: ReadyStep, slots: dict[int, Any]) -> None:
     step, key, template = ready
     kernel, _, inputs, constants = step.lowered
@@ -167,20 +178,35 @@ def _run(device: Device, ready: ReadyStep, slots: dict[int, Any]) -> None:
         room.check(device, large)
     function = device.function_for(key, kernel)
     copies: list[Callable[[], None]] = []
-    buffers = [_prepare(device, output, slots, copies) for output in step.outputs]
     addresses = [device.address(slots[entry].buffer) for entry in inputs]
-    addresses += [device.address(written) for written, _ in buffers]
+    results, overwrites = [], False
+    for output in step.outputs:
+        written, buffer = _prepare(device, output, slots, copies)
+        addresses.append(device.address(written))
+        results.append((slots[output.entry], buffer))
+        overwrites = overwrites or output.donor is not None
     launch = device.launch(function, template, addresses, [slots[entry].bits for entry in constants])
     counters.kernels_launched += 1
+    _commit(device, launch, results, copies, overwrites)
+
+
+def _commit(
+    device: Device,
+    launch: Launch,
+    results: Sequence[tuple[Node, Buffer]],
+    copies: Sequence[Callable[[], None]],
+    overwrites: bool,
+) -> None:
+    """Run the launch and the copies, and give the nodes their buffers."""
 
     def finish() -> None:
         launch.run()
         for copy in copies:
             copy()
         with lock:
-            for output, (_, buffer) in zip(step.outputs, buffers):
+            for node, buffer in results:
                 device.drop_other_copy(buffer)
-                slots[output.entry].settle(buffer)
+                node.settle(buffer)
 
     try:
         finish()
@@ -190,7 +216,6 @@ def _run(device: Device, ready: ReadyStep, slots: dict[int, Any]) -> None:
         while True:
             try:
                 if launch.started:
-                    overwrites = any(output.donor is not None for output in step.outputs)
                     (finish if overwrites else launch.cancel)()
                 break
             except KeyboardInterrupt:

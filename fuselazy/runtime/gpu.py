@@ -13,7 +13,7 @@ from ..graph.nodes import lock
 from ..graph.terms import BYTE, DType
 from ..graph.views import Shape, View
 from ..loops import ir
-from ..loops.basic import in_basic_dtypes
+from ..loops.copying import copy_kernel
 from . import kernel_cache
 from .device import Device
 from .pool import Block, Pool, release_memory, with_retry
@@ -129,19 +129,5 @@ class Gpu(Device):
 def _copy_kernel(
     gpu: Gpu, dtypes: tuple[DType, DType], target: View, source: View
 ) -> tuple[str, ir.Kernel, Template]:
-    sizes = list(target.shape)
-
-    def size(number: int) -> ir.Size:
-        sizes.append(number)
-        return ir.Size(len(sizes) - 1)
-
-    def index(view: View) -> ir.Index:
-        return ir.Index(
-            size(view.offset), tuple([(a, 1 if s == 1 else size(s)) for a, s in enumerate(view.strides)])
-        )
-
-    values = ir.Load(dtypes[1], 0, index(source)), ir.Cast(dtypes[0], (0,))
-    store = ir.Store(1, index(target), 1)
-    kernel = ir.Kernel(len(target.shape), (), values, (store,), buffers=2, sizes=len(sizes), constants=0)
-    kernel, all_sizes = in_basic_dtypes(kernel, sizes)
-    return kernel_cache.key_of(gpu, kernel), kernel, Template(kernel, all_sizes)
+    kernel, sizes = copy_kernel(dtypes, target, source)
+    return kernel_cache.key_of(gpu, kernel), kernel, Template(kernel, sizes)

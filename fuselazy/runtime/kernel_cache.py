@@ -50,20 +50,23 @@ def function_for(device: "Device", key: str, kernel: Kernel) -> Any:
     return loaded(device, key, device.compile, kernel)
 
 
-def loaded(device: "Device", key: str, build: Callable[[Source], bytes], source: Source) -> Any:
+def loaded(
+    device: "Device", key: str, build: Callable[[Source], bytes], source: Source, counted: bool = True
+) -> Any:
+    """Code that is the same for every program need not be `counted` among the kernels."""
     slot = device.name, key
     try:
         _loaded.move_to_end(slot)
         return _loaded[slot]
     except KeyError:
         pass
-    return unforked(lambda: _load(device, key, build, source))
+    return unforked(lambda: _load(device, key, lambda: _code(key, build, source, counted)))
 
 
-def _load(device: "Device", key: str, build: Callable[[Source], bytes], source: Source) -> Any:
+def _load(device: "Device", key: str, code: Callable[[], bytes]) -> Any:
     slot = device.name, key
     with _lock:
-        function = _loaded[slot] = _loaded.get(slot) or device.load(_code(key, build, source))
+        function = _loaded[slot] = _loaded.get(slot) or device.load(code())
         while len(_loaded) > MAX_LOADED:
             oldest = _loaded.popitem(last=False)
             devices.get(oldest[0][0]).wait()  # a GPU may not have run it yet
@@ -72,12 +75,12 @@ def _load(device: "Device", key: str, build: Callable[[Source], bytes], source: 
         return function
 
 
-def _code(key: str, build: Callable[[Source], bytes], source: Source) -> bytes:
+def _code(key: str, build: Callable[[Source], bytes], source: Source, counted: bool) -> bytes:
     code = disk_cache.read(key)
     if code is None:
         code = build(source)
-        counters.kernels_compiled += 1
+        counters.kernels_compiled += counted
         disk_cache.write(key, code)
     else:
-        counters.kernels_loaded += 1
+        counters.kernels_loaded += counted
     return code

@@ -9,6 +9,7 @@ from . import kernel_cache
 
 if TYPE_CHECKING:
     from .device import Device
+    from .sweeps import Sweep
 
 MAX_PLANS = 512
 MAX_NEW_PLANS = 32
@@ -25,12 +26,13 @@ class ReadyStep(NamedTuple):
 
 class ReadyPlan(NamedTuple):
     steps: tuple[ReadyStep, ...]
+    sweeps: "dict[int, Sweep]"  # by the number of their first step
     ages: tuple[tuple[int, int], ...]
     kept: tuple[int, ...]
     deferred: tuple[int, ...] = ()  # entries to compute first; the rest is planned afterwards
 
 
-Key = tuple[str, Outline]  # with the device's name
+Key = tuple[str, Outline, int]  # with the device's name and its threads
 
 # Oldest first. A loop with ever new sizes would fill any cache, so a small plan is kept long only
 # once it has been made twice.
@@ -41,11 +43,11 @@ _seen: dict[int, None] = {}  # digests of the outlines that were planned
 
 def plan_for(device: "Device", outline: Outline) -> ReadyPlan:
     """Call it under the graph lock."""
-    key = device.name, outline
+    key = device.name, outline, device.threads()
     ready = _plans.get(key)
     if ready is None:
         if deferred := [entry for entry, (form, _, _) in enumerate(outline) if form.kind is Kind.DEFERRED]:
-            return ReadyPlan((), (), (), tuple(deferred))
+            return ReadyPlan((), {}, (), (), tuple(deferred))
         plan = make_plan(outline)
         steps = [
             ReadyStep(
@@ -53,7 +55,7 @@ def plan_for(device: "Device", outline: Outline) -> ReadyPlan:
             )
             for step in plan.steps
         ]
-        ready = ReadyPlan(tuple(steps), plan.ages, plan.kept)
+        ready = ReadyPlan(tuple(steps), device.sweeps(outline, plan), plan.ages, plan.kept)
         _keep(key, ready)
     return ready
 
@@ -67,7 +69,7 @@ def _keep(key: Key, ready: ReadyPlan) -> None:
         del _seen[next(iter(_seen))]
     if len(_new) > MAX_NEW_PLANS:
         _drop(next(iter(_new)))
-    excess = sum([len(outline) for _, outline in _plans]) - MAX_ENTRIES
+    excess = sum([len(outline) for _, outline, _ in _plans]) - MAX_ENTRIES
     while excess > 0 or len(_plans) > MAX_PLANS:
         oldest = next(iter(_plans))
         excess -= len(oldest[1])

@@ -93,4 +93,5 @@ class Function:
             self._engine.remove_module(empty)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
-        self.call = _SIGNATURE(self._engine.get_function_address(ENTRY))
+        self.address = self._engine.get_function_address(ENTRY)
+        self.call = _SIGNATURE(self.address)

@@ -17,7 +17,7 @@ from .builder import Builder, Vector
 from .entry import Header
 from .gathers import gather, steps_until_change
 from .memory import ONE_LANE, Lanes
-from .schedule import Schedule
+from .schedule import ALIGNED_ROW, Schedule
 from .target import Target
 from .vector_math import FUNCTIONS
 
@@ -235,8 +235,28 @@ class ElementPrinter(Printer):
                     at = self._tabulate(at, [number], Table(axes, [self.ranges[each] for each in axes]))
                 body(at)
             return
-        left = (stop - start) & (width - 1)
-        with builder.count(start, stop - left, width) as index:
-            body(place.enter(axis, index, Lanes(width)))
-        with builder.when(left != 0):
-            body(place.enter(axis, stop - left, Lanes(width, left)))
+        # One masked body does the part before the whole vectors, and then the part after them.
+        first, count = builder.variable(start), builder.variable(self._until_aligned(place, axis, span))
+        with builder.repeat() as go_on_if:
+            with builder.when(count.get() != 0):
+                body(place.enter(axis, first.get(), Lanes(width, count.get())))
+            reached = first.get() + count.get()
+            go_on_if(reached < stop)
+            left = (stop - reached) & (width - 1)
+            with builder.count(reached, stop - left, width) as index:
+                body(place.enter(axis, index, Lanes(width)))
+            first.set(stop - left)
+            count.set(left)
+
+    def _until_aligned(self, place: Place, axis: int, span: tuple[Vector, Vector]) -> Vector:
+        """The elements before a long row's stores stop straddling cache lines."""
+        stores = [store for store in self.kernel.stores if store.at.steps[-1:] == ((axis, 1),)]
+        if self.kernel.loops or not stores:  # the order of a sum must not depend on addresses
+            return self.zero
+        (start, stop), dtype = span, self.kernel.values[stores[0].value].dtype
+        offset = self._offset(place.enter(axis, start), stores[0].at)[0]
+        address = memory.address(
+            self.builder, self.builder.element(self.buffers[stores[0].buffer], dtype, offset)
+        )
+        lanes = min(self.schedule.width(axis), self.target.vector_bytes // dtype.itemsize)
+        return (stop - start >= ALIGNED_ROW).where((0 - address) / dtype.itemsize & (lanes - 1), 0)

@@ -4,12 +4,12 @@ import functools
 import time
 from array import array
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy
 
 from ...graph.buffers import address_of
 from ...loops.analysis import Phase
-from ...loops.ir import Kernel
 from ...settings import share_of
 from ..progress import progress
 from ..words import as_words
@@ -17,32 +17,54 @@ from . import target, threads
 from .compiler import Function
 from .entry import Header
 from .schedule import Schedule
-from .tasks import cut_into_tasks
+from .tasks import Tasks
 
-_PARTIALS, _UNSTREAMED = Header.PARTIALS.value, Header.UNSTREAMED.value
+# In the units of `Operation.cost`.
+PARALLEL_WORK = 1_500_000  # below it, waking a thread costs more than it gains
+TURN_WORK = 200_000_000
+
+_PHASE, _PARTIALS, _UNSTREAMED = Header.PHASE.value, Header.PARTIALS.value, Header.UNSTREAMED.value
+_FINISH = Phase.FINISH.value
 _EVERY_BIT = (1 << 64) - 1
 
 
-class Template:
+def header(tasks: int, phase: Phase, splits: int = 1) -> "array[int]":
+    return array("Q", [0, 0, tasks, phase, splits, 0, 0, _EVERY_BIT])
+
+
+class Template(NamedTuple):
     """The arguments that stay the same from one run of a plan to the next."""
 
-    def __init__(self, kernel: Kernel, sizes: Sequence[int]) -> None:
-        schedule = Schedule(kernel, target.host())
-        tasks = cut_into_tasks(schedule, sizes)
-        counts = {Phase.WHOLE: tasks.outer_count}
-        if tasks.splits > 1:
-            counts = {Phase.PARTIAL: tasks.outer_count * tasks.splits, Phase.FINISH: tasks.outer_count}
-        self.headers = [
-            array("Q", [0, 0, count, phase, tasks.splits, 0, 0, _EVERY_BIT])
-            for phase, count in counts.items()
+    headers: Sequence["array[int]"]  # of each phase
+    numbers: "array[int]"
+    useful_threads: int
+    turn: int  # how many tasks the calling thread takes before Python gets to see any signal
+    scratch_bytes: int
+    partial_bytes: int = 0
+    unstreamed: int = _EVERY_BIT
+
+    def arguments(self, addresses: list[int], constants: list[int]) -> list["array[int]"]:
+        rest = array("Q", addresses) + self.numbers + array("Q", constants)
+        return [each + rest for each in self.headers]
+
+
+def template_of(schedule: Schedule, sizes: Sequence[int], tasks: Tasks) -> Template:
+    count = tasks.outer_count * tasks.splits
+    headers = [header(count, Phase.WHOLE)]
+    if tasks.splits > 1:
+        headers = [
+            header(count, Phase.PARTIAL, tasks.splits),
+            header(tasks.outer_count, Phase.FINISH, tasks.splits),
         ]
-        self.numbers = array("Q", as_words((*sizes, *tasks.chunks)))
-        self.useful_threads = max(counts.values()) if tasks.parallel else 1
-        self.turn = min(tasks.turn, max(counts.values()))
-        self.streams = schedule.should_stream(sizes)
-        self.alignment = target.host().vector_bytes
-        self.partial_bytes = tasks.partial_bytes
-        self.scratch_bytes = sum(schedule.regions(sizes).values())
+    return Template(
+        headers,
+        numbers=array("Q", as_words((*sizes, *tasks.chunks))),
+        useful_threads=count if tasks.work >= PARALLEL_WORK else 1,
+        turn=min(max(1, TURN_WORK * count // tasks.work), count),
+        scratch_bytes=sum(schedule.regions(sizes).values()),
+        partial_bytes=tasks.partial_bytes,
+        unstreamed=target.host().vector_bytes - 1 if schedule.should_stream(sizes) else _EVERY_BIT,
+    )
 
 
 def _take_tasks(function: Function, arguments: "array[int]", scratch: int) -> None:
@@ -61,10 +83,9 @@ class Launch:
         self.scratch_bytes = template.scratch_bytes
         wanted = min(template.useful_threads, share_of("num_threads")) - 1
         self.helpers = threads.available(wanted) if wanted else 0
-        rest = array("Q", addresses) + template.numbers + array("Q", constants)
-        self.phases = [header + rest for header in template.headers]
-        if template.streams and len(set(addresses)) == len(addresses):  # in place, the lines are read anyway
-            self.phases[0][_UNSTREAMED] = template.alignment - 1
+        self.phases = template.arguments(addresses, constants)
+        if len(set(addresses)) == len(addresses):  # in place, the lines are read anyway
+            self.phases[0][_UNSTREAMED] = template.unstreamed
         self.started = False
         self.scratch = 0
         if template.partial_bytes or template.scratch_bytes:
@@ -77,12 +98,13 @@ class Launch:
     def run(self) -> None:
         """Return when every task is done. After an interrupt, calling it again does only what is left."""
         self.started = True
-        helpers, self.helpers = self.helpers, 0  # each piece of scratch goes to one thread, once
+        helpers, self.helpers = self.helpers, 0  # each piece of scratch goes to one thread at a time
         for arguments in self.phases:
-            for number in range(1, helpers + 1):
+            for number in (
+                range(1, helpers + 1) if arguments[_PHASE] != _FINISH else ()
+            ):  # that is little work
                 scratch = self.scratch + number * self.scratch_bytes
                 threads.post(functools.partial(_take_tasks, self.function, arguments, scratch))
-            helpers = 0  # merging the parts is little work
             if not self.function.call(arguments.buffer_info()[0], self.scratch, self.turn):
                 self._keep_on(arguments)
 

@@ -64,12 +64,16 @@ def prefetch(builder: Builder, pointer: str, nbytes: int) -> None:
         builder.call_void("llvm.prefetch.p0", f"ptr {ahead}", "i32 0", "i32 3", "i32 1")
 
 
+def address(builder: Builder, pointer: str) -> Vector:
+    return builder.value(INT64, 1, f"ptrtoint ptr {pointer} to i64")
+
+
 def stream(value: Vector, pointer: str, unless: Vector, alignment: int) -> None:
     """Store a whole vector past the caches, unless its address has one of these bits."""
     builder = value.builder
     # But for `volatile`, LLVM would merge the two. The locked addition that ends a task publishes the lines.
     builder.either(
-        builder.value(INT64, 1, f"ptrtoint ptr {pointer} to i64") & unless != 0,
+        address(builder, pointer) & unless != 0,
         f"store {value}, ptr {pointer}, align 1",
         f"store volatile {value}, ptr {pointer}, align {alignment}, !nontemporal !{{i32 1}}",
     )

@@ -20,6 +20,7 @@ LIGHT_BODY = 10  # in the units of `Operation.cost`
 COPIES = 4
 STREAMED_BYTES = 24 << 20  # results of this size would not be in the cache when they are next read
 LONG_ROW = 4096  # elements
+ALIGNED_ROW = 256  # elements; a shorter one would lose more by its masked start than it gains
 
 _CUTTING = ("greater_equal", "wrap")
 
@@ -80,14 +81,14 @@ class Schedule(Analysis):
         return [store for store in self.kernel.stores if store.at.steps[-1:] == ((axis, 1),)]
 
     def should_stream(self, sizes: Sequence[int]) -> bool:
-        """Whether they are large, and their rows begin on cache lines and end on one or far away."""
+        """Whether they are large, and their rows are long or are made of whole cache lines."""
         total, outer = 0, self.kernel.outer
         for store in self.streamed():
             itemsize = self.kernel.values[store.value].dtype.itemsize
             starts = [store.at.offset, *(step for _, step in store.at.steps[:-1])]
-            ends = [sizes[outer - 1]] if sizes[outer - 1] < LONG_ROW else []
             steps = [each if isinstance(each, int) else sizes[each.slot] for each in starts]
-            if any(step * itemsize % CACHE_LINE for step in steps + ends):
+            is_ragged = any(step * itemsize % CACHE_LINE for step in [*steps, sizes[outer - 1]])
+            if is_ragged and (sizes[outer - 1] < LONG_ROW or self.kernel.loops):
                 return False
             total += itemsize * math.prod(sizes[:outer])
         return total >= STREAMED_BYTES

@@ -18,9 +18,6 @@ FEW_TASKS = 64  # with fewer, the main loop is split too
 MAX_PARTIAL_BYTES = 4 << 20
 ELEMENTS_PER_PLACE = 256
 TRANSPOSE_TILE = 64
-TURN_WORK = 200_000_000
-# In the units of `Operation.cost`. Below it, waking a thread costs more than it gains.
-PARALLEL_WORK = 1_500_000
 
 
 class Tasks(NamedTuple):
@@ -28,18 +25,18 @@ class Tasks(NamedTuple):
     outer_count: int
     splits: int
     partial_bytes: int
-    parallel: bool
-    turn: int  # how many the calling thread takes before Python gets to see any signal
+    work: int  # in the units of `Operation.cost`
 
 
 def _ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def cut_into_tasks(schedule: Schedule, extents: Sequence[int]) -> Tasks:
+def cut_into_tasks(schedule: Schedule, extents: Sequence[int], most: int = MAX_TASK) -> Tasks:
+    """A task aims at `most` elements or fewer, unless that could change how a reduction is split."""
     outer = schedule.kernel.outer
     elements = schedule.work(extents, dict.fromkeys(schedule.costs, 1))
-    size = min(max(MIN_TASK, elements[TOP] // MAX_TASKS), MAX_TASK)
+    size = min(max(MIN_TASK, elements[TOP] // MAX_TASKS), MAX_TASK if schedule.split_axes else most)
     for loop in schedule.kernel.loops:
         if loop.parent < outer - 1:  # each task repeats this reduction, so make that a small part of it
             size = max(size, 4 * extents[loop.axes[0]] * elements[loop.axes[0]])
@@ -66,18 +63,10 @@ def cut_into_tasks(schedule: Schedule, extents: Sequence[int]) -> Tasks:
             chunk = _ceil_div(chunk, WIDEST) * WIDEST
         chunks.append(chunk)
         splits *= _ceil_div(extents[axis], chunk)
-    work = schedule.work(extents, schedule.costs)[TOP]
     itemsizes = [schedule.kernel.values[store.value].dtype.itemsize for store in schedule.kernel.stores]
     stored = sum(itemsizes) * math.prod(extents[:outer])  # even a fill is worth sharing, if it is large
-    turn = max(1, TURN_WORK * outer_count * splits // work)
-    return Tasks(
-        chunks,
-        outer_count,
-        splits,
-        splits * state_bytes if splits > 1 else 0,
-        work + stored // 4 >= PARALLEL_WORK,
-        turn,
-    )
+    work = schedule.work(extents, schedule.costs)[TOP] + stored // 4
+    return Tasks(chunks, outer_count, splits, splits * state_bytes if splits > 1 else 0, work)
 
 
 def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -> list[int]:

@@ -1,0 +1,128 @@
+"""Running the stages of a wavefront: a small compiled loop calls their kernels, one slice after another."""
+
+import enum
+from array import array
+from collections.abc import Sequence
+
+import numpy
+
+from ...graph.buffers import address_of
+from ...graph.terms import INT32, INT64
+from ...loops.analysis import Phase
+from . import memory
+from .builder import Builder, Vector
+from .compiler import Function
+from .entry import SIGNATURE, Header, taking_tasks
+from .launch import Launch, Template, header
+from .stages import Stage
+from .target import Target
+from .wavefront import Counts
+
+
+class _Word(enum.IntEnum):
+    """The relay's arguments. A task is a slab or a seam, and goes through some rows of the marks."""
+
+    FIRST_ROW = len(Header)
+    ROWS = enum.auto()
+    MARKS = enum.auto()  # a row says how many slices of each stage are done
+    CALLS = enum.auto()  # each slab has a copy of them, since a kernel counts its tasks in its arguments
+    CALL_WORDS = enum.auto()
+    STAGES = enum.auto()
+    ROWS_PER_SLAB = enum.auto()
+
+
+class _Call(enum.IntEnum):
+    FUNCTION = 0
+    TASKS_PER_SLICE = 1
+    LENGTH = 2
+    ARGUMENTS = 3
+
+
+def relay_text(target: Target) -> str:
+    builder = Builder(target, {})
+    zero = builder.literal(0)
+
+    def at(pointer: str, index: int) -> str:
+        return builder.element(pointer, INT64, builder.literal(index))
+
+    def word(pointer: str, index: int) -> Vector:
+        return memory.load(builder, INT64, at(pointer, index), 1, memory.ONE_LANE)
+
+    def address(pointer: str, index: int) -> str:
+        return builder.result(f"load ptr, ptr {at(pointer, index)}")
+
+    def mark(index: Vector) -> Vector:
+        pointer = builder.element(address("%arguments", _Word.MARKS), INT32, index)
+        return memory.load(builder, INT32, pointer, 1, memory.ONE_LANE).cast(INT64)
+
+    with taking_tasks(builder) as task:
+        stages = word("%arguments", _Word.STAGES)
+        first = word("%arguments", _Word.FIRST_ROW) + task * word("%arguments", _Word.ROWS_PER_SLAB)
+        with builder.count(first, first + word("%arguments", _Word.ROWS)) as row:
+            place = builder.variable(task * word("%arguments", _Word.CALL_WORDS))
+            with builder.count(zero, stages) as stage:
+                call = builder.element(address("%arguments", _Word.CALLS), INT64, place.get())
+                start, stop = mark(row * stages + stage), mark((row + 1) * stages + stage)
+                with builder.when(start < stop):
+                    arguments, tasks = at(call, _Call.ARGUMENTS), word(call, _Call.TASKS_PER_SLICE)
+                    memory.store(start * tasks, at(arguments, Header.NEXT_TASK), 1, memory.ONE_LANE)
+                    memory.store(stop * tasks, at(arguments, Header.TASKS), 1, memory.ONE_LANE)
+                    builder.result(
+                        f"call i64 {address(call, _Call.FUNCTION)}(ptr {arguments}, ptr %scratch, i64 0)"
+                    )
+                place.set(place.get() + word(call, _Call.LENGTH))
+    return builder.module(SIGNATURE, "nounwind")
+
+
+class Route:
+    """What stays the same from one run of a wavefront to the next."""
+
+    def __init__(self, stages: Sequence[Stage], marks: Sequence[Counts]) -> None:
+        self.stages = tuple(stages)
+        self.slabs, rows = marks[0].shape
+        self.marks = numpy.stack(marks, axis=-1).astype(INT32)
+        # The step from the last row of a slab to the first row of the next is their seam.
+        rounds = [(self.slabs, 0, rows - 1), (self.slabs - 1, rows - 1, 1)]
+        self.template = Template(
+            headers=[header(tasks, Phase.WHOLE) + array("Q", span) for tasks, *span in rounds],
+            numbers=array("Q", [len(stages), rows]),
+            useful_threads=self.slabs,
+            turn=1,
+            scratch_bytes=max(stage.template.scratch_bytes for stage in stages),
+        )
+
+
+class Relay:
+    """One run of a wavefront. It is used as a `Launch` is."""
+
+    def __init__(
+        self, function: Function, route: Route, calls: Sequence[tuple[Function, list[int], list[int]]]
+    ) -> None:
+        """Each stage has a kernel, the addresses of its buffers, and its constants."""
+        self._functions = [kernel for kernel, _, _ in calls]  # their code must stay loaded
+        self._launches = []
+        words = array("Q")
+        for stage, (kernel, addresses, constants) in zip(route.stages, calls):
+            if stage.is_split:
+                self._launches.append(Launch(kernel, stage.template, addresses, constants))
+                arguments = self._launches[0].phases.pop(0)
+            else:
+                (arguments,) = stage.template.arguments(addresses, constants)
+            words.extend([kernel.address, stage.tasks_per_slice, _Call.ARGUMENTS + len(arguments)])
+            words += arguments
+        words.extend([0] * (memory.CACHE_LINE // words.itemsize))  # no two slabs count in one line
+        self._route, self._calls = route, words * route.slabs
+        places = [address_of(route.marks), self._calls.buffer_info()[0], len(words)]
+        self._launches.insert(0, Launch(function, route.template, places, []))
+
+    @property
+    def started(self) -> bool:
+        return self._launches[0].started
+
+    def run(self) -> None:
+        for launch in self._launches:
+            launch.run()
+
+    def cancel(self) -> None:
+        for launch in self._launches:
+            launch.cancel()

@@ -1,0 +1,85 @@
+"""The order in which several passes over the same arrays can take turns, so that their data stays in cache.
+
+A pass is a row of independent *slices*. A front moves through all arrays in *bands*, and in each band every
+pass goes as far as the passes before it allow. For the threads, the bands are divided into *slabs*. A slab
+leaves out what depends on its neighbours, and those *seams* are done once all slabs are.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy
+
+BAND_BYTES = 64 << 10  # of the largest array
+MAX_BANDS = 2048
+SLABS_PER_THREAD = 4
+MAX_LAG = 4 << 20  # bytes; a pass that is further behind the front would no longer find its data in cache
+
+Counts = numpy.ndarray[Any, numpy.dtype[numpy.int64]]
+_FAR = 1 << 62
+
+
+class Reach(NamedTuple):
+    """Slice `i` touches no bytes of the buffer but those from `low + i * step` up to `high + i * step`."""
+
+    buffer: int
+    low: int
+    high: int
+    step: int  # never negative
+    writes: bool
+
+    def count_below(self, limit: Counts) -> Counts:
+        """How many slices end at or before each limit."""
+        if not self.step:
+            return numpy.where(self.high <= limit, _FAR, 0)
+        return (limit - self.high) // self.step + 1
+
+    def first_above(self, limit: Counts) -> Counts:
+        """The first slice that begins at or after each limit."""
+        if not self.step:
+            return numpy.where(self.low >= limit, 0, _FAR)
+        return -((self.low - limit) // self.step)
+
+
+class Front:
+    def __init__(self, nbytes: int, threads: int) -> None:
+        self.slabs = SLABS_PER_THREAD * threads
+        self.bands = max(1, min(nbytes // BAND_BYTES, MAX_BANDS) // self.slabs)  # in each slab
+        self._shares = numpy.linspace(0, 1, self.slabs * self.bands + 1)
+        # By buffer, and for its writes alone or for all accesses: the lowest byte that is still to be
+        # touched after each band, and the end of the bytes that each slab leaves to those before it.
+        self._ahead: dict[tuple[int, bool], Counts] = {}
+        self._behind: dict[tuple[int, bool], Counts] = {}
+
+    def add(self, slices: int, reaches: Sequence[Reach], sizes: Sequence[int]) -> Counts | None:
+        """For each slab, where the next pass starts and where it is after each band.
+
+        None if it cannot keep up with the front. `sizes` has the bytes of each buffer.
+        """
+        leading = max(reaches, key=lambda reach: (reach.step, reach.writes))
+        places = (self._shares * sizes[leading.buffer]).astype(numpy.int64)
+        aim = leading.first_above(places).clip(0, slices)
+        aim[0], aim[-1] = 0, slices
+        stops, starts = aim, aim[: -1 : self.bands]
+        for reach in reaches:
+            if (key := (reach.buffer, not reach.writes)) in self._ahead:
+                stops = numpy.minimum(stops, reach.count_below(self._ahead[key]))
+                starts = numpy.maximum(starts, reach.first_above(self._behind[key]))
+        stops, starts = stops.clip(0), starts.clip(0, slices)
+        # Two seams that met would depend on each other.
+        if (starts > stops[self.bands :: self.bands]).any() or (aim - stops).max() * leading.step > MAX_LAG:
+            return None
+        for reach in reaches:
+            ahead = numpy.where(stops < slices, reach.low + stops * reach.step, _FAR)
+            behind = numpy.where(starts > 0, reach.high + (starts - 1) * reach.step, 0)
+            for key in {(reach.buffer, False), (reach.buffer, reach.writes)}:
+                self._ahead[key] = numpy.minimum(self._ahead.get(key, ahead), ahead)
+                self._behind[key] = numpy.maximum(self._behind.get(key, behind), behind)
+        marks = numpy.column_stack([starts, stops[1:].reshape(self.slabs, self.bands)])
+        return numpy.maximum(marks, starts[:, None])
+
+    @staticmethod
+    def is_even(marks: Counts, few: int) -> bool:
+        """Whether all threads can share a pass, unless it has only so few slices in any slab or seam."""
+        ends = marks[:, [0, -1]].ravel()
+        return bool(numpy.diff(ends).max() <= max(few, ends[-1] * SLABS_PER_THREAD // len(marks)))

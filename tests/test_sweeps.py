@@ -1,0 +1,147 @@
+"""Consecutive kernels that take turns on a band in cache give what they would one after another."""
+
+import itertools
+import random as choosing
+
+import numpy
+import pytest
+from guards import guard_pages
+from programs import as_if_large
+from support import assert_same, computed, counting, random
+from workloads import heat
+
+import fuselazy as np
+from benchmarks.programs import conjugate_gradient, diffusion_3d
+from fuselazy.backends.cpu.launch import Launch
+from fuselazy.backends.cpu.relay import Relay
+from fuselazy.runtime import plan_cache, sweeps
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    with np.config(num_threads=2):
+        yield
+
+
+def test_the_steps_of_a_stencil_share_a_sweep_in_two_buffers(no_leftovers):
+    host = random(1000, 300)
+    start = computed(host)
+    u = heat(np, start)
+    assert np.explain(u).sweeps == (range(10),)
+    assert "kernels 1 to 10 share a sweep" in repr(np.explain(u))
+    assert np.explain(u, device="cuda").sweeps == ()
+    with counting() as used:
+        np.flush(u)
+    assert (used.kernels_launched, used.peak_bytes) == (10, 2 * host.nbytes)
+    assert_same((u, start), (heat(numpy, host), host))
+
+
+def test_a_larger_array_compiles_no_kernel_for_its_sweep():
+    np.flush(heat(np, computed(random(200, 300))))
+    u = heat(np, computed(random(1000, 400)))
+    assert np.explain(u).sweeps
+    with counting() as used:
+        np.flush(u)
+    assert used.kernels_built == 0
+
+
+def test_boundary_conditions_stay_in_the_sweep():
+    hosts = random(400, 60, 50), random(400, 60, 50, seed=1)
+    u = diffusion_3d(np, *map(computed, hosts))
+    assert np.explain(u).sweeps == (range(5 * 7),)
+    assert_same(u, diffusion_3d(numpy, *hosts))
+
+
+def test_a_sum_that_ends_a_sweep_has_the_same_bits_as_alone(monkeypatch):
+    b, answers = computed(random(1100, 500)), []
+    for least, threads in [(sweeps.MIN_BYTES, 2), (sweeps.MIN_BYTES, 1), (1 << 60, 2)]:
+        monkeypatch.setattr(sweeps, "MIN_BYTES", least)
+        monkeypatch.setattr(plan_cache, "_plans", {})
+        with np.config(num_threads=threads):
+            answers.append(numpy.array(conjugate_gradient(np, b)))
+        assert any(plan.sweeps for plan in plan_cache._plans.values()) == (least < 1 << 60)
+    assert_same(answers[1:], answers[:2])
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [lambda u: u.T, lambda u: u[::-1], lambda u: np.roll(u, 1, 0), lambda u: u[-1]],
+    ids=["transposed", "reversed", "rolled", "last row"],
+)
+def test_a_kernel_that_needs_all_of_the_last_one_waits_for_it(reader):
+    u, v = computed(random(600, 600)), computed(random(600, 600, seed=1))
+    u[1:] += v[1:]
+    v[:, 1:] = reader(u)[..., 1:]
+    assert np.explain(u, v).sweeps == ()
+
+
+@pytest.mark.parametrize("keeps_input", [False, True])
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_an_interrupt_in_a_sweep_loses_nothing(keeps_input, moment, monkeypatch):
+    host, run = random(1000, 300), Launch.run
+    start = computed(host)
+    u = heat(np, start)
+    start = start if keeps_input else None
+    calls = itertools.count()
+
+    def interrupted(launch):
+        if next(calls):
+            return run(launch)
+        if moment == "after":  # the first slab
+            launch.started = True
+            launch.function.call(launch.phases[0].buffer_info()[0], launch.scratch, 1)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Launch, "run", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        np.flush(u)
+    assert_same(u, heat(numpy, host))
+
+
+def random_writes(np, seed):
+    """Shifted writes among a few arrays, with now and then something that a sweep cannot take."""
+    pick = choosing.Random(seed)
+    shape = pick.choice([(3000,), (90, 20), (300, 3), (40, 5, 36), (70, 70)])
+    dtype = pick.choice(["float64", "float64", "int16", "complex64"])
+    arrays = [np.asarray((random(*shape, seed=n) * 9).round().astype(dtype)) for n in range(3)]
+
+    def windows():
+        margins = [pick.choice([0, 1, 2, 2, n // 2]) for n in shape]
+        while True:
+            starts = [pick.randint(0, margin) for margin in margins]
+            yield tuple(slice(at, at + n - margin) for at, n, margin in zip(starts, shape, margins))
+
+    def write():
+        target, a, b = (pick.choice(arrays) for _ in range(3))
+        places, axis = windows(), pick.randrange(len(shape))
+        edge, other = ((slice(None),) * axis + (pick.choice([0, 1, -1, -2]),) for _ in range(2))
+        match pick.randrange(12):
+            case 0:
+                target[edge] = a[other]
+            case 1:
+                arrays[pick.randrange(3)] = a - b
+            case 2:
+                target[next(places)] = np.flip(a, axis)[next(places)]
+            case 3:
+                target[next(places)] = np.roll(a, 1, axis)[next(places)]
+            case 4:
+                target[next(places)] = a[next(places)].max(axis, keepdims=True)
+            case 5:
+                half = len(a) // 2
+                target[:half] = a[::2][:half].copy()
+            case _:
+                target[next(places)] = a[next(places)] - b[next(places)]
+
+    for _ in range(pick.randint(3, 12)):
+        write()
+    return [*arrays[: pick.randint(1, 3)], arrays[0].real.max(0, keepdims=True)]
+
+
+def test_random_writes_between_guard_pages(request):
+    seeds = range(request.config.getoption("programs") // 2)
+    with as_if_large(), np.config(eager_below=0), guard_pages() as launches:
+        for seed in seeds:
+            arrays = random_writes(np, seed)
+            np.flush(*arrays)
+            assert_same(arrays, random_writes(numpy, seed), zero_signs=False)
+    assert launches.count(Relay) > len(seeds) / 2
