@@ -1,6 +1,5 @@
 """Ufuncs, `where` and `clip` as nodes. Each `lazy_*` function gives None where NumPy should do the work."""
 
-import functools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +8,7 @@ import numpy
 
 from ..graph import build
 from ..graph.build import Operand
-from ..graph.complexes import MAX_WHOLE_POWER, ROUGH_IN_DOUBLES
+from ..graph.complexes import MAX_WHOLE_POWER
 from ..graph.layout import broadcast_shapes, copy_order, iteration_order
 from ..graph.operations import CLIP, FUSED_UFUNCS
 from ..graph.terms import BOOL, FLOAT16, FUSED_DTYPES, DType
@@ -30,7 +29,9 @@ from .building import (
     write,
 )
 from .products import PRODUCTS
+from .quick import quick_node
 from .reading import evaluate, read
+from .signatures import signature_of
 from .unsettled import has_unsettled, through_unsettled
 
 _COMPARISONS = {
@@ -43,34 +44,7 @@ _COMPARISONS = {
 }
 # The scalar exponents that NumPy itself computes by another route.
 _SPECIAL_POWERS = {2: "square", 1: "positive", 0.5: "sqrt", -1: "reciprocal"}
-# The cache's keys name these by strings, since a dtype compares equal to `int`, to `float` or to None.
-_WEAK = {"int": int, "float": float, "complex": complex, "none": None}
 _NO_OPTIONS: dict[str, Any] = {}  # what an operator passes
-
-
-@functools.lru_cache(maxsize=1024)
-def _signature(ufunc: numpy.ufunc, casting: str, dtype: Any, *operands: Any) -> tuple[DType, ...] | None:
-    """The dtypes of NumPy's loop, if a kernel can do it. Where NumPy has no loop, this raises its error."""
-    fixed = {} if isinstance(dtype, str) else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
-    operands = tuple([_WEAK[each] if isinstance(each, str) else each for each in operands])
-    signature = ufunc.resolve_dtypes(operands, casting=casting, **fixed)  # type: ignore[arg-type]
-    if casting == "unsafe" and any(
-        numpy.dtype(given).kind == "c" and taken.kind in "iuf"
-        for given, taken in zip(operands, signature[: ufunc.nin])
-    ):
-        return None  # NumPy warns of it
-    if signature[0].char == "D" and ufunc.__name__ in ROUGH_IN_DOUBLES:
-        return None
-    kinds = FUSED_UFUNCS[ufunc].kinds
-    return signature if FUSED_DTYPES.issuperset(signature) and signature[0].kind in kinds else None
-
-
-def usual_loop(ufunc: numpy.ufunc, *operands: Any) -> tuple[DType, ...] | None:
-    """With no options, for dtypes and the names of Python's numbers. None also where NumPy has no loop."""
-    try:
-        return _signature(ufunc, "same_kind", "none", *operands, "none")
-    except TypeError:
-        return None
 
 
 def _dtype_key(value: Any) -> Any:
@@ -161,7 +135,7 @@ def _loop_for(
 ) -> tuple[DType, ...] | None:
     dtype = options.get("dtype")
     keys = [*map(_dtype_key, values), *["none" if target is None else target.dtype for target in targets]]
-    return _signature(
+    return signature_of(
         ufunc, options.get("casting", "same_kind"), "none" if dtype is None else numpy.dtype(dtype), *keys
     )
 
@@ -315,6 +289,8 @@ def _lazy_where(*inputs: Any) -> ndarray | None:
 
 def where(condition: Any, *choices: Any) -> Any:
     inputs = condition, *choices
+    if len(choices) == 2 and (value := quick_node(numpy.where, inputs)) is not None:
+        return result(value)
     if len(choices) == 2 and has_unsettled(inputs) and (kept := through_unsettled(where, inputs)) is not None:
         return kept
     answer = _lazy_where(condition, *choices) if len(choices) == 2 else None

@@ -1,20 +1,18 @@
 """Python's operators. Small arrays go straight to NumPy's own."""
 
 import functools
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy
 
-from ..graph import build
-from ..graph.terms import DType
 from ..settings import settings
 from . import fallback
 from .array import ndarray, plain
-from .building import as_array, errors_are_trapped, keep_bounded, operand, result
-from .elementwise import lazy_ufunc, usual_loop
+from .building import as_array, result, write
+from .elementwise import lazy_ufunc
+from .quick import quick_node
 from .small import NUMBERS, joint_size, small_operands
 from .tensors import is_tensor
 
@@ -49,8 +47,12 @@ _HostArray = numpy.ndarray
 _new = object.__new__
 
 
+def _is_square(exponent: Any) -> bool:
+    return type(exponent) is int and exponent == 2 and _SQUARES
+
+
 def _lazy(ufunc: Any, left: Any, right: Any, out: Any = None) -> Any:
-    if ufunc is numpy.power and type(right) is int and right == 2 and _SQUARES:
+    if ufunc is numpy.power and _is_square(right):
         return lazy_ufunc(numpy.square, (left,), out)
     return lazy_ufunc(ufunc, (left, right), out)
 
@@ -61,47 +63,8 @@ def _eager(function: Callable[..., Any], *operands: Any) -> Any:
     return fallback.call(function, values, {}, writes_from=len(values))
 
 
-def _quick(ufunc: Any, swapped: bool) -> Callable[[ndarray, Any], ndarray | None]:
-    """The node for a large stored array and another, or a Python number. Else None.
-
-    It is what `lazy_ufunc` would build. Most operations are of this kind, and they need none of its checks.
-    """
-    name = ufunc.__name__
-    signatures: dict[Any, tuple[DType, ...] | None] = {}  # by the operands' dtypes, of which there are few
-
-    def node(array: ndarray, other: Any) -> ndarray | None:
-        dtype, shape, kind = array._storage.node.form.dtype, array._view.shape, type(other)
-        if not shape or math.prod(shape) < (settings.eager_below or 1):
-            return None
-        if kind is ndarray:
-            if other._host is not None or 0 in other._view.shape:
-                return None
-            keep_bounded(other)
-            key = dtype, other._storage.node.form.dtype
-        elif kind is float or kind is int:
-            key = dtype, kind.__name__
-        else:
-            return None
-        if key not in signatures:
-            signatures[key] = usual_loop(ufunc, *(key[::-1] if swapped else key))
-        if (signature := signatures[key]) is None or errors_are_trapped():
-            return None
-        keep_bounded(array)
-        left = operand(array, dtype)
-        right = operand(other, dtype) if kind is ndarray else build.number(other, signature[not swapped])
-        if right is None:
-            return None
-        return result(
-            build.apply_two(name, signature, right, left)
-            if swapped
-            else build.apply_two(name, signature, left, right)
-        )
-
-    return node
-
-
 def _binary(function: Callable[[Any, Any], Any], ufunc: Any, swapped: bool) -> Callable[..., Any]:
-    quick_node = None if ufunc in (numpy.power, numpy.matmul) else _quick(ufunc, swapped)
+    may_square = ufunc is numpy.power and not swapped
 
     def method(self: ndarray, other: Any) -> Any:
         host = self._host
@@ -119,8 +82,12 @@ def _binary(function: Callable[[Any, Any], Any], ufunc: Any, swapped: bool) -> C
                 array = _new(ndarray)
                 array._host, array._base = answer, None
                 return array
-        elif quick_node is not None and (answer := quick_node(self, other)) is not None:
-            return answer
+        elif value := (
+            quick_node(numpy.square, (self,))
+            if may_square and _is_square(other)
+            else quick_node(ufunc, (other, self) if swapped else (self, other))
+        ):
+            return result(value)
         hosts = small_operands((other, self) if swapped else (self, other))
         if hosts is not None:
             answer = function(*hosts)
@@ -140,8 +107,12 @@ def _in_place(function: Callable[[Any, Any], Any], ufunc: Any) -> Callable[..., 
         return function(target, other)
 
     def method(self: ndarray, other: Any) -> Any:
-        if self._host is not None and (hosts := small_operands((self, other))) is not None:
-            function(*hosts)
+        if self._host is not None:
+            if (hosts := small_operands((self, other))) is not None:
+                function(*hosts)
+                return self
+        elif self._writeable and (value := quick_node(ufunc, (self, other), in_place=True)):
+            write(self, value)
             return self
         answer = _lazy(ufunc, self, other, self)
         return fallback.call(target_last, (other, self), {}, 1) if answer is None else answer
@@ -155,6 +126,8 @@ def _unary(function: Callable[[Any], Any], ufunc: Any) -> Callable[..., Any]:
         if host is not None and host.size < settings.eager_below:
             answer = function(host)
             return plain(answer) if type(answer) is _HostArray else answer
+        if value := quick_node(ufunc, (self,)):
+            return result(value)
         answer = lazy_ufunc(ufunc, (self,))
         return _eager(function, self) if answer is None else answer
 

@@ -8,7 +8,9 @@ import numpy
 
 from . import fallback
 from .array import plain
+from .building import result
 from .elementwise import call_ufunc
+from .quick import quick_node
 from .routines.table import ROUTINES
 from .small import small_operands
 
@@ -23,6 +25,8 @@ def call_method(ufunc: numpy.ufunc, method: str, args: Sequence[Any], kwargs: Ma
             if hosts is not None:
                 answer = ufunc(*hosts)
                 return plain(answer) if type(answer) is _HostArray else answer
+            if (value := quick_node(ufunc, args)) is not None:
+                return result(value)
         return call_ufunc(ufunc, args, kwargs)
     attempt = ROUTINES.get(f"ufunc.{method}")
     if attempt is not None and (answer := attempt(ufunc, *args, **kwargs)) is not None:

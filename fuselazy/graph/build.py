@@ -2,7 +2,6 @@
 
 import functools
 import math
-import struct
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -21,8 +20,6 @@ Operand = tuple[Node, View]
 SHORT_AXIS = 4  # an axis up to this length is unrolled
 SHORT_ROW = 32
 
-_PACKERS = {code: struct.Struct(code if code in "lL" else f"={code}").pack for code in "bBhHiIlLqQfd"}
-
 
 def scalar(value: Any) -> Operand:
     """A NumPy scalar or 0-d array, which already has the dtype that the kernel needs."""
@@ -31,17 +28,6 @@ def scalar(value: Any) -> Operand:
         return apply("complex", signature, [scalar(value.real), scalar(value.imag)])
     node = Node(leaf_form(Kind.SCALAR, value.dtype, 1))
     node.bits = int.from_bytes(value.data, sys.byteorder)
-    return node, SINGLE
-
-
-def number(value: float, dtype: DType) -> Operand | None:
-    """The same for a Python number, in half the time. None where NumPy has rules of its own for it."""
-    try:
-        packed = _PACKERS[dtype.char](float(value) if dtype.kind == "f" else value)
-    except (KeyError, OverflowError, struct.error):
-        return None
-    node = Node(leaf_form(Kind.SCALAR, dtype, 1))
-    node.bits = int.from_bytes(packed, sys.byteorder)
     return node, SINGLE
 
 
@@ -58,7 +44,7 @@ def _check_size(shape: Shape, dtype: DType) -> None:
 
 
 @functools.lru_cache(maxsize=FORMS_KEPT)
-def _apply_form(
+def apply_form(
     name: str, signature: tuple[DType, ...], views: tuple[View, ...], like: View | None
 ) -> tuple[Form, View]:
     shape = broadcast_shapes([view.shape for view in views]) if like is None else like.shape
@@ -78,14 +64,8 @@ def apply(
     The result has the shape and memory order of `like`, or else those that a ufunc would give it.
     """
     nodes, views = zip(*operands)
-    form, view = _apply_form(name, signature, views, like)
+    form, view = apply_form(name, signature, views, like)
     return Node(form, nodes), view
-
-
-def apply_two(name: str, signature: tuple[DType, ...], left: Operand, right: Operand) -> Operand:
-    """The same for two operands, which is most of what programs do."""
-    form, view = _apply_form(name, signature, (left[1], right[1]), None)
-    return Node(form, (left[0], right[0])), view
 
 
 def _warn_of_lost_part(node: Node, dtype: DType) -> None:
@@ -96,7 +76,7 @@ def _warn_of_lost_part(node: Node, dtype: DType) -> None:
 def copy(operand: Operand, dtype: DType, like: View) -> Operand:
     """A copy in the shape and memory order of `like`. It shares the node where that is the same value."""
     node, view = operand
-    form, result = _apply_form("copy", (dtype, dtype), (view,), like)
+    form, result = apply_form("copy", (dtype, dtype), (view,), like)
     if node.form.dtype == dtype and node.form.size == form.size > 1 and form.views[0].is_c_contiguous:
         return node, result
     _warn_of_lost_part(node, dtype)

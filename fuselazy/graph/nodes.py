@@ -9,6 +9,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
 import numpy
@@ -182,7 +183,7 @@ class Node:
     bits: int  # of a scalar
     depth: int  # the longest chain of pending nodes that ends here
     device: str | None  # where it is computed: `cpu`, `cuda:N`, or None to follow its readers
-    origin: tuple[str, int]  # a file and a line, of a large node
+    origin: tuple[CodeType, int]  # of a large node: the user's code that built it, and the place in it
     source: int  # the elements in the largest input; a fill counts as its own input
 
     def __init__(self, form: Form, operands: tuple["Node", ...] = (), buffer: Buffer | None = None) -> None:
@@ -194,15 +195,17 @@ class Node:
         self.age = 0  # how many flushes, one on top of the other, have computed it without storing it
         self.fed_reduction = False
         self.move_cost: float | None = None  # of moving an index map through it, once one has asked
-        depth = source = 0
+        depth = source = place = 0
         device = history = None
-        for operand, distinct in zip(operands, form.distinct) if operands else ():
+        for distinct in form.distinct:  # every operation comes through here, and `zip` would add a fifth
+            operand = operands[place]
+            place += 1  # noqa: SIM113
             if operand.depth >= depth:
                 depth = operand.depth + 1
             if distinct > source and operand.source > source:
                 source = distinct if distinct < operand.source else operand.source
-            if operand.device is not None and operand.device != device:
-                device = _common_device(device, operand.device)
+            if operand.device is not device and operand.device is not None:
+                device = operand.device if device is None else _common_device(device, operand.device)
             if operand.history is not None:
                 history = operand.history
         self.history: Traced | None = None if history is None else history.follow(form, operands)
@@ -210,7 +213,7 @@ class Node:
         self.depth = depth
         self.source = source if source > 1 else form.size
         if form.size > LARGE and buffer is None:
-            self.origin = _users_line()
+            self.origin = _users_place()
 
     @property
     def is_expansion(self) -> bool:
@@ -226,17 +229,20 @@ class Node:
         """Become computed. Doing it twice is harmless, so an interrupted commit can be repeated."""
         form = self.form
         # The call comes first: Python takes no interrupt and changes no thread between plain stores.
-        self.form = leaf_form(Kind.BUFFER, form.dtype, form.size)
+        self.form = _buffer_form(form.dtype, form.size)
         self.buffer, self.deferred = buffer, None
         self.depth, self.age, self.source = 0, 0, form.size
         self.operands = ()
 
 
-def _users_line() -> tuple[str, int]:
-    frame = sys._getframe(2)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+def _users_place() -> tuple[CodeType, int]:
+    try:
+        frame = sys._getframe(4)  # the nearer ones are always ours, and a look at a frame has to build it
+    except ValueError:  # it was called from C, with no Python above
+        frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back is not None:
         frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
+    return frame.f_code, frame.f_lasti
 
 
 @functools.lru_cache(maxsize=FORMS_KEPT)
@@ -244,9 +250,12 @@ def leaf_form(kind: Kind, dtype: DType, size: int) -> Form:
     return interned(Form(kind, dtype, (size,)))
 
 
-def _common_device(first: str | None, second: str) -> str:
+_buffer_form = functools.partial(leaf_form, Kind.BUFFER)  # an enum is slow to give up a member
+
+
+def _common_device(first: str, second: str) -> str:
     """Host arrays are sent to a GPU when it needs them. Nothing moves between GPUs by itself."""
-    if first is None or first == CPU:
+    if first in (CPU, second):
         return second
     if second != CPU:
         raise ValueError(f"operands are on different GPUs, {first} and {second}; move one with `to_device`")
@@ -254,6 +263,6 @@ def _common_device(first: str | None, second: str) -> str:
 
 
 def computed(buffer: Buffer, device: str | None = None) -> Node:
-    node = Node(leaf_form(Kind.BUFFER, buffer.dtype, buffer.size), (), buffer)
+    node = Node(_buffer_form(buffer.dtype, buffer.size), (), buffer)
     node.device = device
     return node

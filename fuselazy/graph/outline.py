@@ -19,36 +19,24 @@ Entry = tuple[Form, tuple[int, ...], int]  # a form, the positions of its operan
 Outline = tuple[Entry, ...]
 
 
-def _walk(roots: Sequence[Node]) -> tuple[list[Node], dict[Node, int], list[tuple[int, ...]], list[int]]:
-    """The nodes with operands first, their positions, their operands' positions, and their use counts."""
-    nodes: list[Node] = []
+def _positions(roots: Sequence[Node]) -> dict[Node, int]:
+    """Each node's place in an order that has operands first."""
     position: dict[Node, int] = {}
-    operands: list[tuple[int, ...]] = []
-    uses: list[int] = []
-    stack = list(reversed(roots))
+    stack = list(roots[::-1])
     while stack:
-        node = stack[-1]
-        found = []
-        for operand in node.operands:
-            index = position.get(operand)
-            if index is None:
-                stack.append(operand)
-                break
-            found.append(index)
+        for operand in stack[-1].operands:
+            if operand not in position:
+                if operand.operands:
+                    stack.append(operand)
+                    break
+                position[operand] = len(position)
         else:
-            stack.pop()
-            if node not in position:
-                position[node] = len(nodes)
-                nodes.append(node)
-                operands.append(tuple(found))
-                uses.append(0)
-                for index in found:
-                    uses[index] += 1
-    return nodes, position, operands, uses
+            position.setdefault(stack.pop(), len(position))
+    return position
 
 
-# What a count shows for an object that only a list refers to.
-_LISTED = next(map(sys.getrefcount, [object()]))
+# What a count shows for an object that only a list and a dict refer to.
+_OURS = next(map(sys.getrefcount, [object()])) + 1
 
 
 def outline_of(roots: Sequence[Node]) -> tuple[Outline, list[Node]]:
@@ -57,20 +45,25 @@ def outline_of(roots: Sequence[Node]) -> tuple[Outline, list[Node]]:
     A reference that is not one of the graph's own edges comes from outside. A stray one in a caller's
     variable can cost a buffer, but never a wrong result.
     """
-    nodes, position, operands, uses = _walk(roots)
+    position = _positions(roots)
+    nodes = list(position)
     counts = list(map(sys.getrefcount, nodes))
-    ours = _LISTED + 1  # `position` refers to each node too
-    flags = []
-    for node, count, used in zip(nodes, counts, uses):
-        if node.buffer is not None:
-            shared = node.buffer.lender is not None or node.buffer.is_viewed()
-            flags.append(HELD if count > ours + used or shared else 0)
-        elif node.operands:
-            flags.append(
-                HELD * (count > ours + used) + EXPANSION * node.is_expansion + (node.age << AGE_SHIFT)
-            )
-        else:
-            flags.append(0)
+    entries: list[Entry] = []
+    for node in reversed(nodes):  # by its turn, its readers have taken their edges off its count
+        form, flags = node.form, HELD if counts.pop() > _OURS else 0
+        operands = []
+        for operand in node.operands:
+            operands.append(index := position[operand])
+            counts[index] -= 1
+        if operands:
+            flags += (EXPANSION if form.size > 2 * node.source else 0) + (node.age << AGE_SHIFT)
+        elif node.buffer is None:
+            flags = 0
+        elif not flags and (node.buffer.lender is not None or node.buffer.is_viewed()):
+            flags = HELD
+        entries.append((form, tuple(operands), flags))
+    entries.reverse()
     for root in roots:
-        flags[position[root]] = flags[position[root]] & EXPANSION | ROOT | HELD
-    return tuple(zip([node.form for node in nodes], operands, flags)), nodes
+        form, places, flags = entries[position[root]]
+        entries[position[root]] = form, places, flags & EXPANSION | ROOT | HELD
+    return tuple(entries), nodes

@@ -1,11 +1,14 @@
 """A view: which elements of a flat value an array shows. Offsets and strides count elements."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 Shape = tuple[int, ...]
+
+_remembered = functools.lru_cache(maxsize=256)  # for what each write and copy asks again
 
 
 class View(NamedTuple):
@@ -82,6 +85,7 @@ class View(NamedTuple):
         return View(self.offset, shape, tuple(strides[::-1]))
 
     @property
+    @_remembered
     def is_c_contiguous(self) -> bool:
         return 0 in self.shape or self.merged().strides in ((), (1,))
 
@@ -99,11 +103,13 @@ class View(NamedTuple):
         return forward.transpose(forward.memory_order()).merged()
 
     @property
+    @_remembered
     def is_dense(self) -> bool:
         """Whether it shows one unbroken run of memory forwards, in some order of its axes."""
         return self.transpose(self.memory_order()).is_c_contiguous
 
     @property
+    @_remembered
     def is_nested(self) -> bool:
         """Whether each axis steps past all finer ones, which proves that no element shows twice."""
         ascending = self.ascending()

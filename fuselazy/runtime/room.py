@@ -29,8 +29,10 @@ def _shape_of(node: Node) -> Shape:
 
 def _refusal(node: Node, device: str, beside: int = 0) -> MemoryError:
     message = pool.unable_to_allocate(node.form.dtype, _shape_of(node), device)
-    if origin := getattr(node, "origin", None):
-        message += ", built at {}:{}".format(*origin)
+    if hasattr(node, "origin"):
+        code, place = node.origin
+        line = next(line for _, end, line in code.co_lines() if place < end)
+        message += f", built at {code.co_filename}:{line}"
     if beside:
         message += f", beside {beside / 2**30:.3g} GiB for other results of its kernel"
     return MemoryError(message)
