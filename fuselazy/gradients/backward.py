@@ -14,6 +14,7 @@ import numpy
 from ..graph import build, ranges
 from ..graph.access import seen_through
 from ..graph.build import Operand
+from ..graph.maps import controls_of
 from ..graph.nodes import Form, Kind, Node
 from ..graph.operations import OPERATIONS
 from ..graph.ranges import Ranges
@@ -245,7 +246,7 @@ class _Sweep:
         self.add(source, share, Place(view, pairs), history in self._masked)
 
     def _through_gather(self, history: History, value: Operand, place: Place, views: Sequence[View]) -> None:
-        controls = list(zip(map(self._replay.node, history.operands[1:]), views[1:]))
+        controls = controls_of(history.form, list(map(self._replay.node, history.operands[1:])))
         if (sums := scattered(value, views[0], controls)) is not None:
             self.add(history.operands[0], sums[0], Place(sums[1]), is_masked=True)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy
 
 from .layout import broadcast_shapes, iteration_order
-from .nodes import FORMS_KEPT, Deferred, Form, Kind, Node, Picks, interned, leaf_form
+from .nodes import FORMS_KEPT, Deferred, Form, Kind, Node, Picks, Wrap, interned, leaf_form
 from .ranges import Ranges
 from .reducers import REDUCERS
 from .terms import INT64, DType
@@ -77,9 +77,10 @@ def copy(operand: Operand, dtype: DType, like: View) -> Operand:
     """A copy in the shape and memory order of `like`. It shares the node where that is the same value."""
     node, view = operand
     form, result = apply_form("copy", (dtype, dtype), (view,), like)
-    if node.form.dtype == dtype and node.form.size == form.size > 1 and form.views[0].is_c_contiguous:
+    if node.form.dtype != dtype:
+        _warn_of_lost_part(node, dtype)
+    elif node.form.size == form.size > 1 and form.views[0].is_c_contiguous:
         return node, result
-    _warn_of_lost_part(node, dtype)
     return Node(form, (node,)), result
 
 
@@ -185,16 +186,20 @@ def select(
 
 
 @functools.lru_cache(maxsize=FORMS_KEPT)
-def _gather_form(signature: tuple[DType, ...], views: tuple[View, ...], like: View) -> Form:
+def gather_form(
+    signature: tuple[DType, ...], views: tuple[View, ...], like: View, wraps: tuple[Wrap, ...]
+) -> Form:
     _check_size(like.shape, signature[0])
-    arranged = tuple([view.broadcast(like.shape).transpose(like.memory_order()) for view in views])
-    return interned(Form(Kind.GATHER, signature[0], arranged[0].shape, "", arranged, signature))
+    order = like.memory_order()
+    arranged = tuple([view.broadcast(like.shape).transpose(order) for view in views])
+    wraps = tuple([wrap._replace(axis=order.index(wrap.axis)) for wrap in wraps])
+    return interned(Form(Kind.GATHER, signature[0], arranged[0].shape, "", arranged, signature, wraps=wraps))
 
 
-def gather(source: Operand, controls: Sequence[Operand], like: View) -> Operand:
-    """`controls` has a shift, a guard or both. With them, every index must lie within the source."""
+def gather(source: Operand, controls: Sequence[Operand], like: View, wraps: tuple[Wrap, ...] = ()) -> Operand:
+    """`controls` may have a shift and a guard. With them and the wraps, each index must lie in the source."""
     nodes, views = zip(source, *controls)
-    node = Node(_gather_form(tuple([each.form.dtype for each in nodes]), views, like), nodes)
+    node = Node(gather_form(tuple([each.form.dtype for each in nodes]), views, like, wraps), nodes)
     node.source = min([node.form.size, *(each.source for each in nodes[1:] if each.form.size == like.size)])
     return node, like
 

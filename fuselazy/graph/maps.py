@@ -5,6 +5,7 @@ the value is a broadcast expansion. Otherwise the planner stores the value first
 """
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,10 +13,10 @@ from . import build
 from .access import seen_through
 from .build import Operand
 from .layout import broadcast_shapes
-from .nodes import FORMS_KEPT, MAX_STORED_EXPANSION, Form, Kind, Node, leaf_form
+from .nodes import FORMS_KEPT, MAX_STORED_EXPANSION, Form, Kind, Node, Wrap, leaf_form
 from .operations import OPERATIONS
 from .terms import BOOL, INT64, DType
-from .views import SINGLE, Shape, View, dense
+from .views import SINGLE, Shape, View, contiguous, dense
 
 MAX_MOVED_NODES = 32
 MAX_MOVED_COST = 200
@@ -25,14 +26,9 @@ MAX_EXPANSION_DEPTH = 200  # the move is recursive
 MAX_EXPANSION_NODES = 128
 MAX_HUGE_EXPANSION_NODES = 512
 GATHER_COST = 4
+WRAP_COST = 1
 
 _INTEGER = leaf_form(Kind.SCALAR, INT64, 1)
-
-
-class Wrap(NamedTuple):
-    """A shift by the length of the axis, for the indices below `step`."""
-
-    step: int
 
 
 class IndexMap(NamedTuple):
@@ -41,10 +37,9 @@ class IndexMap(NamedTuple):
     layout: View  # of the result
     follows: Sequence[int | None]
     starts: Sequence[int]
-    shifts: Mapping[int, Operand | Wrap]  # int64, with the result's number of axes
-    guard: Operand | None = (
-        None  # where it is false, the coordinates may be out of range, and nothing is read
-    )
+    shifts: Mapping[int, Operand]  # int64, with the result's number of axes
+    guard: Operand | None = None  # where it is false, nothing is read, and coordinates may be out of range
+    wraps: tuple[Wrap, ...] = ()  # more shifts, each of the coordinate with the number of its own axis
 
 
 def integer(value: int) -> Operand:
@@ -79,18 +74,27 @@ def reaches(axis: int, index: int, layout: View) -> Operand:
     return combined("greater_equal", (INT64, INT64, BOOL), [index_on(axis, layout), integer(index)], layout)
 
 
-@functools.lru_cache(maxsize=FORMS_KEPT)
-def _wrap_forms(axis: int, step: int, stride: int, layout: View) -> tuple[Form, Form, View]:
-    index, view = index_on(axis, layout)
-    numbers = [(index, View(number, (), ())) for number in (step, layout.shape[axis] * stride)]
-    node, view = combined("wrap", (INT64,) * 4, [(index, view), *numbers], layout)
-    return index.form, node.form, view
+def _joined(name: str, dtype: DType, operands: Sequence[Operand | None], layout: View) -> Operand | None:
+    present = [each for each in operands if each is not None]
+    if not present:
+        return None
+    return functools.reduce(lambda a, b: combined(name, (dtype,) * 3, [a, b], layout), present)
 
 
-def _wrapped(axis: int, step: int, stride: int, layout: View) -> Operand:
-    """In elements. A stencil has many of these, so its numbers are positions too, which saves their nodes."""
-    of_index, form, view = _wrap_forms(axis, step, stride, layout)
-    return Node(form, (Node(of_index),) * 3), view
+def _wrapped(wrap: Wrap, layout: View) -> Operand:
+    """The wrap's shift, as a value."""
+    operands = [index_on(wrap.axis, layout), integer(wrap.step), integer(wrap.shift)]
+    return combined("wrap", (INT64,) * 4, operands, layout)
+
+
+def controls_of(form: Form, nodes: Sequence[Node]) -> list[Operand]:
+    """The shift and the guard of a gather with these nodes after its source. The shift takes in the wraps."""
+    layout = contiguous(form.shape)
+    given = {node.form.dtype: (node, view) for node, view in zip(nodes, form.views[1:])}
+    shift = _joined(
+        "add", INT64, [given.get(INT64), *(_wrapped(wrap, layout) for wrap in form.wraps)], layout
+    )
+    return [(each[0], each[1].broadcast(form.shape)) for each in (shift, given.get(BOOL)) if each]
 
 
 def on_diagonal(layout: View, k: int) -> Operand:
@@ -102,6 +106,10 @@ def chosen(condition: Operand, a: Operand, b: Operand, dtype: DType, layout: Vie
     return combined("where", (BOOL, dtype, dtype, dtype), [condition, a, b], layout)
 
 
+def gather_cost(form: Form) -> int:
+    return GATHER_COST + WRAP_COST * len(form.wraps)
+
+
 def cost_to_move(root: Node) -> float:
     """The work for each element of what is pending beneath a node. Infinite if a map should not pass."""
     stack, seen, cost, gathers = [root], {root}, 0, 0
@@ -109,14 +117,15 @@ def cost_to_move(root: Node) -> float:
         node = stack.pop()
         kind, operands = node.form.kind, node.operands
         if kind is Kind.GATHER:  # several are a stencil, which would be multiplied
-            cost, gathers, operands = cost + GATHER_COST, gathers + 1, operands[1:]
+            cost, gathers, operands = cost + gather_cost(node.form), gathers + 1, operands[1:]
         elif kind is Kind.APPLY:
             cost += OPERATIONS[node.form.name].cost * (node.form.size == root.form.size)
         elif operands:
             return float("inf")
-        fresh = {each for each in operands if each.operands} - seen
-        stack += fresh
-        seen |= fresh
+        for operand in operands:
+            if operand.operands and operand not in seen:
+                stack.append(operand)
+                seen.add(operand)
         if gathers > 1 or len(seen) > MAX_MOVED_NODES:
             return float("inf")
     return cost
@@ -135,14 +144,17 @@ def _is_too_many_to_move(root: Node) -> bool:
 
 
 @functools.lru_cache(maxsize=FORMS_KEPT)
-def _affine(view: View, shape: Shape, follows: tuple[int | None, ...], starts: Shape) -> View:
-    """What a map reads through this view, but for its shifts."""
-    steps = [0] * len(shape)
+def _placed(
+    view: View, shape: Shape, follows: tuple[int | None, ...], starts: Shape, wraps: tuple[Wrap, ...]
+) -> tuple[View, tuple[Wrap, ...]]:
+    """What a map reads through this view, but for its shifts, and its wraps in elements."""
+    view, steps = view.broadcast(view.shape), [0] * len(shape)
     for axis, stride in zip(follows, view.strides):
         if axis is not None:
             steps[axis] += stride
     offset = view.offset + sum(start * stride for start, stride in zip(starts, view.strides))
-    return View(offset, shape, tuple(steps)).squeezed()
+    scaled = [wrap._replace(shift=wrap.shift * view.strides[wrap.axis]) for wrap in wraps]
+    return View(offset, shape, tuple(steps)).squeezed(), tuple([wrap for wrap in scaled if wrap.shift])
 
 
 class _Mover:
@@ -165,13 +177,17 @@ class _Mover:
             return self._through_reduction(node, view)
         if form.kind not in (Kind.APPLY, Kind.GATHER):
             return None
-        views = [seen for each in form.views if (seen := seen_through(view, each))]
-        if len(views) < len(operands):
+        if form.kind is Kind.GATHER:
+            inputs = [(operands[0], form.views[0]), *controls_of(form, operands[1:])]
+        else:
+            inputs = list(zip(operands, form.views))
+        seen = [(operand, found) for operand, each in inputs if (found := seen_through(view, each))]
+        if len(seen) < len(inputs):
             return None
-        if form.kind is Kind.APPLY:
-            moved = list(map(self.moved, operands, views))
-            return combined(form.name, (*form.signature, form.dtype), moved, layout)
-        return self.gathered(operands[0], views[0], list(map(self.moved, operands[1:], views[1:])))
+        if form.kind is Kind.GATHER:
+            return self.gathered(*seen[0], list(itertools.starmap(self.moved, seen[1:])))
+        moved = list(itertools.starmap(self.moved, seen))
+        return combined(form.name, (*form.signature, form.dtype), moved, layout)
 
     def _through_reduction(self, node: Node, view: View) -> Operand | None:
         form, old = node.form, self._map
@@ -185,11 +201,9 @@ class _Mover:
             dense(old.layout.shape + reduced, old.layout.memory_order() + axes),
             [*old.follows, *axes],
             [*old.starts, *[0] * extra],
-            {
-                axis: shift if isinstance(shift, Wrap) else (shift[0], shift[1].deepened(ones))
-                for axis, shift in old.shifts.items()
-            },
+            {axis: (shift, seen.deepened(ones)) for axis, (shift, seen) in old.shifts.items()},
             old.guard and (old.guard[0], old.guard[1].deepened(ones)),
+            old.wraps,
         )
         whole = View(kept.offset, kept.shape + reduced, kept.strides + strides[rank:])
         terms, seen = _Mover(deeper, moves_all=False).moved(node.operands[0], whole)
@@ -204,49 +218,44 @@ class _Mover:
         if strides not in self._shifts:
             layout, signature = self._map.layout, (INT64,) * 3
             terms = [
-                _wrapped(axis, shift.step, strides[axis], layout)
-                if isinstance(shift, Wrap)
-                else combined("multiply", signature, [shift, integer(strides[axis])], layout)
+                combined("multiply", signature, [shift, integer(strides[axis])], layout)
                 for axis, shift in self._map.shifts.items()
                 if strides[axis]
             ]
-            self._shifts[strides] = self._joined("add", INT64, terms)
+            self._shifts[strides] = _joined("add", INT64, terms, layout)
         return self._shifts[strides]
-
-    def _joined(self, name: str, dtype: DType, operands: Sequence[Operand | None]) -> Operand | None:
-        present = [each for each in operands if each is not None]
-        if not present:
-            return None
-        return functools.reduce(lambda a, b: combined(name, (dtype,) * 3, [a, b], self._map.layout), present)
 
     def gathered(self, node: Node, view: View, earlier: Sequence[Operand] = ()) -> Operand:
         """`earlier` has the shift and the guard of a gather that this one replaces."""
-        layout, follows, starts, _, guard = self._map
-        affine = _affine(view, layout.shape, tuple(follows), tuple(starts))
+        layout, follows, starts, _, guard, wraps = self._map
+        affine, wraps = _placed(view, layout.shape, tuple(follows), tuple(starts), wraps)
         parts = {each[0].form.dtype: each for each in earlier}
-        shift = self._joined("add", INT64, [self._shift(view.strides), parts.get(INT64)])
+        shift = _joined("add", INT64, [self._shift(view.strides), parts.get(INT64)], layout)
         if not earlier and not any(view.strides):
             return node, affine
         if not earlier and node.form.kind is Kind.POSITION:
             node = build.positions(node.form.size)[0]  # one that is never stored, since the view may leave it
-            return self._joined("add", INT64, [(node, affine), shift]) or (node, affine)
-        controls = [
-            each for each in (shift, self._joined("bitwise_and", BOOL, [guard, parts.get(BOOL)])) if each
-        ]
-        if not controls:
+            terms = [(node, affine), shift, *(_wrapped(wrap, layout) for wrap in wraps)]
+            return _joined("add", INT64, terms, layout) or (node, affine)
+        guard = _joined("bitwise_and", BOOL, [guard, parts.get(BOOL)], layout)
+        controls = [each for each in (shift, guard) if each]
+        if not controls and not wraps:
             return node, affine
-        return build.gather(
-            (node, affine), controls, _sublayout(layout, affine.shape, *[each[1].shape for each in controls])
-        )
+        like = _sublayout(layout, affine.shape, *[each[1].shape for each in controls])
+        return build.gather((node, affine), controls, like, wraps)
+
+
+def _passes(node: Node) -> bool:
+    """Whether a map should move down through all that is pending. The first to ask may do more."""
+    if node.move_cost is not None:
+        return node.move_cost <= MAX_REPEATED_COST
+    node.move_cost = cost_to_move(node)
+    return node.move_cost <= MAX_MOVED_COST
 
 
 def mapped(source: Operand, index_map: IndexMap) -> Operand:
     """The source's elements as the map places them. The result broadcasts to the map's layout."""
     node, view = source
-    limit = MAX_MOVED_COST if node.move_cost is None else MAX_REPEATED_COST
-    if node.move_cost is None:
-        node.move_cost = cost_to_move(node)
-    moves_all = node.move_cost <= limit
-    mover = _Mover(index_map, moves_all)
+    mover = _Mover(index_map, _passes(node))
     move = mover.gathered if node.is_expansion and _is_too_many_to_move(node) else mover.moved
     return move(node, view.broadcast(view.shape))

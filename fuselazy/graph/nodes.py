@@ -36,9 +36,8 @@ class Kind(enum.Enum):
     REDUCE = "reduce"  # a row of the table of reducers, over the axes that the view has beyond `shape`
     ASSIGN = "assign"  # the first operand, with the second written into the first view
     SELECT = "select"  # the first K along those axes, by a row of the table of orders
-    GATHER = (
-        "gather"  # the first operand, at its view's index plus an int64 operand, where a bool one is true
-    )
+    # The first operand, at its view's index plus its wraps and an int64 operand, where a bool one is true.
+    GATHER = "gather"
     SCAN = "scan"  # a reducer's state after each element along the last axis of the view
     DEFERRED = "deferred"  # a fallback that has been put off, since all of its result may never be needed
 
@@ -55,6 +54,14 @@ class Picks(NamedTuple):
     @property
     def k(self) -> int:
         return self.layout.shape[-1]
+
+
+class Wrap(NamedTuple):
+    """A gather reads so many elements further on where its index on an axis is below `step`, as in a roll."""
+
+    axis: int
+    step: int
+    shift: int
 
 
 class Form:
@@ -75,6 +82,7 @@ class Form:
         "signature",
         "size",
         "views",
+        "wraps",
     )
 
     def __init__(
@@ -87,6 +95,7 @@ class Form:
         signature: tuple[DType, ...] = (),
         picks: Picks | None = None,
         longest: int = 0,
+        wraps: tuple[Wrap, ...] = (),
     ) -> None:
         self.kind = kind
         self.name = name or kind.value
@@ -98,6 +107,7 @@ class Form:
         self.distinct = tuple([view.distinct for view in views])
         self.picks = picks
         self.longest = longest  # as in `Ranges`, if the second operand is a table of ranges; else 0
+        self.wraps = wraps
 
     @property
     def content(self) -> tuple[Any, ...]:
@@ -110,6 +120,7 @@ class Form:
             self.signature,
             self.picks,
             self.longest,
+            self.wraps,
         )
 
     @property

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 Shape = tuple[int, ...]
 
-_remembered = functools.lru_cache(maxsize=256)  # for what each write and copy asks again
+_remembered = functools.lru_cache(maxsize=256)  # for what a loop asks again in each step
 
 
 class View(NamedTuple):
@@ -40,6 +40,7 @@ class View(NamedTuple):
     def reverse_axes(self) -> "View":
         return View(self.offset, self.shape[::-1], self.strides[::-1])
 
+    @_remembered
     def broadcast(self, shape: Shape) -> "View":
         """Stretch to a shape that is already known to be compatible."""
         kept = [0 if n == 1 else stride for n, stride in zip(self.shape, self.strides)]
@@ -68,6 +69,7 @@ class View(NamedTuple):
                 strides.append(stride)
         return View(self.offset, tuple(shape), tuple(strides))
 
+    @_remembered
     def reshape(self, shape: Shape) -> "View | None":
         """The view of another shape in C order, or None where NumPy would copy."""
         merged = self.merged()
@@ -146,6 +148,7 @@ class View(NamedTuple):
         return view._replace(offset=-view.bounds()[0])
 
 
+@_remembered
 def contiguous(shape: Shape) -> View:
     """The view of a whole value in C order."""
     strides = itertools.accumulate(shape[:0:-1], lambda step, n: step * (n or 1), initial=1)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ..graph.access import Access
 from ..graph.build import SHORT_AXIS as SHORT_AXIS
-from ..graph.maps import GATHER_COST
+from ..graph.maps import gather_cost
 from ..graph.nodes import MAX_STORED_EXPANSION as MAX_STORED_EXPANSION
 from ..graph.nodes import Form, Kind, Node
 from ..graph.operations import OPERATIONS
@@ -196,7 +196,7 @@ def is_index_arithmetic(form: Form) -> bool:
 def own_cost(form: Form) -> int:
     if form.kind is Kind.APPLY:
         return OPERATIONS[form.name].cost * (COMPLEX_COST if form.signature[0].kind == "c" else 1)
-    return GATHER_COST if form.kind is Kind.GATHER else int(form.kind is not Kind.SCALAR)
+    return gather_cost(form) if form.kind is Kind.GATHER else int(form.kind is not Kind.SCALAR)
 
 
 class Estimates:

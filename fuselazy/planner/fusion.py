@@ -98,11 +98,13 @@ class Fusion:
         return False
 
     def _operand_accesses(self, entry: int, group: Group, access: Access) -> list[Access | None]:
+        """And after them, the index that each wrap looks at."""
         form = self.outline[entry][0]
         rank = len(form.results)
+        counters = [View(0, form.shape, tuple([int(a == w.axis) for a in range(rank)])) for w in form.wraps]
         return [
             through(access, View(view.offset, form.results, view.strides[:rank]), group.extents)
-            for view in form.views
+            for view in (*form.views, *counters)
         ]
 
     def _inline(self, entry: int, group: Group, access: Access) -> None:
@@ -116,6 +118,7 @@ class Fusion:
         if form.kind is Kind.GATHER:
             self._read_whole[operands[0]] = "its elements are picked by index"
             group.gathered.add(operands[0])
+            group.wraps[entry, access] = accesses[len(operands) :]
         elif form.kind is Kind.REDUCE or form.picks:
             scope = group.scope_of[entry, access] = self.estimates.scope(entry, access)
             _, shape, strides = form.views[0]

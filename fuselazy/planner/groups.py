@@ -30,6 +30,7 @@ class Group:
         self.outer = len(self._add_axes(TOP, [n for n in shape if n > 1]))
         self.scopes: dict[Scope, range] = {}
         self.inlined: dict[Use, tuple[Use, ...]] = {}  # each computed use, and the uses of its operands
+        self.wraps: dict[Use, list[Access]] = {}  # of each gather, the index that each of its wraps looks at
         self.scope_of: dict[Use, Scope] = {}
         self.outputs: dict[int, tuple[Access, Use]] = {}  # where each stored entry goes, and its value
         self.reads: dict[int, list[Access]] = {}  # what it loads from memory

@@ -37,6 +37,7 @@ class _Lowering:
         accesses = [access for reads in group.reads.values() for access in reads]
         accesses += [access for access, _ in group.outputs.values()]
         accesses += [use[1] for use in group.inlined if outline[use[0]][0].kind is Kind.POSITION]
+        accesses += [access for counters in group.wraps.values() for access in counters]
         accesses += [self._counter(use) for use in group.scope_of if self._is_indexed(use)]
         self.axes = Axes(group, accesses)
         self.sizes = list(self.axes.extents)
@@ -182,18 +183,25 @@ class _Lowering:
         if form.kind in (Kind.REDUCE, Kind.SCAN):
             return self._reduce(use, choice)
         if form.kind is Kind.GATHER:
-            (source, access), *controls = self.group.inlined[use]
-            found = {d.kind: self._value(each, choice) for each, d in zip(controls, form.signature[1:])}
-            at = self._index(self._fix(access, choice))
-            gather = ir.Gather(form.dtype, self._input(source), at, found.get("i"), found.get("b"))
-            return self._add(gather, gather.operands)
-        operands = tuple(
-            [
-                self._cast(self._value(each, choice), dtype)
-                for each, dtype in zip(self.group.inlined[use], form.signature)
-            ]
-        )
-        return self._add(ir.Apply(form.dtype, form.name, operands), operands)
+            return self._gather(use, choice)
+        casts = zip(self.group.inlined[use], form.signature)
+        return self._apply(form.dtype, form.name, [self._cast(self._value(u, choice), d) for u, d in casts])
+
+    def _apply(self, dtype: DType, name: str, operands: list[int]) -> int:
+        return self._add(ir.Apply(dtype, name, tuple(operands)), operands)
+
+    def _gather(self, use: Use, choice: Choice) -> int:
+        form = self.outline[use[0]][0]
+        (source, access), *controls = self.group.inlined[use]
+        found = {dtype.kind: self._value(each, choice) for each, dtype in zip(controls, form.signature[1:])}
+        shift = found.get("i")
+        for wrap, counter in zip(form.wraps, self.group.wraps[use]):
+            places = self._fix(counter, choice), Access(wrap.step, ()), Access(wrap.shift, ())
+            more = self._apply(INT64, "wrap", [self._at(None, place) for place in places])
+            shift = more if shift is None else self._apply(INT64, "add", [shift, more])
+        at = self._index(self._fix(access, choice))
+        gather = ir.Gather(form.dtype, self._input(source), at, shift, found.get("b"))
+        return self._add(gather, gather.operands)
 
     def _is_indexed(self, use: Use) -> bool:
         form = self.outline[use[0]][0]

@@ -8,8 +8,8 @@ import numpy
 from ...graph import build
 from ...graph.build import Operand
 from ...graph.layout import copy_order
-from ...graph.maps import IndexMap, Wrap, chosen, combined, index_on, integer, mapped, reaches
-from ...graph.nodes import FORMS_KEPT
+from ...graph.maps import IndexMap, chosen, combined, index_on, integer, mapped, reaches
+from ...graph.nodes import FORMS_KEPT, Wrap
 from ...graph.terms import INT64
 from ...graph.views import Shape, View, dense
 from ..array import layout_of, ndarray
@@ -49,8 +49,9 @@ def _rolled(view: View, steps: Shape, axes: Shape) -> IndexMap | None:
     for place in range(max(len(steps), len(axes))):
         each = axes[place % len(axes)]
         totals[each] = (totals.get(each, 0) + steps[place % len(steps)]) % view.shape[each]
-    starts, shifts = [-totals.get(each, 0) for each in range(ndim)], {a: Wrap(n) for a, n in totals.items()}
-    return IndexMap(dense(view.shape, copy_order(view, "K")), range(ndim), starts, shifts)
+    starts = tuple([-totals.get(each, 0) for each in range(ndim)])
+    wraps = tuple([Wrap(each, step, view.shape[each]) for each, step in totals.items()])
+    return IndexMap(dense(view.shape, copy_order(view, "K")), tuple(range(ndim)), starts, {}, None, wraps)
 
 
 # At a distance `d` beyond the first or the last index, the source lies `slope * d - less` further in.
