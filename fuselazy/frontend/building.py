@@ -23,7 +23,7 @@ from ..runtime.flush import compute
 from ..runtime.pool import traffic
 from ..settings import is_all_lazy, settings
 from . import foreign, intake, tensors
-from .array import is_on_gpu, is_pending, is_recorded, ndarray, plain, stored
+from .array import ndarray, plain, stored
 from .reading import check_unrecorded, evaluate, export, is_exported_on_gpu, read, shrink_deferred, source_of
 from .unsettled import is_ours, settled
 
@@ -153,12 +153,17 @@ def wants_kernel(values: Sequence[Any]) -> bool:
     shapes = []
     large = False
     for value in values:
-        if type(value) is ndarray and (shape := value.shape):
-            if 0 in shape:
-                return False
+        if type(value) is not ndarray:
+            continue
+        node = value._storage.node if value._host is None else None
+        shape = value._view.shape if value._host is None else value._host.shape
+        if 0 in shape:
+            return False
+        if shape:
             shapes.append(shape)
-            large = large or is_pending(value) or value.size >= settings.eager_below or is_on_gpu(value)
-        elif is_recorded(value):
+            large = large or (node is not None and (node.buffer is None or node.device != CPU))
+            large = large or math.prod(shape) >= settings.eager_below
+        elif node is not None and node.is_recorded:
             large = True
     if large or len(shapes) < 2:
         return large
@@ -184,6 +189,8 @@ def can_change(array: ndarray) -> bool:
 
     Not while gradients are recorded, since the backward pass reads the array again and needs the snapshot.
     """
+    if array._host is None and ((buffer := array._storage.node.buffer) is None or not buffer.exposed):
+        return False
     return (moving_memory(array) is not None or is_exported_on_gpu(array)) and not is_all_lazy()
 
 
@@ -192,6 +199,17 @@ def as_scalar(value: Any, dtype: DType) -> Any:
     if type(value) is int and dtype.kind == "b":
         value = numpy.int64(value)
     return dtype.type(value) if type(value) in PYTHON_NUMBERS else value.astype(dtype)
+
+
+def ready_operand(value: Any) -> Operand | None:
+    """As `operand`, for a stored array whose own node will do. None for anything else."""
+    if type(value) is not ndarray or value._host is not None:
+        return None
+    if value._storage.node.depth > MAX_SMALL_WRITE_DEPTH or traffic.fresh_bytes > budget.CHECK_EVERY:
+        keep_bounded(value)
+    node = value._storage.node  # held first, so that another thread's export sees this reader
+    is_ready = node.deferred is None if node.buffer is None else not node.buffer.exposed
+    return (node, value._view) if is_ready else None
 
 
 def operand(value: Any, dtype: DType, at_once: bool = False) -> Operand:
@@ -260,11 +278,7 @@ def check_writeable(target: ndarray, what: str) -> None:
 
 def takes_lazy_writes(target: ndarray) -> bool:
     """False if others can see its host memory, or if it may show one element twice."""
-    return moving_memory(target) is None and _is_nested(target._view)
-
-
-def _is_nested(view: View) -> bool:
-    return view.is_c_contiguous or view.is_nested
+    return moving_memory(target) is None and (target._view.is_c_contiguous or target._view.is_nested)
 
 
 def write(target: ndarray, value: Operand) -> None:

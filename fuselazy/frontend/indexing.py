@@ -51,36 +51,36 @@ def _is_basic(item: Any) -> bool:
     return type(item) is slice or item is None or item is Ellipsis or is_integer(item)
 
 
-def _select(array: ndarray, items: tuple[Any, ...]) -> View:
+def picked_view(array: ndarray, items: tuple[Any, ...]) -> View:
     """The view that a basic index picks."""
     offset, old_shape, old_strides = array._view
-    skipped = len(old_shape) - sum([item is not None and item is not Ellipsis for item in items])
-    ellipses = sum([item is Ellipsis for item in items])
+    ellipses = items.count(...)
+    skipped = len(old_shape) - len(items) + items.count(None) + ellipses
     if skipped < 0 or ellipses > 1 or len(items) + len(old_shape) > 64:
         stand_in(array)[items]  # raises NumPy's error
     shape: list[int] = []
     strides: list[int] = []
     axis = 0
-    for item in items if ellipses else (*items, ...):
-        if item is None:
+    for item in items if ellipses or not skipped else (*items, ...):
+        if type(item) is slice:
+            start, stop, step = item.indices(old_shape[axis])
+            n, stride = len(range(start, stop, step)), old_strides[axis]
+            offset += start * stride
+            shape.append(n)
+            strides.append(stride * step if n > 1 else stride)
+            axis += 1
+        elif item is None:
             shape.append(1)
             strides.append(0)
         elif item is Ellipsis:
             shape += old_shape[axis : axis + skipped]
             strides += old_strides[axis : axis + skipped]
             axis += skipped
-        else:
-            n, stride = old_shape[axis], old_strides[axis]
-            if type(item) is slice:
-                picked = range(*item.indices(n))
-                offset += picked.start * stride if picked else 0
-                shape.append(len(picked))
-                strides.append(stride * picked.step if len(picked) > 1 else stride)
-            elif -n <= (index := int(item)) < n:
-                offset += index % n * stride
-            else:
-                stand_in(array)[items]  # raises NumPy's error
+        elif -(n := old_shape[axis]) <= (index := int(item)) < n:
+            offset += index % n * old_strides[axis]
             axis += 1
+        else:
+            stand_in(array)[items]  # raises NumPy's error
     return View(0 if 0 in shape else offset, tuple(shape), tuple(strides))
 
 
@@ -104,7 +104,7 @@ def _under_mask(array: ndarray, items: tuple[Any, ...]) -> tuple[ndarray, Any] |
         return None
     if len(items) == 1:
         return array, mask
-    return view_of(array, _select(array, (*before, *[_EVERYTHING] * mask.ndim, *after))), mask
+    return view_of(array, picked_view(array, (*before, *[_EVERYTHING] * mask.ndim, *after))), mask
 
 
 def _with_positions(array: ndarray, items: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -188,7 +188,7 @@ def getitem(self: ndarray, key: Any) -> Any:
         # Only an index that holds an array is sure to copy.
         copies = any(type(item) in (ndarray, numpy.ndarray, list) for item in items)
         return fallback.call(operator.getitem, (self, key), {}, writes_from=2 * copies)
-    view = _select(self, items)
+    view = picked_view(self, items)
     if not _is_element(view, items):
         return view_of(self, view)
     if is_recorded(self):
@@ -279,7 +279,7 @@ def _assign_masked(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
     before, mask, after = items[: places[0]], as_input(items[places[0]]), items[places[0] + 1 :]
     if sum(item is not None and item is not Ellipsis for item in items) - 1 + mask.ndim > array.ndim:
         return False
-    target = view_of(array, _select(array, (*before, *[_EVERYTHING] * mask.ndim, *after)))
+    target = view_of(array, picked_view(array, (*before, *[_EVERYTHING] * mask.ndim, *after)))
     if any(item is Ellipsis for item in before):
         start = target.ndim - mask.ndim - sum(not is_integer(item) for item in after)
     else:
@@ -350,7 +350,7 @@ def _assign_by_mask(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
 
 def _assign_basic(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
     check_writeable(array, "assignment destination")
-    target = view_of(array, _select(array, items))
+    target = view_of(array, picked_view(array, items))
     keep_bounded(target)
     if _is_element(target._view, items):
         if getattr(value, "ndim", 0) or type(value) in (list, tuple):

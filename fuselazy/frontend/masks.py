@@ -35,6 +35,18 @@ def _array(value: Operand) -> Any:
     return result(value) if value[0].device is None else stored(Storage(value[0]), value[1])
 
 
+def _once(make: Callable[[], Any]) -> Callable[[], Any]:
+    """As `functools.cache`, which takes longer to set up than a node to build."""
+    made: list[Any] = []
+
+    def get() -> Any:
+        if not made:
+            made.append(make())
+        return made[0]
+
+    return get
+
+
 class Selection(NamedTuple):
     """It holds nodes and no arrays, so it never changes, and `flush()` computes nothing for it."""
 
@@ -137,7 +149,7 @@ class Selected(Unsettled):
         if not is_stored(values):
             return None
         sources = list(map(_frozen, inputs))
-        again = functools.cache(lambda: function(*[source() for source in sources]))
+        again = _once(lambda: function(*[source() for source in sources]))
         return _selected(Selection(selection.mask, operand(values, values.dtype), again, steps))
 
     @property
@@ -197,7 +209,7 @@ def select(array: ndarray, mask: Any) -> Selected | None:
     if not wants_kernel([as_input(array)]) or not budget.selections.have_room():
         return None
     values, flags = operand(array, array.dtype), operand(mask, BOOL)
-    compressed = functools.cache(lambda: _compress(_array(values), _array(flags)))
+    compressed = _once(lambda: _compress(_array(values), _array(flags)))
     origins = [weakref.ref(each._storage) if is_stored(each) else None for each in (array, mask)]
     budget.selections.add(compressed, list(zip((values[0], flags[0]), origins)))
     return _selected(Selection(flags, values, compressed))

@@ -19,11 +19,8 @@ from ..graph.nodes import FORMS_KEPT, Form, Kind, Node, leaf_form
 from ..graph.operations import FUSED_UFUNCS
 from ..graph.terms import BOOL, DType
 from ..graph.views import SINGLE, View
-from ..runtime import budget
-from ..runtime.pool import traffic
 from ..settings import settings
-from .array import ndarray
-from .building import MAX_SMALL_WRITE_DEPTH, errors_are_trapped, keep_bounded
+from .building import errors_are_trapped, ready_operand
 from .signatures import WEAK, signature_of
 
 MAX_EXACT = 1 << 53  # `where` rounds a larger Python integer in its own way
@@ -75,31 +72,20 @@ def _recipe(function: Any, in_place: bool, *inputs: Any) -> _Recipe | None:
 
 def quick_node(function: Any, inputs: Sequence[Any], in_place: bool = False) -> Operand | None:
     """Of a ufunc or of `numpy.where`. With `in_place` it is laid out to be written into the first input."""
-    if traffic.fresh_bytes > budget.CHECK_EVERY:
-        budget.check()
     key: list[Any] = [function, in_place]
     operands = []
     is_large = False
     for value in inputs:
-        kind = type(value)
-        if kind is ndarray and value._host is None:
-            if value._storage.node.depth > MAX_SMALL_WRITE_DEPTH:
-                keep_bounded(value)
-            # The node is held first, so that another thread's export sees this reader.
-            node, view = value._storage.node, value._view
-            if node.buffer is None:
-                if node.deferred is not None:
-                    return None
-                is_large = True
-            elif node.buffer.exposed:
+        if (kind := type(value)) in _NUMBERS:
+            if kind is int and abs(value) > MAX_EXACT:
                 return None
-            elif not is_large:
-                is_large = math.prod(view.shape) >= settings.eager_below
-            key += node.form.dtype, view
-            operands.append(node)
-        elif kind in _NUMBERS and (kind is not int or abs(value) <= MAX_EXACT):
             key += _NUMBERS[kind], None
             operands.append(value)
+        elif ready := ready_operand(value):
+            node, view = ready
+            is_large = is_large or node.buffer is None or math.prod(view.shape) >= settings.eager_below
+            key += node.form.dtype, view
+            operands.append(node)
         else:
             return None
     if not is_large or (recipe := _recipe(*key)) is None or errors_are_trapped():

@@ -1,5 +1,6 @@
 """Getting values out: computing arrays, reading them, and exporting their memory."""
 
+import math
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -25,7 +26,8 @@ LARGE_BYTES = 8 << 20
 
 def _is_small_part(array: ndarray) -> bool:
     form = array._storage.node.form
-    return is_pending(array) and form.nbytes > LARGE_BYTES and array.size * SMALL_SHARE <= form.size
+    is_small = math.prod(array._view.shape) * SMALL_SHARE <= form.size
+    return is_small and is_pending(array) and form.nbytes > LARGE_BYTES
 
 
 def is_last_view(array: ndarray) -> bool:
@@ -90,7 +92,7 @@ def materialise(arrays: Iterable[ndarray]) -> None:
 
 def _compute_storage(array: ndarray) -> None:
     check_unrecorded(array._storage.node)
-    if is_pending(array):
+    if array._storage.node.buffer is None:
         drop_unreachable(array)
         compute([array._storage.node])
 
@@ -103,7 +105,7 @@ def buffer_of(node: Node) -> Buffer:
 
 def check_unrecorded(node: Node) -> None:
     """Before values leave the graph, where their gradients would be lost."""
-    if node.is_recorded:
+    if node.history is not None and node.is_recorded:
         raise no_derivative("a conversion to NumPy's memory, to a Python number or to another device")
 
 
@@ -160,7 +162,7 @@ def export(array: ndarray) -> HostArray:
     """
     if array._host is not None:
         return array._host
-    if not array.size and is_pending(array):  # such as Dask's sample of a giant, which shares nothing with it
+    if 0 in array._view.shape and is_pending(array):  # as Dask's sample of a giant, which shares nothing
         host = read(array)
         host.flags.writeable = array._writeable
         return host

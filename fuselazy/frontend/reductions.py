@@ -194,7 +194,7 @@ def _resolve(name: str, dtype: DType, ndim: int, axis: Any, asked: str | None) -
     return tuple(sorted(axes)), trial.dtype
 
 
-def _request(name: str, array: ndarray, options: dict[str, Any]) -> Request | None:
+def _request(name: str, given: DType, shape: Shape, /, **options: Any) -> Request | None:
     """What is asked for, but for the mask, if a kernel can do it."""
     row = _ROWS[name]
     axis, ddof, initial = options.get("axis"), options.get("ddof", 0), options.get("initial")
@@ -211,15 +211,19 @@ def _request(name: str, array: ndarray, options: dict[str, Any]) -> Request | No
     ):
         return None
     asked = None if options.get("dtype") is None else numpy.dtype(options["dtype"])
-    if array.dtype.kind == "c" and asked is not None and asked.kind != "c":
+    if given.kind == "c" and asked is not None and asked.kind != "c":
         return None  # NumPy warns of it
-    axes, dtype = _resolve(name, array.dtype, array.ndim, axis, None if asked is None else asked.str)
-    count = math.prod([array.shape[each] for each in axes])
+    axes, dtype = _resolve(name, given, len(shape), axis, None if asked is None else asked.str)
+    count = math.prod([shape[each] for each in axes])
     if dtype not in FUSED_DTYPES or dtype.kind not in row.kinds or not count > ddof:
         return None
     if initial is not None:  # as NumPy converts it, or refuses to
         initial = numpy.maximum.reduce(numpy.empty(0, dtype), initial=initial)
     return Request(axes, bool(options.get("keepdims")), dtype, asked, count, float(ddof), None, initial)
+
+
+_usual_request = functools.lru_cache(maxsize=256, typed=True)(_request)
+_USUAL_OPTIONS = frozenset([int, bool, type(None)])
 
 
 def _mask_operand(name: str, array: ndarray, where: Any, ask: Request, at_once: bool) -> Operand | None:
@@ -246,7 +250,8 @@ def _answer(value: Operand, at_once: bool) -> Any:
 def _lazy(name: str, array: ndarray, options: dict[str, Any]) -> Any:
     if as_input(array) is None or not wants_kernel([array]) or errors_are_trapped():
         return None
-    ask, out = _request(name, array, options), options.get("out")
+    request = _usual_request if _USUAL_OPTIONS.issuperset(map(type, options.values())) else _request
+    ask, out = request(name, array.dtype, array.shape, **options), options.get("out")
     if ask is None:
         return None
     at_once = can_change(array)

@@ -130,11 +130,13 @@ def _note_element(array: ndarray) -> None:
 
 
 def _get_part(self: ndarray, key: Any) -> Any:
-    for item in key if type(key) is tuple else (key,):
+    items = key if type(key) is tuple else (key,)
+    for item in items:
         if type(item) not in _BASIC:
             return _get_with_arrays(self, key)
-    if _is_element(key, len(self._view.shape)):
-        _note_element(self)
+    if not _is_element(key, len(self._view.shape)):
+        return view_of(self, indexing.picked_view(self, items))
+    _note_element(self)
     return indexing.getitem(self, key)
 
 

@@ -1,5 +1,6 @@
 """The memory of a computed value: on the host, on a GPU, or on both."""
 
+import ctypes
 import sys
 from typing import Any
 
@@ -10,10 +11,16 @@ from .views import View
 
 HostArray = numpy.ndarray[Any, numpy.dtype[Any]]
 
+_HEAD = object.__basicsize__
+
 
 def address_of(array: Any) -> int:
     """Of a NumPy or a CuPy array."""
-    return array.ctypes.data if isinstance(array, numpy.ndarray) else array.data.ptr
+    if isinstance(
+        array, numpy.ndarray
+    ):  # by NumPy's ABI it follows the object's head; `array.ctypes` is slow
+        return ctypes.c_size_t.from_address(id(array) + _HEAD).value
+    return array.data.ptr
 
 
 class Remote:

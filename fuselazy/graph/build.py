@@ -186,7 +186,7 @@ def select(
 
 
 @functools.lru_cache(maxsize=FORMS_KEPT)
-def gather_form(
+def _gather_form(
     signature: tuple[DType, ...], views: tuple[View, ...], like: View, wraps: tuple[Wrap, ...]
 ) -> Form:
     _check_size(like.shape, signature[0])
@@ -199,7 +199,7 @@ def gather_form(
 def gather(source: Operand, controls: Sequence[Operand], like: View, wraps: tuple[Wrap, ...] = ()) -> Operand:
     """`controls` may have a shift and a guard. With them and the wraps, each index must lie in the source."""
     nodes, views = zip(source, *controls)
-    node = Node(gather_form(tuple([each.form.dtype for each in nodes]), views, like, wraps), nodes)
+    node = Node(_gather_form(tuple([each.form.dtype for each in nodes]), views, like, wraps), nodes)
     node.source = min([node.form.size, *(each.source for each in nodes[1:] if each.form.size == like.size)])
     return node, like
 

@@ -253,6 +253,15 @@ def _passes(node: Node) -> bool:
     return node.move_cost <= MAX_MOVED_COST
 
 
+def stops_maps(node: Node) -> bool:
+    """Whether a map is sure to read the node itself."""
+    if node.buffer is not None:
+        return True
+    if node.move_cost is None and (cost := cost_to_move(node)) > MAX_MOVED_COST:
+        node.move_cost = cost
+    return node.move_cost is not None and node.move_cost > MAX_REPEATED_COST and not node.is_expansion
+
+
 def mapped(source: Operand, index_map: IndexMap) -> Operand:
     """The source's elements as the map places them. The result broadcasts to the map's layout."""
     node, view = source

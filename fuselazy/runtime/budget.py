@@ -57,6 +57,8 @@ class _Selections:
 
     def measure(self) -> int:
         """Returns the number of nodes that it visited."""
+        if not self._sources:
+            return 0
         sources = [source for each in self._sources.copy().values() for source in each]
         live = {node for node, origin in sources if origin and getattr(origin(), "node", None) is node}
         with lock:
@@ -98,7 +100,11 @@ def enforce() -> None:
     """Past the budget, compute the pending arrays that are smaller than the dead inputs they hold."""
     visited = selections.measure()
     with lock:
-        outline, nodes = outline_of([storage.node for storage in pending_storages()])
+        if not (waiting := pending_storages()):
+            traffic.fresh_bytes = -BYTES_PER_NODE * visited
+            return
+        outline, nodes = outline_of([storage.node for storage in waiting])
+        del waiting
         dead = _dead_bytes(outline, nodes)
     traffic.fresh_bytes = -BYTES_PER_NODE * (visited + len(nodes))
     if not _exceeds(dead, BUDGET - MARGIN):

@@ -5,8 +5,8 @@ it dies. That can happen on any thread and in the middle of any line, so there i
 are changed only by single, atomic calls.
 """
 
-import contextlib
 import math
+import operator
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -50,6 +50,7 @@ class _Traffic:
 
 
 traffic = _Traffic()
+_capacity_of = operator.attrgetter("capacity")
 _leases: dict[int, _Lease] = {}
 _pools: list["Pool"] = []
 
@@ -73,13 +74,15 @@ class Pool:
         _pools.append(self)
 
     def cached_bytes(self) -> int:
-        return sum([block.capacity for block in self.cached.copy()])
+        return sum(map(_capacity_of, self.cached))
 
     def trim(self, limit: int) -> None:
         excess = self.cached_bytes() - limit
-        with contextlib.suppress(IndexError):
-            while excess > 0 or len(self.cached) > MAX_BLOCKS:
+        while excess > 0 or len(self.cached) > MAX_BLOCKS:
+            try:
                 excess -= self.cached.pop(0).capacity
+            except IndexError:  # another thread took the last
+                return
 
     def make_room(self, nbytes: int) -> None:
         """Drop cached blocks of other sizes before they add to the most that the program has needed."""
@@ -88,11 +91,13 @@ class Pool:
 
     def take(self, nbytes: int) -> Block:
         capacity = _capacity(nbytes)
-        for block in reversed(self.cached.copy()):
+        for block in self.cached[::-1]:
             if block.capacity == capacity:
-                with contextlib.suppress(ValueError):  # another thread took it
+                try:
                     self.cached.remove(block)
-                    return block
+                except ValueError:  # another thread took it
+                    continue
+                return block
         self.make_room(capacity)
         return self._new_block(capacity)
 
@@ -157,9 +162,10 @@ def with_retry(
 ) -> Buffer:
     """Allocate. If that fails, release all that is cached and try once more."""
     size = math.prod(shape)
-    with contextlib.suppress(MemoryError):
+    try:
         return attempt(dtype, size)
-    release()
+    except MemoryError:
+        release()
     try:
         return attempt(dtype, size)
     except MemoryError:

@@ -8,26 +8,30 @@ import numpy
 from ...graph import build
 from ...graph.build import Operand
 from ...graph.layout import copy_order
-from ...graph.maps import IndexMap, chosen, combined, index_on, integer, mapped, reaches
-from ...graph.nodes import FORMS_KEPT, Wrap
-from ...graph.terms import INT64
+from ...graph.maps import IndexMap, chosen, combined, index_on, integer, mapped, reaches, stops_maps
+from ...graph.nodes import FORMS_KEPT, Form, Kind, Node, Wrap, leaf_form
+from ...graph.terms import INT64, DType
 from ...graph.views import Shape, View, dense
 from ..array import layout_of, ndarray
-from ..building import is_small, operand
+from ..building import is_small, operand, ready_operand, result
 from ..mapping import deliver
-from ..operands import as_source, cut, integers_or_none, is_worth_mapping
+from ..operands import as_source, cut, integers_or_none, is_large, is_worth_mapping
 from .table import routine
 
 
 @routine("roll")
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
-    array: Any = None if is_small(a) else as_source(a)
-    if array is None or not is_worth_mapping([array], array.shape) or not (steps := integers_or_none(shift)):
+    if is_small(a) or not (steps := integers_or_none(shift)):
+        return None
+    axes = integers_or_none(axis)
+    if axes and (source := ready_operand(a)) and (value := _one_gather(source, tuple(steps), tuple(axes))):
+        return result(value)
+    array = as_source(a)
+    if array is None or not is_worth_mapping([array], array.shape):
         return None
     if axis is None:
         flat = roll(array.ravel(), shift, 0)
         return None if flat is None else flat.reshape(array.shape)
-    axes = integers_or_none(axis)
     index_map = axes and _rolled(layout_of(array), tuple(steps), tuple(axes))
     if not index_map:
         return None
@@ -37,6 +41,23 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         array.dtype,
         index_map.layout,
     )
+
+
+def _one_gather(source: Operand, steps: Shape, axes: Shape) -> Operand | None:
+    """The usual roll, of which a stencil has many: its node is like that of the last one."""
+    node, view = source
+    if (node.buffer is None or is_large(view.size)) and stops_maps(node):
+        known = _gather_of_stored(node.form.dtype, view, steps, axes)
+        return known and (Node(known[0], (node,)), known[1])
+    return None
+
+
+@functools.lru_cache(maxsize=FORMS_KEPT)
+def _gather_of_stored(dtype: DType, view: View, steps: Shape, axes: Shape) -> tuple[Form, View] | None:
+    if not view.shape or not view.size or (index_map := _rolled(view, steps, axes)) is None:
+        return None
+    node, shown = mapped((Node(leaf_form(Kind.BUFFER, dtype, view.size)), view), index_map)
+    return (node.form, shown) if node.operands and shown == index_map.layout else None
 
 
 @functools.lru_cache(maxsize=FORMS_KEPT)
