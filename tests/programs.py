@@ -44,7 +44,7 @@ LIMITS_OF_LARGE_ARRAYS = [
     (schedule, "LONG_ROW", 1),
     (sweeps, "MIN_BYTES", 0),
     (sweeps, "MIN_REUSE", 0),
-    (stages, "SLICE", 4),
+    (stages, "SLICE_BYTES", 32),
     (wavefront, "BAND_BYTES", 16),
     (wavefront, "SLABS_PER_THREAD", 1),
     (gpu_schedule, "MIN_ELEMENTS", 2),

@@ -8,7 +8,7 @@ import pytest
 from guards import guard_pages
 from programs import as_if_large
 from support import assert_same, computed, counting, random
-from workloads import heat
+from workloads import heat, life
 
 import fuselazy as np
 from benchmarks.programs import conjugate_gradient, diffusion_3d
@@ -52,6 +52,13 @@ def test_boundary_conditions_stay_in_the_sweep():
     assert_same(u, diffusion_3d(numpy, *hosts))
 
 
+def test_periodic_steps_share_a_sweep():
+    board = (random(2100, 1000) > 0).astype("uint8")
+    later = life(np, computed(board))
+    assert np.explain(later).sweeps == (range(5),)
+    assert_same(later, life(numpy, board))
+
+
 def test_a_sum_that_ends_a_sweep_has_the_same_bits_as_alone(monkeypatch):
     b, answers = computed(random(1100, 500)), []
     for least, threads in [(sweeps.MIN_BYTES, 2), (sweeps.MIN_BYTES, 1), (1 << 60, 2)]:
@@ -65,8 +72,8 @@ def test_a_sum_that_ends_a_sweep_has_the_same_bits_as_alone(monkeypatch):
 
 @pytest.mark.parametrize(
     "reader",
-    [lambda u: u.T, lambda u: u[::-1], lambda u: np.roll(u, 1, 0), lambda u: u[-1]],
-    ids=["transposed", "reversed", "rolled", "last row"],
+    [lambda u: u.T, lambda u: u[::-1], lambda u: np.roll(u, 250, 0), lambda u: u[-1]],
+    ids=["transposed", "reversed", "rolled far", "last row"],
 )
 def test_a_kernel_that_needs_all_of_the_last_one_waits_for_it(reader):
     u, v = computed(random(600, 600)), computed(random(600, 600, seed=1))
@@ -115,7 +122,7 @@ def random_writes(np, seed):
         target, a, b = (pick.choice(arrays) for _ in range(3))
         places, axis = windows(), pick.randrange(len(shape))
         edge, other = ((slice(None),) * axis + (pick.choice([0, 1, -1, -2]),) for _ in range(2))
-        match pick.randrange(12):
+        match pick.randrange(14):
             case 0:
                 target[edge] = a[other]
             case 1:
@@ -124,6 +131,14 @@ def random_writes(np, seed):
                 target[next(places)] = np.flip(a, axis)[next(places)]
             case 3:
                 target[next(places)] = np.roll(a, 1, axis)[next(places)]
+            case 6 | 7:
+                steps = [pick.choice([-2, -1, 0, 1, 1, 17]) for _ in range(3)]
+                arrays[pick.randrange(3)] = np.roll(a, steps[:2], (0, axis)) - np.roll(a, steps[2], 0)
+            case 8:
+                arrays[pick.randrange(3)] = (
+                    b
+                    + np.pad(a, 1)[(slice(pick.choice([0, 2]), None),) * len(shape)][tuple(map(slice, shape))]
+                )
             case 4:
                 target[next(places)] = a[next(places)].max(axis, keepdims=True)
             case 5:

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 MIN_BYTES = 2 << 20  # smaller arrays stay in cache anyway
 MIN_REUSE = 1.25  # the bytes that the kernels touch, over those of their buffers
-MAX_WORK_PER_BYTE = 4  # a heavier kernel does not wait for memory
 MAX_IDLE_BYTES = 16 << 20  # in dead buffers, which one kernel after another would have freed
 # A sweep that overwrites an input cannot be interrupted, so it must be short.
 MAX_TRAFFIC = 16 << 30
@@ -115,11 +114,13 @@ class _Draft:
         return place
 
     def _add_stage(self, call: _Call, stage: Stage | None) -> bool:
-        if stage is None or stage.work > max(PARALLEL_WORK, MAX_WORK_PER_BYTE * stage.traffic):
+        if stage is None:
             return False
         reaches = [reach._replace(buffer=call.buffers[reach.buffer]) for reach in stage.reaches]
         marks = self._front.add(stage.slices, reaches, self._sizes)
-        if marks is None or not self._front.is_even(marks, PARALLEL_WORK * stage.slices // stage.work):
+        if marks is None or not self._front.is_even(
+            marks, stage.slices, PARALLEL_WORK * stage.slices // stage.work
+        ):
             return False
         self._calls.append((call, stage, marks))
         self._traffic += stage.traffic
@@ -136,7 +137,7 @@ class _Draft:
             places.append(place)
             old, parts = output.inherits or (0, ())
             for part in parts:
-                if (copy := copy_stages(part, self._forms[old].dtype.itemsize)) is None:
+                if (copy := copy_stages(part, self._forms[old].dtype.itemsize, self._sizes[place])) is None:
                     return False
                 key = kernel_cache.key_of(self._device, copy[0])
                 call = _Call(key, copy[0], (self._place(old), place), (), True)

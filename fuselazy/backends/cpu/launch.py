@@ -23,7 +23,8 @@ from .tasks import Tasks
 PARALLEL_WORK = 1_500_000  # below it, waking a thread costs more than it gains
 TURN_WORK = 200_000_000
 
-_PHASE, _PARTIALS, _UNSTREAMED = Header.PHASE.value, Header.PARTIALS.value, Header.UNSTREAMED.value
+_TASKS, _PHASE = Header.TASKS.value, Header.PHASE.value
+_PARTIALS, _UNSTREAMED = Header.PARTIALS.value, Header.UNSTREAMED.value
 _FINISH = Phase.FINISH.value
 _EVERY_BIT = (1 << 64) - 1
 
@@ -100,9 +101,8 @@ class Launch:
         self.started = True
         helpers, self.helpers = self.helpers, 0  # each piece of scratch goes to one thread at a time
         for arguments in self.phases:
-            for number in (
-                range(1, helpers + 1) if arguments[_PHASE] != _FINISH else ()
-            ):  # that is little work
+            is_shared = arguments[_PHASE] != _FINISH and arguments[_TASKS] > 1  # merging is little work
+            for number in range(1, helpers * is_shared + 1):
                 scratch = self.scratch + number * self.scratch_bytes
                 threads.post(functools.partial(_take_tasks, self.function, arguments, scratch))
             if not self.function.call(arguments.buffer_info()[0], self.scratch, self.turn):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy
 
 from ...graph.buffers import address_of
+from ...graph.formulas import minimum
 from ...graph.terms import INT32, INT64
 from ...loops.analysis import Phase
 from . import memory
@@ -20,7 +21,7 @@ from .wavefront import Counts
 
 
 class _Word(enum.IntEnum):
-    """The relay's arguments. A task is a slab or a seam, and goes through some rows of the marks."""
+    """The relay's arguments. A task is a slab, a seam or the rim, and goes through some rows of the marks."""
 
     FIRST_ROW = len(Header)
     ROWS = enum.auto()
@@ -34,8 +35,9 @@ class _Word(enum.IntEnum):
 class _Call(enum.IntEnum):
     FUNCTION = 0
     TASKS_PER_SLICE = 1
-    LENGTH = 2
-    ARGUMENTS = 3
+    SLICES = 2
+    LENGTH = 3
+    ARGUMENTS = 4
 
 
 def relay_text(target: Target) -> str:
@@ -55,6 +57,13 @@ def relay_text(target: Target) -> str:
         pointer = builder.element(address("%arguments", _Word.MARKS), INT32, index)
         return memory.load(builder, INT32, pointer, 1, memory.ONE_LANE).cast(INT64)
 
+    def run(call: str, start: Vector, stop: Vector) -> None:
+        with builder.when(start < stop):
+            arguments, tasks = at(call, _Call.ARGUMENTS), word(call, _Call.TASKS_PER_SLICE)
+            memory.store(start * tasks, at(arguments, Header.NEXT_TASK), 1, memory.ONE_LANE)
+            memory.store(stop * tasks, at(arguments, Header.TASKS), 1, memory.ONE_LANE)
+            builder.result(f"call i64 {address(call, _Call.FUNCTION)}(ptr {arguments}, ptr %scratch, i64 0)")
+
     with taking_tasks(builder) as task:
         stages = word("%arguments", _Word.STAGES)
         first = word("%arguments", _Word.FIRST_ROW) + task * word("%arguments", _Word.ROWS_PER_SLAB)
@@ -63,13 +72,9 @@ def relay_text(target: Target) -> str:
             with builder.count(zero, stages) as stage:
                 call = builder.element(address("%arguments", _Word.CALLS), INT64, place.get())
                 start, stop = mark(row * stages + stage), mark((row + 1) * stages + stage)
-                with builder.when(start < stop):
-                    arguments, tasks = at(call, _Call.ARGUMENTS), word(call, _Call.TASKS_PER_SLICE)
-                    memory.store(start * tasks, at(arguments, Header.NEXT_TASK), 1, memory.ONE_LANE)
-                    memory.store(stop * tasks, at(arguments, Header.TASKS), 1, memory.ONE_LANE)
-                    builder.result(
-                        f"call i64 {address(call, _Call.FUNCTION)}(ptr {arguments}, ptr %scratch, i64 0)"
-                    )
+                slices = word(call, _Call.SLICES)
+                run(call, start, minimum(stop, slices))
+                run(call, zero, stop - slices)  # the rim goes on at the beginning
                 place.set(place.get() + word(call, _Call.LENGTH))
     return builder.module(SIGNATURE, "nounwind")
 
@@ -80,9 +85,12 @@ class Route:
     def __init__(self, stages: Sequence[Stage], marks: Sequence[Counts]) -> None:
         self.stages = tuple(stages)
         self.slabs, rows = marks[0].shape
-        self.marks = numpy.stack(marks, axis=-1).astype(INT32)
+        columns = [numpy.append(each, stage.slices + each[0, 0]) for stage, each in zip(stages, marks)]
+        self.marks = numpy.stack(columns, axis=-1).astype(INT32)
         # The step from the last row of a slab to the first row of the next is their seam.
         rounds = [(self.slabs, 0, rows - 1), (self.slabs - 1, rows - 1, 1)]
+        if (self.marks[-2] < self.marks[-1]).any():
+            rounds.append((1, len(self.marks) - 2, 1))
         self.template = Template(
             headers=[header(tasks, Phase.WHOLE) + array("Q", span) for tasks, *span in rounds],
             numbers=array("Q", [len(stages), rows]),
@@ -108,7 +116,9 @@ class Relay:
                 arguments = self._launches[0].phases.pop(0)
             else:
                 (arguments,) = stage.template.arguments(addresses, constants)
-            words.extend([kernel.address, stage.tasks_per_slice, _Call.ARGUMENTS + len(arguments)])
+            words.extend(
+                [kernel.address, stage.tasks_per_slice, stage.slices, _Call.ARGUMENTS + len(arguments)]
+            )
             words += arguments
         words.extend([0] * (memory.CACHE_LINE // words.itemsize))  # no two slabs count in one line
         self._route, self._calls = route, words * route.slabs

@@ -9,14 +9,17 @@ from ...graph.views import View
 from ...loops import ir
 from ...loops.copying import copy_kernel
 from . import target
-from .launch import Template, template_of
+from .launch import PARALLEL_WORK, Template, template_of
 from .schedule import Schedule
 from .tasks import cut_into_tasks
 from .wavefront import Reach
 
-SLICE = 2048  # elements
+SLICE_BYTES = 16 << 10
 MAX_SLICE_BYTES = 2 << 20
+MAX_WORK_PER_ACCESS = 32  # a heavier kernel does not wait for memory
 COPY_RANK = 3  # so that one kernel does all copies
+
+_Access = ir.Load | ir.Gather | ir.Store
 
 
 class Stage(NamedTuple):
@@ -33,30 +36,25 @@ class Stage(NamedTuple):
 
 
 def stage_of(kernel: ir.Kernel, sizes: Sequence[int], nbytes: Sequence[int]) -> Stage | None:
-    """`nbytes` has the size of each buffer. None if the kernel cannot be cut into small slices."""
+    """`nbytes` has the size of each buffer. None if the kernel is heavy, or has no small slices."""
     schedule = Schedule(kernel, target.host())
     if kernel.selection or kernel.ranges or kernel.running or not schedule.chunked:
         return None
-    tasks = cut_into_tasks(schedule, sizes, _slice_size(schedule, sizes))
+    tasks = cut_into_tasks(schedule, sizes, _slice_size(kernel, sizes))
     slot = kernel.outer if tasks.splits > 1 else 0  # of the highest digit in a task's number
     axis = schedule.chunked[slot]
     chunk = min(tasks.chunks[slot], sizes[axis])
     merged: dict[tuple[int, int, bool], Reach] = {}
     for access in _accesses(kernel):
-        writes = isinstance(access, ir.Store)
-        if isinstance(access, ir.Gather):
-            low, high, step = 0, nbytes[access.buffer], 0
-        else:
-            itemsize = (
-                kernel.values[access.value] if isinstance(access, ir.Store) else access
-            ).dtype.itemsize
-            low, high, step = (each * itemsize for each in _span(access.at, sizes, axis, chunk))
-        other = merged.get(key := (access.buffer, step, writes), Reach(0, low, high, step, writes))
-        merged[key] = Reach(access.buffer, min(low, other.low), max(high, other.high), step, writes)
+        new = _reach(kernel, sizes, nbytes[access.buffer], access, axis, chunk)
+        old = merged.get(key := (new.buffer, new.step, new.writes), new)
+        merged[key] = new._replace(
+            low=min(new.low, old.low), high=max(new.high, old.high), wraps=new.wraps or old.wraps
+        )
     slices = -(-sizes[axis] // chunk)
     if any(reach.step > MAX_SLICE_BYTES for reach in merged.values()):
         return None
-    return Stage(
+    stage = Stage(
         template_of(schedule, sizes, tasks),
         slices,
         tasks.outer_count * tasks.splits // slices,
@@ -64,17 +62,56 @@ def stage_of(kernel: ir.Kernel, sizes: Sequence[int], nbytes: Sequence[int]) -> 
         tuple(merged.values()),
         tasks.splits > 1,
     )
+    itemsize = max(_itemsize(kernel, access) for access in _accesses(kernel))
+    is_light = tasks.work <= max(PARALLEL_WORK, MAX_WORK_PER_ACCESS * stage.traffic // itemsize)
+    return stage if is_light else None
 
 
-def _accesses(kernel: ir.Kernel) -> list[ir.Load | ir.Gather | ir.Store]:
+def _accesses(kernel: ir.Kernel) -> list[_Access]:
     return [*(value for value in kernel.values if isinstance(value, ir.Load | ir.Gather)), *kernel.stores]
 
 
-def _slice_size(schedule: Schedule, sizes: Sequence[int]) -> int:
+def _itemsize(kernel: ir.Kernel, access: _Access) -> int:
+    return (kernel.values[access.value] if isinstance(access, ir.Store) else access).dtype.itemsize
+
+
+def _slice_size(kernel: ir.Kernel, sizes: Sequence[int]) -> int:
     """The elements in a task. One that skips through memory, as along a boundary, takes fewer."""
-    kernel = schedule.kernel
-    stride = max(_span(access.at, sizes, 0, 1)[2] for access in _accesses(kernel))
-    return max(1, SLICE // max(stride, 1)) * math.prod(sizes[1 : kernel.outer])
+    stride = max(_span(each.at, sizes, 0, 1)[2] * _itemsize(kernel, each) for each in _accesses(kernel))
+    return max(1, SLICE_BYTES // max(stride, 1)) * math.prod(sizes[1 : kernel.outer])
+
+
+def _reach(
+    kernel: ir.Kernel, sizes: Sequence[int], nbytes: int, access: _Access, axis: int, chunk: int
+) -> Reach:
+    itemsize = _itemsize(kernel, access)
+    low, high, step = (each * itemsize for each in _span(access.at, sizes, axis, chunk))
+    shifts = _shifts(kernel, sizes, access.shift if isinstance(access, ir.Gather) else None)
+    if shifts is None:
+        return Reach(access.buffer, 0, nbytes, 0, False, False)
+    wraps = False
+    for shift in [each * itemsize for each in shifts]:
+        wraps = wraps or shift == nbytes
+        if shift != nbytes:
+            low, high = low + min(shift, 0), high + max(shift, 0)
+    turn = nbytes if wraps and low < -nbytes // 2 else 0  # a long way back is a short way on
+    return Reach(access.buffer, low + turn, high + turn, step, isinstance(access, ir.Store), wraps)
+
+
+def _shifts(kernel: ir.Kernel, sizes: Sequence[int], number: int | None) -> list[int] | None:
+    """What a gather's wraps may each add to its index. None if its shift is not made of wraps."""
+    if number is None:
+        return []
+    match kernel.values[number]:
+        case ir.Apply(_, "wrap", (_, _, amount)):
+            value = kernel.values[amount]
+            if isinstance(value, ir.Position) and not value.at.steps:
+                return [sizes[value.at.offset.slot]]
+        case ir.Apply(_, "add", (left, right)):
+            first, second = _shifts(kernel, sizes, left), _shifts(kernel, sizes, right)
+            if first is not None and second is not None:
+                return first + second
+    return None
 
 
 def _span(at: ir.Index, sizes: Sequence[int], axis: int, chunk: int) -> tuple[int, int, int]:
@@ -86,26 +123,22 @@ def _span(at: ir.Index, sizes: Sequence[int], axis: int, chunk: int) -> tuple[in
     return low, high + 1, step
 
 
-def copy_stages(part: View, itemsize: int) -> tuple[ir.Kernel, list[Stage]] | None:
-    """To copy a part, whose last axis is contiguous, to the same place in another buffer."""
-    offset, (*shape, length), (*strides, _) = part
-    if len(shape) >= COPY_RANK:
+def copy_stages(part: View, itemsize: int, nbytes: int) -> tuple[ir.Kernel, list[Stage]] | None:
+    """To copy a part, whose last axis is contiguous, to the same place in another buffer of that size."""
+    if len(part.shape) > COPY_RANK:
         return None
-    pieces = [(offset, shape, strides, length)]
+    start, width, shape = part.offset * itemsize, part.shape[-1] * itemsize, part.shape[:-1]
+    pieces = [(start, shape, [stride * itemsize for stride in part.strides[:-1]], width)]
     if not shape:  # slices come from the first axis, so one run becomes rows and a rest
-        rows, rest = divmod(length, SLICE)
-        pieces = [(offset, [rows], [SLICE], SLICE), (offset + rows * SLICE, [], [], rest)]
+        rows, rest = divmod(width, SLICE_BYTES)
+        pieces = [(start, (rows,), [SLICE_BYTES], SLICE_BYTES), (start + width - rest, (), [], rest)]
     stages = []
-    for start, lengths, steps, width in pieces:
+    for offset, lengths, strides, length in pieces:
         spare = COPY_RANK - 1 - len(lengths)
-        view = View(
-            start * itemsize,
-            (*lengths, *[1] * spare, width * itemsize),
-            (*[step * itemsize if step > 1 else 0 for step in steps], *[0] * spare, 1),
-        )
+        view = View(offset, (*lengths, *[1] * spare, length), (*strides, *[0] * spare, 1))
         kernel, sizes = copy_kernel((BYTE, BYTE), view, view)
         if view.size:
-            if (stage := stage_of(kernel, sizes, ())) is None:
+            if (stage := stage_of(kernel, sizes, (nbytes, nbytes))) is None:
                 return None
             stages.append(stage)
     return kernel, stages

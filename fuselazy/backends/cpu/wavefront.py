@@ -2,7 +2,8 @@
 
 A pass is a row of independent *slices*. A front moves through all arrays in *bands*, and in each band every
 pass goes as far as the passes before it allow. For the threads, the bands are divided into *slabs*. A slab
-leaves out what depends on its neighbours, and those *seams* are done once all slabs are.
+leaves out what depends on its neighbours, and those *seams* are done once all slabs are. Last comes the
+*rim*: what lies at either end of the arrays, and depends on the other end through a roll.
 """
 
 from collections.abc import Sequence
@@ -27,14 +28,15 @@ class Reach(NamedTuple):
     high: int
     step: int  # never negative
     writes: bool
+    wraps: bool  # past one end of the buffer, it goes on at the other
 
-    def count_below(self, limit: Counts) -> Counts:
+    def count_below(self, limit: Any) -> Counts:
         """How many slices end at or before each limit."""
         if not self.step:
             return numpy.where(self.high <= limit, _FAR, 0)
         return (limit - self.high) // self.step + 1
 
-    def first_above(self, limit: Counts) -> Counts:
+    def first_above(self, limit: Any) -> Counts:
         """The first slice that begins at or after each limit."""
         if not self.step:
             return numpy.where(self.low >= limit, 0, _FAR)
@@ -65,6 +67,9 @@ class Front:
             if (key := (reach.buffer, not reach.writes)) in self._ahead:
                 stops = numpy.minimum(stops, reach.count_below(self._ahead[key]))
                 starts = numpy.maximum(starts, reach.first_above(self._behind[key]))
+            if reach.wraps:
+                stops = numpy.minimum(stops, reach.count_below(sizes[reach.buffer]))
+                starts = numpy.maximum(starts, reach.first_above(0))
         stops, starts = stops.clip(0), starts.clip(0, slices)
         # Two seams that met would depend on each other.
         if (starts > stops[self.bands :: self.bands]).any() or (aim - stops).max() * leading.step > MAX_LAG:
@@ -72,6 +77,9 @@ class Front:
         for reach in reaches:
             ahead = numpy.where(stops < slices, reach.low + stops * reach.step, _FAR)
             behind = numpy.where(starts > 0, reach.high + (starts - 1) * reach.step, 0)
+            if reach.wraps:
+                ahead = ahead.clip(max=reach.low + sizes[reach.buffer])
+                behind = behind.clip(min=reach.high + (slices - 1) * reach.step - sizes[reach.buffer])
             for key in {(reach.buffer, False), (reach.buffer, reach.writes)}:
                 self._ahead[key] = numpy.minimum(self._ahead.get(key, ahead), ahead)
                 self._behind[key] = numpy.maximum(self._behind.get(key, behind), behind)
@@ -79,7 +87,7 @@ class Front:
         return numpy.maximum(marks, starts[:, None])
 
     @staticmethod
-    def is_even(marks: Counts, few: int) -> bool:
-        """Whether all threads can share a pass, unless it has only so few slices in any slab or seam."""
-        ends = marks[:, [0, -1]].ravel()
-        return bool(numpy.diff(ends).max() <= max(few, ends[-1] * SLABS_PER_THREAD // len(marks)))
+    def is_even(marks: Counts, slices: int, few: int) -> bool:
+        """Whether all threads can share a pass, unless it has only so few slices in any one part."""
+        parts = numpy.diff(marks[:, [0, -1]].ravel(), append=slices + marks[0, 0])
+        return bool(parts.max() <= max(few, slices * SLABS_PER_THREAD // len(marks)))
