@@ -3,6 +3,8 @@
 python scripts/derive_coefficients.py > fuselazy/backends/cpu/coefficients.py
 """
 
+import textwrap
+
 import mpmath as mp
 
 mp.mp.dps = 120
@@ -47,6 +49,12 @@ POLYNOMIALS = {
         (0, 0.25),
         0.27,
     ),
+    "COTH": (
+        "(r coth(r) - 1) / r**2, in r**2",
+        lambda k: 4 ** (k + 1) * mp.bernoulli(2 * k + 2) / mp.factorial(2 * k + 2),
+        (0, (HALF_LN2 / 2) ** 2),
+        0.03,
+    ),
 }
 
 
@@ -58,6 +66,10 @@ def fit(coefficient, interval, tolerance):
         if error < tolerance:
             return polynomial[::-1]
     raise ValueError("no polynomial is close enough")
+
+
+def fit_near_zero(coefficient, reach, count):
+    return mp.chebyfit(series(coefficient), (-reach, reach), count)[::-1]
 
 
 def pieces(value, widths):
@@ -72,7 +84,8 @@ def pieces(value, widths):
 
 
 def listed(numbers, indent=""):
-    return "(\n" + "".join(f"{indent}    {float(number)!r},\n" for number in numbers) + f"{indent})"
+    text = " ".join(f"{float(number)!r}," for number in numbers)
+    return "(\n" + textwrap.indent(textwrap.fill(text, 100), f"{indent}    ") + f"\n{indent})"
 
 
 def by_itemsize(name, comment, single, double):
@@ -80,9 +93,66 @@ def by_itemsize(name, comment, single, double):
     return f"# {comment}\n{name} = {{\n{rows}}}\n"
 
 
+def inverses(entries):
+    """Of the mantissas from 0.75 to 1.5, by `round(1.25 entries mantissa) % entries`.
+
+    Those for float32 are so short that `mantissa * inverse - 1` is exact. Also returns the most that this is.
+    """
+    steps = entries * 5 // 4
+    table, reach = [mp.mpf(1)] * entries, 0
+    for step in range(steps * 3 // 4, steps * 3 // 2 + 1):
+        inverse = table[step % entries] = pieces(mp.mpf(steps) / step, [6 if entries == 32 else 53])[0]
+        ends = max(0.75, (step - 0.5) / steps), min(1.5, (step + 0.5) / steps)
+        reach = max(reach, *(abs(end * inverse - 1) for end in ends))
+    assert entries != 32 or reach < 2**-5
+    return table, reach
+
+
+def table_parts():
+    """For `table_math.py`. A table has 32 floats or 16 doubles."""
+    ln2 = mp.log(2)
+    roots = [[mp.root(2**step, entries) for step in range(entries)] for entries in (32, 16)]
+    (singles, single_reach), (doubles, double_reach) = inverses(32), inverses(16)
+    log2s = [-mp.log(inverse, 2) for inverse in singles]
+    coarse = [mp.nint(log * 2**16) / 2**16 for log in log2s]  # any exponent can be added exactly
+
+    def of_exp(k):
+        return 1 / mp.factorial(k)
+
+    def of_log(k):
+        return mp.mpf((-1) ** (k + 1)) / (k + 2)
+
+    yield by_itemsize("ROOTS_OF_TWO", "2**(index / entries)", *roots)
+    yield by_itemsize(
+        "SHORT_EXP",
+        "(exp(r) - 1) / r",
+        fit_near_zero(of_exp, HALF_LN2 / 32, 3)[1:],  # at an even degree, the first rounds to 1
+        fit_near_zero(of_exp, HALF_LN2 / 16, 7)[1:],
+    )
+    yield by_itemsize("FULL_LN2", "log(2), in pieces for FMA", pieces(ln2, [24, 24]), pieces(ln2, [53, 53]))
+    yield by_itemsize("INVERSES", "of mantissas", singles, doubles)
+    yield by_itemsize("LOGS", "-log(INVERSES)", *([-mp.log(x) for x in each] for each in (singles, doubles)))
+    yield by_itemsize(
+        "SHORT_LOG",
+        "(log(1 + r) - r) / r**2",
+        fit_near_zero(of_log, single_reach, 4),
+        fit_near_zero(of_log, double_reach, 8),
+    )
+    for name, comment, numbers in [
+        ("LOG2S_HIGH", "-log2(INVERSES[4]), in pieces", coarse),
+        ("LOG2S_LOW", "", [log - high for log, high in zip(log2s, coarse)]),
+        ("LOG2_E", "in pieces for float32", pieces(1 / ln2, [24, 24])),
+        ("ROOT_ERRORS", "of ROOTS_OF_TWO[4], relative", [x / pieces(x, [24])[0] - 1 for x in roots[0]]),
+        ("POWER_LOG", "SHORT_LOG / log(2)", fit_near_zero(lambda k: of_log(k) / ln2, single_reach, 4)),
+        ("POWER_EXP", "(2**r - 1) / r", fit_near_zero(lambda k: of_exp(k + 1) * ln2 ** (k + 1), 1 / 63, 3)),
+    ]:
+        yield f"# {comment}\n" * bool(comment) + f"{name} = {listed(numbers)}\n"
+
+
 def module_text():
     parts = [
-        '"""Written by scripts/derive_coefficients.py. Tables are by item size, lowest power first."""\n'
+        '"""Written by scripts/derive_coefficients.py. Tables are by item size, lowest power first."""\n',
+        "# fmt: off",
     ]
     for name, (meaning, coefficient, interval, scale) in POLYNOMIALS.items():
         single, double = (fit(coefficient, interval, mp.mpf(2) ** -(bits + 1) / scale) for bits in (24, 53))
@@ -92,11 +162,12 @@ def module_text():
     )
     for name, value, widths in [
         ("HALF_PI", mp.pi / 2, [33, 33, 33, 53]),
+        ("FULL_HALF_PI", mp.pi / 2, [53, 53, 53]),
         ("TWO_THIRDS", mp.mpf(2) / 3, [53, 53]),
         ("LOG10_E", 1 / mp.log(10), [53, 53]),
     ]:
         parts.append(f"{name} = {listed(pieces(value, widths))}\n")
-    return "\n".join(parts)
+    return "\n".join([*parts, *table_parts()])
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ _INTEGER_OPCODES = {
 }
 _FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 _INTRINSICS = {"fabs", "copysign", "sqrt", "floor", "ceil", "trunc", "rint", "fma"}
+_UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 4000}'
 
 
 def type_name(dtype: DType, lanes: int = 1) -> str:
@@ -116,6 +117,18 @@ class Vector(Term):
         if self.builder.has_fma:
             return self.primitive("fma", self.coerce(factor), self.coerce(addend))
         return self * factor + addend
+
+    def polynomial(self, coefficients: Sequence[float]) -> "Vector":
+        """Lowest power first."""
+        lowest, *rest = coefficients
+        return self.polynomial(rest).fma(self, lowest) if rest else self.constant(lowest)
+
+    def except_where(self, rare: "Vector", compute: Callable[[], "Vector"]) -> "Vector":
+        """Another value in some lanes, which is computed only if there are any."""
+        result = self.builder.variable(self)
+        with self.builder.when(rare.any(), rarely=True):
+            result.set(rare.where(compute(), self))
+        return result.get()
 
     def primitive(self, name: str, *others: "Vector") -> "Vector":
         builder, dtype = self.builder, self.dtype
@@ -279,9 +292,10 @@ class Builder:
         self._lines.append(f"{label}:")
 
     @contextlib.contextmanager
-    def when(self, condition: Vector) -> Iterator[None]:
+    def when(self, condition: Vector, rarely: bool = False) -> Iterator[None]:
+        """Code that runs rarely is moved out of the way, and takes the spills of registers with it."""
         then, end = self._name("then"), self._name("end")
-        self._enter(then, f"br {condition}, label %{then}, label %{end}")
+        self._enter(then, f"br {condition}, label %{then}, label %{end}{_UNLIKELY * rarely}")
         yield
         self._enter(end)
 

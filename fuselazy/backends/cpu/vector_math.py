@@ -4,6 +4,7 @@ Each lane's result depends on that lane alone, so a value has the same bits at a
 Nothing here needs FMA to be accurate; machines that have it use it.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 
@@ -11,7 +12,7 @@ import numpy
 
 from ...graph.formulas import two_sum
 from ...graph.terms import FLOAT64, INT32
-from . import coefficients
+from . import avx512, coefficients, table_math
 from .builder import Vector, type_suffix
 from .memory import Lanes, lane_by_lane
 
@@ -27,11 +28,7 @@ def _by_width(x: Vector, single: float, double: float) -> float:
 
 
 def _polynomial(x: Vector, table: Mapping[int, Sequence[float]]) -> Vector:
-    *lower, highest = table[x.dtype.itemsize]
-    total = x.constant(highest)
-    for coefficient in reversed(lower):
-        total = total.fma(x, coefficient)
-    return total
+    return x.polynomial(table[x.dtype.itemsize])
 
 
 def _clamp(x: Vector, low: float, high: float) -> Vector:
@@ -81,19 +78,10 @@ def _power_of_two(like: Vector, k: Vector) -> Vector:
     return ((k + (info.maxexp - 1)) << info.nmant).convert("bitcast", like.dtype)
 
 
-def _scale_instruction(x: Vector, n: Vector) -> Vector:
-    """AVX-512 has one, which gives the same bits. It takes one register at a time."""
-    if x.lanes * x.dtype.itemsize > 64:
-        low, high = map(_scale_instruction, x.halves(), n.halves())
-        return low.shuffle(range(x.lanes), high)
-    name = f"llvm.x86.avx512.mask.scalef.{'ps' if x.dtype.itemsize == 4 else 'pd'}.512"
-    return x.builder.call(name, x.dtype, x.lanes, x, n, x, f"i{x.lanes} -1", "i32 4")  # the usual rounding
-
-
 def _scale(x: Vector, k: Vector) -> Vector:
     """`x * 2**k`, in two steps so that it can overflow, and rounds once if it is subnormal."""
-    if x.builder.has_masks and x.lanes * x.dtype.itemsize >= 64:
-        return _scale_instruction(x, k.cast(x.dtype).splat(x.lanes))
+    if x.builder.has_masks:
+        return avx512.scale(x, k.cast(x.dtype))
     half = k >> 1
     return x * _power_of_two(x, half) * _power_of_two(x, k - half)
 
@@ -120,6 +108,8 @@ def _small_expm1(r: Vector) -> Vector:
 
 
 def exp(x: Vector) -> Vector:
+    if x.builder.has_masks:
+        return table_math.exp((x < -750).where(-750, x))
     k, r = _exp_reduce(_exp_range(x))
     return _scale(_small_exp(r), k)
 
@@ -143,9 +133,17 @@ def expm1(x: Vector) -> Vector:
 
 
 def tanh(x: Vector) -> Vector:
-    doubled = abs(x) * 2
-    grown = _moderate_expm1(*_exp_reduce((doubled > 40).where(40, doubled)))
-    return _with_sign(grown / (grown + 2), x)
+    """By the formula for a sum, with `|x| = k log(2) / 2 + r` and `tanh(r) = r / (1 + w)`."""
+    a = abs(x)
+    a = (a > 20).where(20, a)
+    n, k = _nearest(a, 2 / math.log(2))
+    r = n.fma(-math.log(2) / 2, a)  # its error grows with k, but matters ever less
+    z = r * r
+    w = z * _polynomial(z, coefficients.COTH)
+    power = _power_of_two(x, k)
+    below = power - 1
+    top = below.fma(w, (power + 1).fma(r, below))
+    return _with_sign(top / (w - r + 1).fma(2, top), x)
 
 
 def sinh(x: Vector) -> Vector:
@@ -187,16 +185,20 @@ def _log_limits(x: Vector, result: Vector) -> Vector:
     return ((x > 0) & (x < INF)).where(result, other)
 
 
-def log(x: Vector, correction: Vector | None = None) -> Vector:
+def _corrected_log(x: Vector, correction: Vector | None = None) -> Vector:
     e, f = _log_reduce(x)
     high, low = coefficients.LN2[x.dtype.itemsize]
     small = e * low if correction is None else e.fma(low, correction)
     return _log_limits(x, e.fma(high, _small_log1p(f) + small))
 
 
+def log(x: Vector) -> Vector:
+    return table_math.log(x) if x.builder.has_masks else _corrected_log(x)
+
+
 def log1p(x: Vector) -> Vector:
     u = x + 1
-    return (u == 1).where(x, log(u, (x - (u - 1)) / u))
+    return (u == 1).where(x, _corrected_log(u, (x - (u - 1)) / u))
 
 
 def log2(x: Vector) -> Vector:
@@ -310,14 +312,27 @@ def gcd(x: Vector, y: Vector) -> Vector:
     return odd.get() << _without_twos(x | y)[1]
 
 
+def _power_of_magnitude(a: Vector, y: Vector) -> Vector:
+    def in_doubles() -> Vector:
+        return exp(y.cast(FLOAT64) * log(a.cast(FLOAT64))).cast(a.dtype)
+
+    if a.dtype == FLOAT64:
+        return _precise_power(a, y)
+    if not a.builder.has_masks:
+        return in_doubles()
+    return table_math.single_power(a, y).except_where(abs(y) > table_math.MAX_EXPONENT, in_doubles)
+
+
 def power(x: Vector, y: Vector) -> Vector:
     if not x.is_float:
         return _integer_power(x, y)
+    magnitude = _power_of_magnitude(abs(x), y)
+    is_plain = (y != 0) & (abs(y) < INF) & ~x.primitive("signbit")
+    return magnitude.except_where(~is_plain, lambda: _special_power(x, y, magnitude))
+
+
+def _special_power(x: Vector, y: Vector, magnitude: Vector) -> Vector:
     a = abs(x)
-    if x.dtype == FLOAT64:
-        magnitude = _precise_power(a, y)
-    else:
-        magnitude = exp(y.cast(FLOAT64) * log(a.cast(FLOAT64))).cast(x.dtype)
     magnitude = ((y == 0) | (x == 1) | ((a == 1) & (y == y))).where(1, magnitude)
     whole = y.primitive("rint") == y
     odd = whole & ((y * 0.5).primitive("rint") != y * 0.5)
@@ -342,67 +357,83 @@ def rem(x: Vector, y: Vector) -> Vector:
     quotient = (a / b).primitive("trunc")
     rest = (-quotient).fma(b, a)
     result = x.builder.variable(_with_sign((rest < 0).where(rest + b, rest), x))
-    with x.builder.when(((quotient >= 2.0 ** numpy.finfo(x.dtype).nmant) & (b != 0) | (b == INF)).any()):
+    with x.builder.when(((quotient >= 2.0 ** numpy.finfo(x.dtype).nmant) & (b != 0) | (b == INF)).any(), rarely=True):
         result.set(_library_call("fmod", x, y))
     return result.get()
 
 
+def _scaled_hypot(x: Vector, y: Vector) -> Vector:
+    """Of doubles whose squares may overflow or vanish."""
+    a, b = abs(x), abs(y)
+    factor = ((a > 1) | (b > 1)).where(a.constant(2.0**-600), 2.0**600)
+    length = (a * factor).fma(a * factor, (b * factor) * (b * factor)).primitive("sqrt") / factor
+    return ((a == INF) | (b == INF)).where(INF, length)
+
+
 def hypot(x: Vector, y: Vector) -> Vector:
-    a, b = abs(x).cast(FLOAT64), abs(y).cast(FLOAT64)
-    if x.dtype == FLOAT64:  # scaled, so that the squares neither overflow nor vanish
-        large, small = (a > 2.0**500) | (b > 2.0**500), (a < 2.0**-450) & (b < 2.0**-450)
-        down, up = a.constant(2.0**-600), a.constant(2.0**600)
-        there, back = large.where(down, small.where(up, 1)), large.where(up, small.where(down, 1))
-        length = (a * there).fma(a * there, (b * there) * (b * there)).primitive("sqrt") * back
-    else:
-        length = a.fma(a, b * b).primitive("sqrt")
-    return ((a == INF) | (b == INF)).where(INF, length).cast(x.dtype)
+    a, b = x.cast(FLOAT64), y.cast(FLOAT64)
+    squares = a.fma(a, b * b)
+    length = squares.primitive("sqrt")
+    if x.dtype != FLOAT64:
+        return ((abs(x) == INF) | (abs(y) == INF)).where(INF, length.cast(x.dtype))
+    vanishes = (squares < 2.0**-900) & ((a.bits() | b.bits()) << 1 != 0)
+    return length.except_where(vanishes | ~(squares < INF), lambda: _scaled_hypot(a, b))
 
 
 # Trigonometry
 
 
-def _circular(name: str, x: Vector, combine: Callable[[Vector, Vector, Vector], Vector]) -> Vector:
-    """`combine` takes the quarter turns in |x|, and the sine and cosine of what is left over."""
-    a = abs(x).cast(FLOAT64)
-    n, turns = _nearest(a, 2 / math.pi)
-    r = a
-    for piece in coefficients.HALF_PI[: int(_by_width(x, 3, 4))]:
+def _quarter_turns(x: Vector) -> Pair:
+    """How many there are in x, and what is left over."""
+    r = x.cast(FLOAT64)
+    n, turns = _nearest(r, 2 / math.pi)
+    pieces = coefficients.FULL_HALF_PI if x.builder.has_fma else coefficients.HALF_PI
+    for piece in pieces[:-1] if x.dtype.itemsize == 4 else pieces:
         r = n.fma(-piece, r)
-    r = r.cast(x.dtype)
-    z = r * r
-    sine = (r * z).fma(_polynomial(z, coefficients.SIN), r)
-    cosine = z.fma(_polynomial(z, coefficients.COS), 1)
-    result = x.builder.variable(combine(turns.cast(numpy.dtype(f"i{x.dtype.itemsize}")), sine, cosine))
-    huge = a > 2.0**20  # the products with the pieces of pi would no longer be exact
-    with x.builder.when(huge.any()):
-        result.set(huge.where(_library_call(name, a).cast(x.dtype), result.get()))
-    return result.get()
+    return turns.cast(numpy.dtype(f"i{x.dtype.itemsize}")), r.cast(x.dtype)
 
 
-def _turned_sine(turns: Vector, sine: Vector, cosine: Vector) -> Vector:
-    value = (turns & 1 != 0).where(cosine, sine)
-    return (turns & 2 != 0).where(-value, value)
+def _unless_huge(name: str, x: Vector, result: Vector) -> Vector:
+    """Past this limit the pieces of pi are too few, or their products are no longer exact."""
+    return result.except_where(abs(x) > 2.0**20, lambda: _library_call(name, x.cast(FLOAT64)).cast(x.dtype))
 
 
-def _odd(x: Vector, of_magnitude: Vector) -> Vector:
-    return x.primitive("signbit").where(-of_magnitude, of_magnitude)
+def _sine_or_cosine(r: Vector, is_cosine: Vector) -> Vector:
+    """Each lane picks its coefficients, which is less work than both polynomials."""
+    size, z = r.dtype.itemsize, r * r
+    pairs = itertools.zip_longest(coefficients.COS[size], coefficients.SIN[size], fillvalue=0.0)
+    total, *lower = reversed([is_cosine.where(r.constant(cosine), sine) for cosine, sine in pairs])
+    for coefficient in lower:
+        total = total.fma(z, coefficient)
+    first = is_cosine.where(1, r)
+    return (first * z).fma(total, first)
+
+
+def _flipped(x: Vector, sign: Vector) -> Vector:
+    """Negated where an integer of the same width is negative."""
+    return (x.bits() ^ (sign & x.constant(-0.0).bits())).as_float()
+
+
+def _turned_sine(turns: Vector, r: Vector) -> Vector:
+    return _flipped(_sine_or_cosine(r, turns & 1 != 0), turns << 8 * r.dtype.itemsize - 2)
 
 
 def sin(x: Vector) -> Vector:
-    return _odd(x, _circular("sin", x, _turned_sine))
+    return _unless_huge("sin", x, _flipped(_turned_sine(*_quarter_turns(abs(x))), x.bits()))
 
 
 def cos(x: Vector) -> Vector:
-    return _circular("cos", x, lambda turns, sine, cosine: _turned_sine(turns + 1, sine, cosine))
+    turns, r = _quarter_turns(abs(x))
+    return _unless_huge("cos", x, _turned_sine(turns + 1, r))
 
 
 def tan(x: Vector) -> Vector:
-    def ratio(turns: Vector, sine: Vector, cosine: Vector) -> Vector:
-        swapped = turns & 1 != 0
-        return swapped.where(-cosine, sine) / swapped.where(sine, cosine)
-
-    return _odd(x, _circular("tan", x, ratio))
+    turns, r = _quarter_turns(abs(x))
+    z, swapped = r * r, turns & 1 != 0
+    sine = (r * z).fma(_polynomial(z, coefficients.SIN), r)
+    cosine = z.fma(_polynomial(z, coefficients.COS), 1)
+    ratio = swapped.where(-cosine, sine) / swapped.where(sine, cosine)
+    return _unless_huge("tan", x, _flipped(ratio, x.bits()))
 
 
 def arctan2(y: Vector, x: Vector) -> Vector:

@@ -1,0 +1,60 @@
+"""AVX-512's own instructions. Narrower values are padded to a register, so all widths give the same bits."""
+
+from collections.abc import Callable, Sequence
+
+from .builder import Vector
+
+REGISTER_BYTES = 64
+_USUAL_ROUNDING = "i32 4"
+
+
+def _by_register(instruction: Callable[..., Vector], *operands: Vector) -> Vector:
+    lanes, width = max(each.lanes for each in operands), REGISTER_BYTES // operands[0].dtype.itemsize
+    if lanes > width:
+        halves = zip(*[each.splat(lanes).halves() for each in operands])
+        low, high = (_by_register(instruction, *half) for half in halves)
+        return low.shuffle(range(lanes), high)
+    if lanes == width:
+        return instruction(*[each.splat(width) for each in operands])
+    if lanes == 1:
+        return instruction(*[each.splat(width) for each in operands]).lane(operands[0].builder.literal(0))
+    picks = [lane % lanes for lane in range(width)]
+    return instruction(*[each.splat(lanes).shuffle(picks) for each in operands]).shuffle(range(lanes))
+
+
+def _suffix(x: Vector) -> str:
+    return "ps.512" if x.dtype.itemsize == 4 else "pd.512"
+
+
+def _unmasked(name: str, *operands: Vector, options: Sequence[str] = ()) -> Vector:
+    def instruction(x: Vector, *others: Vector) -> Vector:
+        arguments = x, *others, *options, x, f"i{x.lanes} -1", _USUAL_ROUNDING
+        return x.builder.call(f"llvm.x86.avx512.mask.{name}.{_suffix(x)}", x.dtype, x.lanes, *arguments)
+
+    return _by_register(instruction, *operands)
+
+
+def scale(x: Vector, n: Vector) -> Vector:
+    """`x * 2**floor(n)`. An infinite n gives zero or infinity, even if x is NaN."""
+    return _unmasked("scalef", x, n)
+
+
+def exponent(x: Vector) -> Vector:
+    """`floor(log2(abs(x)))`, also of subnormals, zeros and infinities."""
+    return _unmasked("getexp", x)
+
+
+def mantissa(x: Vector) -> Vector:
+    """Scaled by a power of two to lie from 0.75 to 1.5. It is 1 for zeros and infinity, and NaN below zero."""
+    return _unmasked("getmant", x, options=["i32 15"])
+
+
+def look_up(table: Sequence[float], index: Vector) -> Vector:
+    """In a table that fills two registers, by the lowest bits of a float."""
+
+    def instruction(x: Vector) -> Vector:
+        low, high = (x.builder.literals(half, x.dtype) for half in (table[: x.lanes], table[x.lanes :]))
+        name = f"llvm.x86.avx512.vpermi2var.{_suffix(x)}"
+        return x.builder.call(name, x.dtype, x.lanes, low, x.bits(), high)
+
+    return _by_register(instruction, index)

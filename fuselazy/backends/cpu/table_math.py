@@ -1,0 +1,58 @@
+"""The commonest functions for AVX-512, where a table in two registers stands in for half of a polynomial."""
+
+import math
+
+import numpy
+
+from . import avx512, coefficients
+from .builder import Vector
+
+MAX_EXPONENT = 128  # of `single_power`; the error of the logarithm grows with it
+
+
+def _shifter(x: Vector, steps: int) -> Vector:
+    """Adding it rounds to a multiple of `1 / steps`, and leaves their count in the lowest bits."""
+    return x.constant(1.5 * 2.0 ** numpy.finfo(x.dtype).nmant / steps)
+
+
+def exp(x: Vector) -> Vector:
+    """For an x that is not hugely negative. For a huge positive one, an even degree keeps the sign right."""
+    size = x.dtype.itemsize
+    shifter = _shifter(x, len(coefficients.ROOTS_OF_TWO[size]))
+    shifted = x.fma(1 / math.log(2), shifter)
+    n = shifted - shifter
+    high, low = coefficients.FULL_LN2[size]
+    r = n.fma(-low, n.fma(-high, x))
+    root = avx512.look_up(coefficients.ROOTS_OF_TWO[size], shifted)
+    return avx512.scale((root * r).fma(r.polynomial(coefficients.SHORT_EXP[size]), root), n)
+
+
+def _log_reduce(x: Vector) -> tuple[Vector, Vector, Vector]:
+    """A whole e, an index and a small r, with `x = 2**e (1 + r) / INVERSES[index]`."""
+    inverses, mantissa = coefficients.INVERSES[x.dtype.itemsize], avx512.mantissa(x)
+    index = mantissa.fma(len(inverses) * 1.25, _shifter(x, 1))
+    e = avx512.exponent(x) - avx512.exponent(mantissa)
+    return e, index, mantissa.fma(avx512.look_up(inverses, index), -1)
+
+
+def log(x: Vector) -> Vector:
+    size = x.dtype.itemsize
+    e, index, r = _log_reduce(x)
+    small = (r * r).fma(r.polynomial(coefficients.SHORT_LOG[size]), r)
+    return e.fma(math.log(2), avx512.look_up(coefficients.LOGS[size], index) + small)
+
+
+def single_power(x: Vector, y: Vector) -> Vector:
+    """Of float32, for a y that is moderate and not zero. Sums of two floats keep whole powers exact."""
+    e, index, r = _log_reduce(x)
+    coarse = e + avx512.look_up(coefficients.LOG2S_HIGH, index)  # exact
+    slope, slope_low = coefficients.LOG2_E
+    high = r.fma(slope, coarse)
+    low = r.fma(r.polynomial([slope_low, *coefficients.POWER_LOG]), avx512.look_up(coefficients.LOG2S_LOW, index))
+    shifter = _shifter(x, len(coefficients.ROOTS_OF_TWO[4]))
+    shifted = y.fma(high + low, shifter)
+    n = shifted - shifter
+    rest = y.fma(low + r.fma(slope, coarse - high), y.fma(high, -n))
+    root = avx512.look_up(coefficients.ROOTS_OF_TWO[4], shifted)
+    excess = rest.fma(rest.polynomial(coefficients.POWER_EXP), avx512.look_up(coefficients.ROOT_ERRORS, shifted))
+    return avx512.scale(root.fma(excess, root), n)
