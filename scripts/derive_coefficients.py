@@ -129,7 +129,9 @@ def table_parts():
         fit_near_zero(of_exp, HALF_LN2 / 32, 3)[1:],  # at an even degree, the first rounds to 1
         fit_near_zero(of_exp, HALF_LN2 / 16, 7)[1:],
     )
-    yield by_itemsize("FULL_LN2", "log(2), in pieces for FMA", pieces(ln2, [24, 24]), pieces(ln2, [53, 53]))
+    yield by_itemsize(
+        "POSITIVE_LN2", "log(2), in pieces of one sign", pieces(ln2, [15, 24]), pieces(ln2, [53, 53])
+    )
     yield by_itemsize("INVERSES", "of mantissas", singles, doubles)
     yield by_itemsize("LOGS", "-log(INVERSES)", *([-mp.log(x) for x in each] for each in (singles, doubles)))
     yield by_itemsize(

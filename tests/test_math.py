@@ -8,13 +8,15 @@ import pytest
 from support import assert_same, special_values, ulp_error
 
 import fuselazy
-from fuselazy.backends.cpu import coefficients, vector_math
+from fuselazy.backends.cpu import coefficients, table_math, vector_math
 
 mpmath = pytest.importorskip("mpmath")
 pytestmark = [pytest.mark.usefixtures("all_lazy"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 BINARY = ["power", "arctan2", "hypot"]
-UNARY = sorted(set(vector_math.FUNCTIONS) - {*BINARY, "rem", "gcd", "scalar_power"})
+UNARY = sorted(
+    set(vector_math.FUNCTIONS) - {*BINARY, "rem", "gcd", "scalar_power", "sqrt_excess", "hypot_excess"}
+)
 COUNT = 40_000
 
 
@@ -156,3 +158,48 @@ def test_the_coefficients_are_what_the_script_derives():
         exec(script["module_text"](), derived)
     tables = {name: value for name, value in vars(coefficients).items() if name.isupper()}
     assert tables == {name: value for name, value in derived.items() if name.isupper()}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("root", ["sqrt", "hypot"])
+def test_a_root_compares_as_its_stored_value_does(root, dtype, each_cpu):
+    rng, dtype = numpy.random.default_rng(5), numpy.dtype(dtype)
+    special = special_values(dtype)
+    left, right = (grid.ravel() for grid in numpy.meshgrid(special, special))
+    edge = numpy.sqrt(numpy.finfo(dtype).max / 2) * (1 + rng.normal(size=999) * numpy.finfo(dtype).eps * 4)
+    x = numpy.concatenate([any_floats(rng, dtype)[:9000], edge, left]).astype(dtype)
+    y = numpy.concatenate([x[:9000] * rng.random(9000), edge, right]).astype(dtype)
+    operands = [fuselazy.asarray(each) for each in (x, y)[: 1 + (root == "hypot")]]
+    roots = numpy.array(getattr(fuselazy, root)(*operands))
+    near = neighbours(roots, dtype).reshape(-1, 7).T
+    for limit in [
+        *near,
+        -roots,
+        roots * 0.999,
+        rng.permutation(roots),
+        *map(numpy.full_like, [x] * 99, special),
+    ]:
+        lazy = getattr(fuselazy, root)(*operands)
+        got = [lazy < limit, lazy <= limit, fuselazy.less(limit, lazy), lazy >= limit]
+        fuselazy.flush(*got)
+        assert_same(got, [roots < limit, roots <= limit, limit < roots, roots >= limit])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_rare_case_changes_no_other_element(dtype):
+    def program(x):
+        return numpy.array(fuselazy.sin(x) + fuselazy.power(x, x % 3) + fuselazy.hypot(x, x))
+
+    host = numpy.random.default_rng(6).uniform(0.1, 9, 3001).astype(dtype)
+    odd, places = host.copy(), [0, 700, 731, 1999, 3000]
+    odd[places] = [1e7, -2, 0, numpy.finfo(dtype).tiny, 3e6 + 1]
+    want = program(fuselazy.asarray(host))
+    want[places] = program(fuselazy.asarray(odd[places]))
+    assert_same(program(fuselazy.asarray(odd)), want)
+    assert numpy.allclose(want, numpy.sin(odd) + odd ** (odd % 3) + numpy.hypot(odd, odd), rtol=1e-5)
+
+
+def test_float32_powers_on_either_side_of_the_limit_of_the_tables():
+    rng = numpy.random.default_rng(7)
+    y = rng.uniform(-2, 2, 200_000).astype("f4") * table_math.MAX_EXPONENT
+    assert_within(2, "power", (2 ** (rng.uniform(-150, 128, y.size) / y)).astype("f4"), y)

@@ -34,11 +34,11 @@ def sign(a: Term) -> Term:
 
 
 def minimum(a: T, b: T) -> T:
-    return ((a < b) | (a != a)).where(a, b)
+    return (a != a).where(a, (a < b).where(a, b))
 
 
 def maximum(a: T, b: T) -> T:
-    return ((a > b) | (a != a)).where(a, b)
+    return (a != a).where(a, (a > b).where(a, b))
 
 
 def fmin(a: Term, b: Term) -> Term:
@@ -50,8 +50,9 @@ def fmax(a: Term, b: Term) -> Term:
 
 
 def clip(a: Term, low: Term, high: Term) -> Term:
-    raised = ((a < low) | (low != low)).where(low, a)
-    return ((raised > high) | (high != high)).where(high, raised)
+    raised = (a < low).where(low, a)
+    clipped = (raised > high).where(high, raised)
+    return ((low != low) | (high != high)).where((high != high).where(high, low), clipped)
 
 
 def comparison(compare: Callable[[Term, Term], Term]) -> Callable[[Term, Term], Term]:

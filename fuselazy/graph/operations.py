@@ -158,7 +158,24 @@ _ROWS_OF_LOWERED_KERNELS = [
     ),
 ]
 
-OPERATIONS = {
+
+def _compared_root(root: str, compare: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda first, *others: compare(first.primitive(f"{root}_excess", *others), 0)
+
+
+# What the CPU puts in the place of a root that is compared with a limit, which is the last operand.
+COMPARED_ROOTS = {
+    f"{root} {name}": Operation(f"{root} {name}", _compared_root(root, compare), 18)
+    for root in ("sqrt", "hypot")
+    for name, compare in [
+        ("less", operator.lt),
+        ("less_equal", operator.le),
+        ("greater", operator.gt),
+        ("greater_equal", operator.ge),
+    ]
+}
+
+OPERATIONS = COMPARED_ROOTS | {
     row.name: row._replace(kinds=row.kinds + "c" * (row.name in complexes.FORMULAS))
     for row in _UFUNC_ROWS + _OTHER_ROWS + _ROWS_OF_LOWERED_KERNELS
 }

@@ -45,7 +45,7 @@ def exponent(x: Vector) -> Vector:
 
 
 def mantissa(x: Vector) -> Vector:
-    """Scaled by a power of two to lie from 0.75 to 1.5. It is 1 for zeros and infinity, and NaN below zero."""
+    """From 0.75 to 1.5, by a power of two. It is 1 for zeros and infinity, and NaN below zero."""
     return _unmasked("getmant", x, options=["i32 15"])
 
 

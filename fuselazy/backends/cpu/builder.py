@@ -125,6 +125,9 @@ class Vector(Term):
 
     def except_where(self, rare: "Vector", compute: Callable[[], "Vector"]) -> "Vector":
         """Another value in some lanes, which is computed only if there are any."""
+        if (doubts := self.builder.doubts) is not None:
+            doubts.set(doubts.get() | rare)
+            return self
         result = self.builder.variable(self)
         with self.builder.when(rare.any(), rarely=True):
             result.set(rare.where(compute(), self))
@@ -184,7 +187,11 @@ class Vector(Term):
         """Out of range LLVM gives poison. Give what x86 does: the lowest int32 or int64, cut to the dtype."""
         wide = INT32 if numpy.can_cast(dtype, INT32) else INT64
         limit = 2.0 ** (8 * wide.itemsize - 1)
-        whole = (abs(self) < limit).where(self.convert("fptosi", wide), -limit).cast(dtype)
+        whole = self.convert("fptosi", wide)
+        if self.builder.has_masks:  # which only x86 has
+            whole = self.builder.value(wide, self.lanes, f"freeze {whole}").cast(dtype)
+        else:
+            whole = (abs(self) < limit).where(whole, -limit).cast(dtype)
         if dtype == UINT64:
             return ((self >= limit) & (self < 2 * limit)).where(self.convert("fptoui", dtype), whole)
         return whole
@@ -227,6 +234,7 @@ class Builder:
         # Without the instructions LLVM would call a run-time library that we do not have.
         self.converts_halves = target.has("f16c") or target.triple.startswith(("aarch64", "arm64"))
         self.functions = functions  # the primitives that take more than an instruction
+        self.doubts: Variable | None = None
         self._lines: list[str] = []
         self._stack: list[str] = []
         self._declarations: dict[str, None] = {}
@@ -298,6 +306,13 @@ class Builder:
         self._enter(then, f"br {condition}, label %{then}, label %{end}{_UNLIKELY * rarely}")
         yield
         self._enter(end)
+
+    @contextlib.contextmanager
+    def hastily(self, lanes: int) -> Iterator[Variable]:
+        """Leave out the rare cases, and only note the lanes that have met one."""
+        self.doubts = self.variable(self.literal(False, BOOL), lanes)
+        yield self.doubts
+        self.doubts = None
 
     def either(self, condition: Vector, line: str, other_line: str) -> None:
         then, otherwise, end = self._name("then"), self._name("else"), self._name("end")

@@ -17,11 +17,12 @@ from .builder import Builder, Vector
 from .entry import Header
 from .gathers import gather, steps_until_change
 from .memory import ONE_LANE, Lanes
-from .schedule import ALIGNED_ROW, Schedule
+from .schedule import ALIGNED_ROW, WIDEST, Schedule
 from .target import Target
 from .vector_math import FUNCTIONS
 
 MAX_NEST = 4
+CAREFUL_STRETCH = 512  # elements; rare cases tend to come together
 SHORT_PART = 2  # elements between two cuts, which then go one by one
 
 
@@ -65,9 +66,9 @@ class ElementPrinter(Printer):
     schedule: Schedule
 
     def __init__(self, kernel: ir.Kernel, target: Target) -> None:
-        self.kernel = kernel
         self.target = target
         self.schedule = Schedule(kernel, target)
+        self.kernel = self.schedule.kernel
         self.builder = Builder(target, FUNCTIONS)
         self.zero = self.builder.literal(0)
         self.buffers = [self._pointer(len(Header) + number) for number in range(kernel.buffers)]
@@ -206,13 +207,11 @@ class ElementPrinter(Printer):
             first = reached.get()
             go_on_if(first < span[1])
             at, steps = place.enter(axis, first, ONE_LANE), span[1] - first
-            for number, position, constant in cuts:
-                (index, stride), threshold = self._offset(at, position.at), self._leaf(at, constant)
-                value = self.kernel.values[number]
-                assert isinstance(value, ir.Apply)
-                self._compute(at, value.operands[1:])
-                others = [at.values[each] for each in value.operands[1:]]
-                at.values[number] = OPERATIONS[value.operation].formula(index, *others)
+            for number, comparison, position in cuts:
+                index, stride = self._offset(at, position.at)
+                self._compute(at, comparison.operands[1:])
+                threshold, *others = (at.values[each] for each in comparison.operands[1:])
+                at.values[number] = OPERATIONS[comparison.operation].formula(index, threshold, *others)
                 steps = steps_until_change(index, 1 if stride is None else stride, threshold, steps)
             reached.set(first + steps)
             self._compute(at, self.schedule.uniform(axis))
@@ -229,11 +228,13 @@ class ElementPrinter(Printer):
         builder, width = self.builder, self.schedule.width(axis)
         start, stop = span
         if axis == self.kernel.rows:  # its loads and stores are few, so one body with a mask is as quick
-            with builder.count(start, stop, width) as index:
-                at = place.enter(axis, index, Lanes(width, minimum(stop - index, builder.literal(width))))
+            with self._masked_vectors(place, axis, span, width) as at:
                 for number, axes in self.schedule.packed.items():
                     at = self._tabulate(at, [number], Table(axes, [self.ranges[each] for each in axes]))
                 body(at)
+            return
+        if self.schedule.is_hasty(axis):
+            self._hasty_vectors(place, axis, span, body)
             return
         # One masked body does the part before the whole vectors, and then the part after them.
         first, count = builder.variable(start), builder.variable(self._until_aligned(place, axis, span))
@@ -260,3 +261,36 @@ class ElementPrinter(Printer):
         )
         lanes = min(self.schedule.width(axis), self.target.vector_bytes // dtype.itemsize)
         return (stop - start >= ALIGNED_ROW).where((0 - address) / dtype.itemsize & (lanes - 1), 0)
+
+    def _hasty_vectors(
+        self, place: Place, axis: int, span: tuple[Vector, Vector], body: Callable[[Place], None]
+    ) -> None:
+        """A wide body with no rare cases. A masked one takes over where there are any, and at the end."""
+        builder, stop, width = self.builder, span[1], min(WIDEST, 2 * self.schedule.width(axis))
+        reached = builder.variable(span[0])
+        with builder.repeat() as go_on_if:
+            with builder.repeat() as hurry_if:
+                index = reached.get()
+                hurry_if(index + width <= stop)
+                at = place.enter(axis, index, Lanes(width))
+                with builder.hastily(width) as doubts:
+                    self._compute(at, [store.value for store in self.kernel.stores])
+                hurry_if(~doubts.get().any())
+                body(at)
+                reached.set(index + width)
+            first = reached.get()
+            go_on_if(first < stop)
+            reached.set(minimum(first + CAREFUL_STRETCH, stop))
+            with self._masked_vectors(
+                place, axis, (first, reached.get()), self.schedule.careful_width(axis)
+            ) as at:
+                body(at)
+
+    @contextlib.contextmanager
+    def _masked_vectors(
+        self, place: Place, axis: int, span: tuple[Vector, Vector], width: int
+    ) -> Iterator[Place]:
+        with self.builder.count(*span, width) as index:
+            yield place.enter(
+                axis, index, Lanes(width, minimum(span[1] - index, self.builder.literal(width)))
+            )

@@ -3,7 +3,7 @@
 Strided lanes go one by one: the gather and scatter instructions are slower than that on many CPUs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...graph.terms import BOOL, BYTE, INT64, DType
@@ -79,22 +79,10 @@ def stream(value: Vector, pointer: str, unless: Vector, alignment: int) -> None:
     )
 
 
-def _windows(width: int, stride: int) -> list[int]:
-    """Where whole vectors must start to cover lanes at a small stride, and nothing beyond the last lane."""
-    return [min(number * width, (width - 1) * (stride - 1)) for number in range(stride)]
-
-
-def _load_interleaved(builder: Builder, dtype: DType, pointer: str, stride: int, width: int) -> Vector:
-    result = builder.literal(0, dtype).splat(width)
-    for start in _windows(width, stride):
-        window = Variable(
-            builder, dtype, width, builder.element(pointer, dtype, builder.literal(start))
-        ).get()
-        places = [lane * stride - start for lane in range(width)]
-        result = result.shuffle(
-            [width + at if 0 <= at < width else lane for lane, at in enumerate(places)], window
-        )
-    return result
+def _masked_load(builder: Builder, dtype: DType, pointer: str, mask: Vector) -> Vector:
+    name = f"llvm.masked.load.{type_suffix(dtype, mask.lanes)}.p0"
+    zeros = builder.literal(0, dtype).splat(mask.lanes)
+    return builder.call(name, dtype, mask.lanes, f"ptr {pointer}", "i32 1", mask, zeros)
 
 
 def _masked_store(value: Vector, pointer: str, mask: Vector) -> None:
@@ -102,14 +90,42 @@ def _masked_store(value: Vector, pointer: str, mask: Vector) -> None:
     value.builder.call_void(name, value, f"ptr {pointer}", "i32 1", mask)
 
 
-def _store_interleaved(value: Vector, pointer: str, stride: int) -> None:
+def _windows(builder: Builder, lanes: Lanes, stride: int) -> Iterator[tuple[int, Vector | None]]:
+    """Where vectors start that cover lanes at a small stride, with masks if they may pass the last lane."""
+    width = lanes.width
+    for start in range(0, stride * width, width):
+        if lanes.used is None:
+            yield min(start, (width - 1) * (stride - 1)), None
+        else:
+            owners = builder.literals([place // stride for place in range(start, start + width)], BYTE)
+            is_lane = builder.literals([place % stride == 0 for place in range(start, start + width)], BOOL)
+            yield start, (owners < lanes.used.cast(BYTE)) & is_lane
+
+
+def _load_interleaved(builder: Builder, dtype: DType, pointer: str, stride: int, lanes: Lanes) -> Vector:
+    width = lanes.width
+    result = builder.literal(0, dtype).splat(width)
+    for start, mask in _windows(builder, lanes, stride):
+        first = builder.element(pointer, dtype, builder.literal(start))
+        if mask is None:
+            window = Variable(builder, dtype, width, first).get()
+        else:
+            window = _masked_load(builder, dtype, first, mask)
+        places = [lane * stride - start for lane in range(width)]
+        result = result.shuffle(
+            [width + at if 0 <= at < width else lane for lane, at in enumerate(places)], window
+        )
+    return result
+
+
+def _store_interleaved(value: Vector, pointer: str, stride: int, lanes: Lanes) -> None:
     builder = value.builder
-    for start in _windows(value.lanes, stride):
+    for start, mask in _windows(builder, lanes, stride):
         places = range(start, start + value.lanes)
         _masked_store(
             value.shuffle([place // stride for place in places]),
             builder.element(pointer, value.dtype, builder.literal(start)),
-            builder.literals([place % stride == 0 for place in places], BOOL),
+            builder.literals([place % stride == 0 for place in places], BOOL) if mask is None else mask,
         )
 
 
@@ -122,10 +138,9 @@ def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: La
         return Variable(builder, dtype, width, pointer).get()
     result = builder.literal(0, dtype).splat(width)
     if contiguous and builder.has_masks:
-        name = f"llvm.masked.load.{type_suffix(dtype, width)}.p0"
-        return builder.call(name, dtype, width, f"ptr {pointer}", "i32 1", lanes.mask(builder), result)
-    if isinstance(stride, int) and whole:
-        return _load_interleaved(builder, dtype, pointer, stride, width)
+        return _masked_load(builder, dtype, pointer, lanes.mask(builder))
+    if isinstance(stride, int) and (whole or builder.has_masks):
+        return _load_interleaved(builder, dtype, pointer, stride, lanes)
 
     def element(lane: Vector) -> Vector:
         return load(builder, dtype, builder.element(pointer, dtype, lane * stride), 1, ONE_LANE)
@@ -146,8 +161,8 @@ def store(value: Vector, pointer: str, stride: Stride, lanes: Lanes) -> None:
         Variable(builder, dtype, width, pointer).set(value)
     elif contiguous and builder.has_masks:
         _masked_store(value, pointer, lanes.mask(builder))
-    elif isinstance(stride, int) and whole and builder.has_masks:
-        _store_interleaved(value, pointer, stride)
+    elif isinstance(stride, int) and builder.has_masks:
+        _store_interleaved(value, pointer, stride, lanes)
     elif whole and width <= MAX_UNROLLED_LANES:
         for lane in map(builder.literal, range(width)):
             store(value.lane(lane), builder.element(pointer, dtype, lane * stride), 1, ONE_LANE)

@@ -5,18 +5,23 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ...graph.operations import OPERATIONS
 from ...graph.reducers import BLOCK
 from ...graph.terms import FLOAT64
 from ...loops.analysis import Analysis
 from ...loops.ir import TOP, Apply, Cast, Constant, Gather, Kernel, Load, Position, Reduce, Store, Value
 from .entry import Header
 from .memory import CACHE_LINE
+from .shortcuts import with_shortcuts
 from .target import Target
 
 TILE = 1024  # columns whose states stay in cache during a column reduction
 TILE_LANES = 16 * TILE  # the same in a pairwise kernel, where each column has a vector of rows
 WIDEST = 64  # lanes; chunks of a vectorised axis are multiples of this
 LIGHT_BODY = 10  # in the units of `Operation.cost`
+LONG_CHAIN = 18
+HEAVY_BODY = 40
+HUGE_BODY = 400
 COPIES = 4
 STREAMED_BYTES = 24 << 20  # results of this size would not be in the cache when they are next read
 LONG_ROW = 4096  # elements
@@ -27,7 +32,7 @@ _CUTTING = ("greater_equal", "wrap")
 
 class Schedule(Analysis):
     def __init__(self, kernel: Kernel, target: Target) -> None:
-        super().__init__(kernel)
+        super().__init__(with_shortcuts(kernel))
         self._target = target
         innermost = kernel.outer - 1
         # The outer axis that is vectorised: the rows, or the innermost unless a reduction wants the lanes.
@@ -70,6 +75,23 @@ class Schedule(Analysis):
         widest = 4 if wide_state else max((value.dtype.itemsize for value in inside), default=1)
         width = self._target.vector_bytes // min(widest, 4)
         return min(WIDEST, width * self._row_vectors(inside)) if axis == kernel.rows else width
+
+    def is_hasty(self, axis: int) -> bool:
+        """Whether to double the width. The long chains of a heavy body wait less with others beside them."""
+        kernel = self.kernel
+        if kernel.loops or not self._target.has_masks or self.cuts(axis):
+            return False
+        inside = [value for value, home in zip(kernel.values, self.homes) if home == axis]
+        costs = [OPERATIONS[value.operation].cost for value in inside if isinstance(value, Apply)]
+        if sum(cost for cost in costs if cost >= LONG_CHAIN) < HEAVY_BODY:
+            return False
+        accesses = [each.at for each in (*kernel.values, *kernel.stores) if isinstance(each, Load | Store)]
+        goes_by_lanes = any(at.home == axis and not isinstance(at.steps[-1][1], int) for at in accesses)
+        return not goes_by_lanes and not any(isinstance(value, Gather) for value in kernel.values)
+
+    def careful_width(self, axis: int) -> int:
+        """Of the body that stands in for a hasty one. A huge one compiles sooner if it is narrow."""
+        return self.width(axis) // (2 if self.costs[axis] > HUGE_BODY else 1)
 
     def streamed(self) -> list[Store]:
         """The stores that can fill whole cache lines, one after another, and so need not read them first."""
@@ -127,7 +149,7 @@ class Schedule(Analysis):
             return 1 + has_features
         return 4 if has_features and all(value.dtype != FLOAT64 for value in values) else 2
 
-    def cuts(self, axis: int) -> list[tuple[int, Position, Constant | Position]]:
+    def cuts(self, axis: int) -> list[tuple[int, Apply, Position]]:
         """What compares a position on this axis with a constant. Between its changes all lanes agree."""
         found = []
         for number, value in enumerate(self.kernel.values):
@@ -135,7 +157,7 @@ class Schedule(Analysis):
                 position, threshold, *_ = (self.kernel.values[operand] for operand in value.operands)
                 is_fixed = all(self.homes[operand] == TOP for operand in value.operands[1:])
                 if is_fixed and isinstance(position, Position) and isinstance(threshold, Constant | Position):
-                    found.append((number, position, threshold))
+                    found.append((number, value, position))
         return found
 
     def copies(self, loop: int) -> int:

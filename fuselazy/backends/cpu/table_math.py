@@ -21,7 +21,7 @@ def exp(x: Vector) -> Vector:
     shifter = _shifter(x, len(coefficients.ROOTS_OF_TWO[size]))
     shifted = x.fma(1 / math.log(2), shifter)
     n = shifted - shifter
-    high, low = coefficients.FULL_LN2[size]
+    high, low = coefficients.POSITIVE_LN2[size]
     r = n.fma(-low, n.fma(-high, x))
     root = avx512.look_up(coefficients.ROOTS_OF_TWO[size], shifted)
     return avx512.scale((root * r).fma(r.polynomial(coefficients.SHORT_EXP[size]), root), n)
@@ -39,7 +39,8 @@ def log(x: Vector) -> Vector:
     size = x.dtype.itemsize
     e, index, r = _log_reduce(x)
     small = (r * r).fma(r.polynomial(coefficients.SHORT_LOG[size]), r)
-    return e.fma(math.log(2), avx512.look_up(coefficients.LOGS[size], index) + small)
+    high, low = coefficients.POSITIVE_LN2[size]
+    return e.fma(high, avx512.look_up(coefficients.LOGS[size], index) + e.fma(low, small))
 
 
 def single_power(x: Vector, y: Vector) -> Vector:
@@ -48,11 +49,15 @@ def single_power(x: Vector, y: Vector) -> Vector:
     coarse = e + avx512.look_up(coefficients.LOG2S_HIGH, index)  # exact
     slope, slope_low = coefficients.LOG2_E
     high = r.fma(slope, coarse)
-    low = r.fma(r.polynomial([slope_low, *coefficients.POWER_LOG]), avx512.look_up(coefficients.LOG2S_LOW, index))
+    low = r.fma(
+        r.polynomial([slope_low, *coefficients.POWER_LOG]), avx512.look_up(coefficients.LOG2S_LOW, index)
+    )
     shifter = _shifter(x, len(coefficients.ROOTS_OF_TWO[4]))
     shifted = y.fma(high + low, shifter)
     n = shifted - shifter
     rest = y.fma(low + r.fma(slope, coarse - high), y.fma(high, -n))
     root = avx512.look_up(coefficients.ROOTS_OF_TWO[4], shifted)
-    excess = rest.fma(rest.polynomial(coefficients.POWER_EXP), avx512.look_up(coefficients.ROOT_ERRORS, shifted))
+    excess = rest.fma(
+        rest.polynomial(coefficients.POWER_EXP), avx512.look_up(coefficients.ROOT_ERRORS, shifted)
+    )
     return avx512.scale(root.fma(excess, root), n)

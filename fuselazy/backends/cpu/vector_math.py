@@ -312,22 +312,25 @@ def gcd(x: Vector, y: Vector) -> Vector:
     return odd.get() << _without_twos(x | y)[1]
 
 
-def _power_of_magnitude(a: Vector, y: Vector) -> Vector:
-    def in_doubles() -> Vector:
-        return exp(y.cast(FLOAT64) * log(a.cast(FLOAT64))).cast(a.dtype)
+def _power_in_doubles(a: Vector, y: Vector) -> Vector:
+    return exp(y.cast(FLOAT64) * log(a.cast(FLOAT64))).cast(a.dtype)
 
+
+def _power_of_magnitude(a: Vector, y: Vector) -> Vector:
     if a.dtype == FLOAT64:
         return _precise_power(a, y)
     if not a.builder.has_masks:
-        return in_doubles()
-    return table_math.single_power(a, y).except_where(abs(y) > table_math.MAX_EXPONENT, in_doubles)
+        return _power_in_doubles(a, y)
+    return table_math.single_power(a, y).except_where(
+        abs(y) > table_math.MAX_EXPONENT, lambda: _power_in_doubles(a, y)
+    )
 
 
 def power(x: Vector, y: Vector) -> Vector:
     if not x.is_float:
         return _integer_power(x, y)
     magnitude = _power_of_magnitude(abs(x), y)
-    is_plain = (y != 0) & (abs(y) < INF) & ~x.primitive("signbit")
+    is_plain = (y != 0) & (abs(y) < 2.0**100) & ~x.primitive("signbit")
     return magnitude.except_where(~is_plain, lambda: _special_power(x, y, magnitude))
 
 
@@ -342,9 +345,11 @@ def _special_power(x: Vector, y: Vector, magnitude: Vector) -> Vector:
 
 def scalar_power(x: Vector, y: Vector) -> Vector:
     """For an exponent that is the same everywhere. Cubes and fourth powers are worth a branch."""
-    square = x * x
-    result = x.builder.variable(square * (y == 3).where(x, square))
-    with x.builder.when((y != 3) & (y != 4)):
+    result, is_low = x.builder.variable(x), (y == 3) | (y == 4)
+    with x.builder.when(is_low):
+        square = x * x
+        result.set(square * (y == 3).where(x, square))
+    with x.builder.when(~is_low):
         result.set(power(x, y))
     return result.get()
 
@@ -357,7 +362,9 @@ def rem(x: Vector, y: Vector) -> Vector:
     quotient = (a / b).primitive("trunc")
     rest = (-quotient).fma(b, a)
     result = x.builder.variable(_with_sign((rest < 0).where(rest + b, rest), x))
-    with x.builder.when(((quotient >= 2.0 ** numpy.finfo(x.dtype).nmant) & (b != 0) | (b == INF)).any(), rarely=True):
+    with x.builder.when(
+        ((quotient >= 2.0 ** numpy.finfo(x.dtype).nmant) & (b != 0) | (b == INF)).any(), rarely=True
+    ):
         result.set(_library_call("fmod", x, y))
     return result.get()
 
@@ -378,6 +385,31 @@ def hypot(x: Vector, y: Vector) -> Vector:
         return ((abs(x) == INF) | (abs(y) == INF)).where(INF, length.cast(x.dtype))
     vanishes = (squares < 2.0**-900) & ((a.bits() | b.bits()) << 1 != 0)
     return length.except_where(vanishes | ~(squares < INF), lambda: _scaled_hypot(a, b))
+
+
+# Roots that are only compared. Each function gives a number with the sign of `root - limit`.
+
+
+def _difference(a: Vector, b: Vector) -> Vector:
+    return (a == b).where(0, a - b)
+
+
+def _excess_of_square(square: Vector, limit: Vector) -> Pair:
+    """Also whether it is too close to call, since both squares are rounded."""
+    info, bound = numpy.finfo(square.dtype), limit * abs(limit)
+    margin = (abs(bound) * 4).fma(4 * float(info.eps), float(info.smallest_normal))  # it overflows first
+    excess = square - bound
+    return excess, ~(abs(excess) > margin)
+
+
+def sqrt_excess(x: Vector, limit: Vector) -> Vector:
+    excess, is_close = _excess_of_square(x, limit)
+    return excess.except_where(is_close | (x < 0), lambda: _difference(x.primitive("sqrt"), limit))
+
+
+def hypot_excess(x: Vector, y: Vector, limit: Vector) -> Vector:
+    excess, is_close = _excess_of_square(x.fma(x, y * y), limit)
+    return excess.except_where(is_close, lambda: _difference(hypot(x, y), limit))
 
 
 # Trigonometry
@@ -471,4 +503,6 @@ def arccos(x: Vector) -> Vector:
 _EXPONENTIAL = (exp, exp2, expm1, sinh, cosh, tanh, log, log1p, log2, log10, arcsinh, arccosh, arctanh)
 _OTHER = (power, scalar_power, rem, gcd, hypot, sin, cos, tan, arcsin, arccos, arctan, arctan2)
 
-FUNCTIONS: dict[str, Callable[..., Vector]] = {each.__name__: each for each in (*_EXPONENTIAL, *_OTHER)}
+FUNCTIONS: dict[str, Callable[..., Vector]] = {
+    each.__name__: each for each in (*_EXPONENTIAL, *_OTHER, sqrt_excess, hypot_excess)
+}
