@@ -53,7 +53,7 @@ class ndarray(metaclass=ArrayType):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._view.shape) if self._host is None else self._host.ndim
 
     @property
     def itemsize(self) -> int:

@@ -1,6 +1,7 @@
 """Python's operators. Small arrays go straight to NumPy's own."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -82,12 +83,13 @@ def _binary(function: Callable[[Any, Any], Any], ufunc: Any, swapped: bool) -> C
                 array = _new(ndarray)
                 array._host, array._base = answer, None
                 return array
-        elif value := (
-            quick_node(numpy.square, (self,))
-            if may_square and _is_square(other)
-            else quick_node(ufunc, (other, self) if swapped else (self, other))
-        ):
-            return result(value)
+        elif self._storage.node.buffer is None or math.prod(self._view.shape) >= settings.eager_below:
+            if may_square and _is_square(other):
+                value = quick_node(numpy.square, (self,))
+            else:
+                value = quick_node(ufunc, (other, self) if swapped else (self, other))
+            if value is not None:
+                return result(value)
         hosts = small_operands((other, self) if swapped else (self, other))
         if hosts is not None:
             answer = function(*hosts)

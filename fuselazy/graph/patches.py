@@ -22,7 +22,7 @@ def _inside(corner: list[int], lengths: list[int], layout: View) -> Operand:
 def patched(old: Node, target: View, value: Operand) -> Node | None:
     """What `build.assign` gives, if `old` is such a giant and `target` is a box of it. Else None."""
     form, node = old.form, value[0]
-    if form.kind not in (Kind.APPLY, Kind.REDUCE, Kind.GATHER) or form.nbytes <= MAX_STORED_EXPANSION:
+    if form.nbytes <= MAX_STORED_EXPANSION or form.kind not in (Kind.APPLY, Kind.REDUCE, Kind.GATHER):
         return None
     if max(old.depth, node.depth) > MAX_DEPTH or node.device not in (None, old.device):
         return None
