@@ -43,7 +43,6 @@ LIMITS_OF_LARGE_ARRAYS = [
     (schedule, "STREAMED_BYTES", 1),
     (schedule, "LONG_ROW", 1),
     (sweeps, "MIN_BYTES", 0),
-    (sweeps, "MIN_REUSE", 0),
     (stages, "SLICE_BYTES", 32),
     (wavefront, "BAND_BYTES", 16),
     (wavefront, "SLABS_PER_THREAD", 1),

@@ -36,6 +36,31 @@ def test_the_steps_of_a_stencil_share_a_sweep_in_two_buffers(no_leftovers):
     assert_same((u, start), (heat(numpy, host), host))
 
 
+def test_a_sweep_does_not_pile_up_buffers_of_many_sizes(no_leftovers):
+    def shrink(a):
+        for _ in range(60):
+            a = a[2:] - a[1:-1] + a[:-2]
+        return a
+
+    host = random(1000, 500)
+    shrunk = shrink(computed(host))
+    with counting() as used:
+        assert_same(shrunk, shrink(host))
+    assert used.peak_bytes <= 2 * host.nbytes + sweeps.MAX_EXCESS
+
+
+def test_writes_that_read_nothing_of_the_old_value():
+    def overwrite(np, a, b):
+        u = a.copy()
+        u[1:] = u[:-1] * 2
+        u[1:] = b[1:] + 1
+        u[1:] = b[:-1] - 1
+        return u
+
+    hosts = random(1000, 300), random(1000, 300, seed=1)
+    assert_same(overwrite(np, *map(computed, hosts)), overwrite(numpy, *hosts))
+
+
 def test_a_larger_array_compiles_no_kernel_for_its_sweep():
     np.flush(heat(np, computed(random(200, 300))))
     u = heat(np, computed(random(1000, 400)))

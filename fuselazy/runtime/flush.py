@@ -161,7 +161,7 @@ def _run_plan(device: Device, plan: ReadyPlan, slots: dict[int, Any]) -> None:
         step = ready.step
         if number in plan.sweeps:
             sweep = plan.sweeps[number]
-            _commit(device, *sweep.prepare(device, slots), (), sweep.overwrites)
+            _commit(device, *sweep.prepare(device, plan.steps, slots), (), sweep.overwrites)
             done = number + sweep.length
         if number < done:
             counters.kernels_launched += 1

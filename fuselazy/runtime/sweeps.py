@@ -4,38 +4,36 @@ Each kernel of a stencil loop would stream its arrays from memory again. In a sw
 band that is in cache (`backends/cpu/wavefront.py`). The kernels and their results are the same.
 """
 
-from collections.abc import Container
+import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..backends.cpu import compiler, target
 from ..backends.cpu.launch import PARALLEL_WORK
 from ..backends.cpu.relay import Relay, Route, relay_text
-from ..backends.cpu.stages import Stage, copy_stages, stage_of
+from ..backends.cpu.stages import COPY, Stage, copy_stages, stage_of
 from ..backends.cpu.wavefront import Counts, Front
 from ..graph.buffers import Buffer
 from ..graph.nodes import Node
 from ..graph.outline import Outline
-from ..loops.ir import Kernel
-from ..planner.plan import Plan, Step
+from ..planner.plan import Output, Plan, Step
 from . import kernel_cache, room
+from .plan_cache import ReadyStep
 
 if TYPE_CHECKING:
     from .device import Device
 
-MIN_BYTES = 2 << 20  # smaller arrays stay in cache anyway
-MIN_REUSE = 1.25  # the bytes that the kernels touch, over those of their buffers
-MAX_IDLE_BYTES = 16 << 20  # in dead buffers, which one kernel after another would have freed
+MIN_BYTES = 2 << 20  # less stays in cache anyway
+LOOK_AHEAD = 16  # steps; a sweep takes as long to plan as they do, so first look for another large one
+MAX_EXCESS = 2 << 20  # bytes, by which a sweep's peak may pass that of one kernel after another
 # A sweep that overwrites an input cannot be interrupted, so it must be short.
 MAX_TRAFFIC = 16 << 30
 MAX_STAGES = 128
 
 
 class _Call(NamedTuple):
-    key: str
-    kernel: Kernel
+    step: int | None  # its number in the plan, or None for a copy
     buffers: tuple[int, ...]
-    constants: tuple[int, ...]  # entries
-    is_copy: bool
 
 
 class Sweep(NamedTuple):
@@ -45,157 +43,162 @@ class Sweep(NamedTuple):
     overwrites: bool
     calls: tuple[_Call, ...]
     route: Route
-    key: str  # of the relay
+    keys: tuple[str, str]  # of the relay and of the copy
 
-    def prepare(self, device: "Device", slots: dict[int, Any]) -> tuple[Relay, list[tuple[Node, Buffer]]]:
-        """The launch, and the buffer that each output gets from it."""
+    def prepare(
+        self, device: "Device", steps: Sequence[ReadyStep], slots: dict[int, Any]
+    ) -> tuple[Relay, list[tuple[Node, Buffer]]]:
+        """The launch, and the buffer that each output gets from it. `steps` has all those of the plan."""
         room.check(device, [slots[entry] for entry, is_new in self.buffers if is_new])
-        relay = kernel_cache.loaded(device, self.key, _compile_relay, target.host(), counted=False)
-        functions = [
-            kernel_cache.loaded(device, call.key, device.compile, call.kernel, counted=not call.is_copy)
-            for call in self.calls
-        ]
-        buffers = [
-            room.allocate(device, slots[e]) if is_new else slots[e].buffer for e, is_new in self.buffers
-        ]
-        addresses = list(map(device.address, buffers))
-        calls = [
-            (function, [addresses[each] for each in call.buffers], [slots[e].bits for e in call.constants])
-            for function, call in zip(functions, self.calls)
-        ]
-        return Relay(relay, self.route, calls), [
-            (slots[entry], buffers[each]) for entry, each in self.outputs
-        ]
+        relay = kernel_cache.loaded(device, self.keys[0], _compile_relay, target.host(), counted=False)
+        buffers = [room.allocate(device, slots[e]) if new else slots[e].buffer for e, new in self.buffers]
+        addresses, calls = list(map(device.address, buffers)), []
+        for number, places in self.calls:
+            if number is None:
+                function, bits = kernel_cache.loaded(device, self.keys[1], device.compile, COPY, False), []
+            else:
+                kernel, _, _, constants = steps[number].step.lowered
+                function = device.function_for(steps[number].key, kernel)
+                bits = [slots[entry].bits for entry in constants]
+            calls.append((function, [addresses[place] for place in places], bits))
+        results = [(slots[entry], buffers[place]) for entry, place in self.outputs]
+        return Relay(relay, self.route, calls), results
 
 
 def _compile_relay(host: target.Target) -> bytes:
     return compiler.compile_object(relay_text(host), host)
 
 
-class _Draft:
-    """A sweep that grows step by step. Its buffers are numbered, and a dead one is used again."""
+class _Buffers:
+    """The numbered buffers of a sweep. All are there from its start, so a dead one is used again."""
 
-    def __init__(self, device: "Device", outline: Outline, retained: Container[int], front: Front) -> None:
-        self._device = device
-        self._forms = [form for form, _, _ in outline]
-        self._retained = retained
-        self._front = front
-        self._places: dict[int, int] = {}  # the buffer of each entry
-        self._holders: list[int] = []  # the latest entry in each buffer
-        self._sizes: list[int] = []
+    def __init__(self, outline: Outline) -> None:
+        self._outline = outline
+        self.places: dict[int, int] = {}  # the buffer of each entry
+        self.firsts: list[tuple[int, bool]] = []  # as in `Sweep.buffers`
+        self.sizes: list[int] = []
+        self._holders: list[int] = []  # the latest entry in each
         self._idle: list[int] = []
-        self.steps: list[Step] = []
-        self._buffers: list[tuple[int, bool]] = []
-        self._calls: list[tuple[_Call, Stage, Counts]] = []
-        self._traffic = 0
+        self._excess = 0
 
-    def _place(self, entry: int, is_new: bool = False) -> int:
-        if entry not in self._places:
-            self._places[entry] = len(self._buffers)
-            self._buffers.append((entry, is_new))
+    def of(self, entry: int, is_new: bool = False) -> int:
+        if entry not in self.places:
+            self.places[entry] = len(self.firsts)
+            self.firsts.append((entry, is_new))
             self._holders.append(entry)
-            self._sizes.append(self._forms[entry].nbytes)
-        return self._places[entry]
+            self.sizes.append(self._outline[entry][0].nbytes)
+        return self.places[entry]
 
-    def _take(self, entry: int, donor: int | None) -> int | None:
-        """A buffer for an output. None if a new one would raise the peak."""
-        form = self._forms[entry]
-        others = [(each, self._forms[self._holders[each]]) for each in self._idle]
-        alike = [each for each, other in others if (other.dtype, other.size) == (form.dtype, form.size)]
-        if donor is not None:
-            place = self._place(donor)
+    def take(self, output: Output) -> int | None:
+        """None if a new one would raise the peak too far."""
+        form = self._outline[output.entry][0]
+        idle = {place: self._outline[self._holders[place]][0] for place in self._idle}
+        alike = [place for place, old in idle.items() if (old.dtype, old.size) == (form.dtype, form.size)]
+        if output.donor is not None:
+            place = self.of(output.donor)
         elif alike:
             self._idle.remove(place := alike[-1])
-        elif min(form.nbytes, sum(other.nbytes for _, other in others)) > MAX_IDLE_BYTES:
-            return None
         else:
-            place = self._place(entry, is_new=True)
-        self._places[entry], self._holders[place] = place, entry
+            self._excess += min(form.nbytes, sum(old.nbytes for old in idle.values()))
+            if self._excess > MAX_EXCESS:
+                return None
+            place = self.of(output.entry, is_new=True)
+        self.places[output.entry], self._holders[place] = place, output.entry
         return place
+
+    def release(self, entry: int) -> None:
+        if entry in self.places and self._holders[self.places[entry]] == entry:
+            self._idle.append(self.places[entry])
+
+
+class _Draft:
+    """A sweep that grows step by step."""
+
+    def __init__(self, outline: Outline, plan: Plan, front: Front) -> None:
+        self._outline = outline
+        self._plan = plan
+        self._front = front
+        self._buffers = _Buffers(outline)
+        self._calls: list[tuple[_Call, Stage, Counts]] = []
+        self._traffic = 0
 
     def _add_stage(self, call: _Call, stage: Stage | None) -> bool:
         if stage is None:
             return False
         reaches = [reach._replace(buffer=call.buffers[reach.buffer]) for reach in stage.reaches]
-        marks = self._front.add(stage.slices, reaches, self._sizes)
-        if marks is None or not self._front.is_even(
-            marks, stage.slices, PARALLEL_WORK * stage.slices // stage.work
-        ):
+        marks = self._front.add(stage.slices, reaches, self._buffers.sizes)
+        few = PARALLEL_WORK * stage.slices // stage.work
+        if marks is None or not self._front.is_even(marks, stage.slices, few):
             return False
         self._calls.append((call, stage, marks))
         self._traffic += stage.traffic
         return len(self._calls) <= MAX_STAGES and self._traffic <= MAX_TRAFFIC
 
-    def _add_step(self, step: Step) -> bool:
-        kernel, sizes, inputs, constants = step.lowered
+    def _add_step(self, number: int) -> bool:
+        step, buffers = self._plan.steps[number], self._buffers
         if step.search is not None or any(output.staged for output in step.outputs):
             return False
-        places = [self._place(entry) for entry in inputs]
+        places = [buffers.of(entry) for entry in step.lowered.inputs]
         for output in step.outputs:
-            if (place := self._take(output.entry, output.donor)) is None:
+            if (place := buffers.take(output)) is None:
                 return False
             places.append(place)
-            old, parts = output.inherits or (0, ())
-            for part in parts:
-                if (copy := copy_stages(part, self._forms[old].dtype.itemsize, self._sizes[place])) is None:
+            if output.inherits is not None:
+                old, parts = output.inherits
+                call, form = _Call(None, (buffers.of(old), place)), self._outline[old][0]
+                copies = [
+                    each for part in parts for each in copy_stages(part, form.dtype.itemsize, form.nbytes)
+                ]
+                if not all(self._add_stage(call, stage) for stage in copies):
                     return False
-                key = kernel_cache.key_of(self._device, copy[0])
-                call = _Call(key, copy[0], (self._place(old), place), (), True)
-                if not all(self._add_stage(call, stage) for stage in copy[1]):
-                    return False
-        stage = stage_of(kernel, sizes, [self._sizes[place] for place in places])
-        return self._add_stage(
-            _Call(kernel_cache.key_of(self._device, kernel), kernel, tuple(places), constants, False), stage
-        )
+        stage = stage_of(*step.lowered[:2], [buffers.sizes[place] for place in places])
+        return self._add_stage(_Call(number, tuple(places)), stage)
 
-    def add(self, step: Step) -> bool:
-        """False if the step cannot join. No other may be added after that."""
-        if self._calls and self._calls[-1][1].is_split:  # its parts are merged after the sweep
-            return False
-        buffers, calls = len(self._buffers), len(self._calls)
-        if not self._add_step(step):
-            del self._buffers[buffers:], self._calls[calls:]
-            return False
-        self.steps.append(step)
-        for entry in step.last_read:
-            if entry not in self._retained and self._holders[self._places[entry]] == entry:
-                self._idle.append(self._places[entry])
-        return True
-
-    def finish(self) -> Sweep | None:
-        """None if the kernels have too little in common to gain from it."""
-        traffic = sum(stage.traffic for _, stage, _ in self._calls)
-        if len(self.steps) < 2 or traffic < MIN_REUSE * sum(self._sizes[: len(self._buffers)]):
+    def grow(self, first: int, keys: tuple[str, str]) -> Sweep | None:
+        """With as many steps as can join."""
+        outputs, length, calls, count = [], 0, 0, 0
+        for number, step in enumerate(self._plan.steps[first:], first):
+            if not self._add_step(number):
+                break
+            length, calls, count = length + 1, len(self._calls), len(self._buffers.firsts)
+            outputs += [(output.entry, self._buffers.places[output.entry]) for output in step.outputs]
+            for entry in step.last_read:
+                if entry not in self._plan.retained:
+                    self._buffers.release(entry)
+            if self._calls[-1][1].is_split:  # its parts are merged after the sweep
+                break
+        if not length:
             return None
-        calls, stages, marks = zip(*self._calls)
-        outputs = [
-            (output.entry, self._places[output.entry]) for step in self.steps for output in step.outputs
-        ]
-        return Sweep(
-            len(self.steps),
-            tuple(self._buffers),
-            tuple(outputs),
-            not all(self._buffers[place][1] for _, place in outputs),
-            calls,
-            Route(stages, marks),
-            kernel_cache.key_of(self._device, ("relay",)),
-        )
+        buffers, (kept, stages, marks) = self._buffers.firsts[:count], zip(*self._calls[:calls])
+        overwrites = not all(buffers[place][1] for _, place in outputs)
+        return Sweep(length, tuple(buffers), tuple(outputs), overwrites, kept, Route(stages, marks), keys)
+
+
+def _largest(outline: Outline, step: Step) -> int:
+    """The bytes of the largest array of which a step touches much, or 0."""
+    kernel, sizes, inputs, _ = step.lowered
+    iterations = math.prod(sizes[: kernel.outer + sum(len(loop.axes) for loop in kernel.loops)])
+    forms = [outline[entry][0] for entry in [*inputs, *(output.entry for output in step.outputs)]]
+    return max(f.nbytes if min(f.size, iterations) * f.dtype.itemsize >= MIN_BYTES else 0 for f in forms)
+
+
+def _reuses(sweep: Sweep, largest: Sequence[int]) -> bool:
+    """Whether large steps share a buffer, without which nothing is gained."""
+    used = [set(places) for number, places in sweep.calls if number is not None and largest[number]]
+    return sum(map(len, used)) > len(set().union(*used))
 
 
 def find_sweeps(device: "Device", outline: Outline, plan: Plan) -> dict[int, Sweep]:
     """By the number of their first step."""
-    sweeps, done = {}, 0
-    while done + 1 < len(plan.steps):
-        nbytes, length = max(outline[entry][0].nbytes for entry in _operands(plan.steps[done])), 1
-        if nbytes >= MIN_BYTES:
-            draft = _Draft(device, outline, plan.retained, Front(nbytes, device.threads()))
-            all(map(draft.add, plan.steps[done:]))
-            if sweep := draft.finish():
-                sweeps[done] = sweep
-            length = max(len(draft.steps), 1)
-        done += length
+    largest = [_largest(outline, step) for step in plan.steps]
+    sweeps, first = {}, 0
+    while first < len(largest):
+        sweep = None
+        if largest[first] and any(largest[first + 1 : first + LOOK_AHEAD]):
+            keys = kernel_cache.key_of(device, ("relay",)), kernel_cache.key_of(device, ("copy",))
+            sweep = _Draft(outline, plan, Front(largest[first], device.threads())).grow(first, keys)
+        length = sweep.length if sweep else 1
+        if sweep and _reuses(sweep, largest):
+            sweeps[first] = sweep
+        first += length
     return sweeps
-
-
-def _operands(step: Step) -> list[int]:
-    return [*step.lowered.inputs, *(output.entry for output in step.outputs)]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...graph.terms import BYTE
-from ...graph.views import View
+from ...graph.views import View, contiguous
 from ...loops import ir
 from ...loops.copying import copy_kernel
 from . import target
@@ -123,10 +123,15 @@ def _span(at: ir.Index, sizes: Sequence[int], axis: int, chunk: int) -> tuple[in
     return low, high + 1, step
 
 
-def copy_stages(part: View, itemsize: int, nbytes: int) -> tuple[ir.Kernel, list[Stage]] | None:
+def _copy(view: View) -> tuple[ir.Kernel, tuple[int, ...]]:
+    return copy_kernel((BYTE, BYTE), view, view)
+
+
+COPY = _copy(contiguous((2,) * COPY_RANK))[0]
+
+
+def copy_stages(part: View, itemsize: int, nbytes: int) -> list[Stage | None]:
     """To copy a part, whose last axis is contiguous, to the same place in another buffer of that size."""
-    if len(part.shape) > COPY_RANK:
-        return None
     start, width, shape = part.offset * itemsize, part.shape[-1] * itemsize, part.shape[:-1]
     pieces = [(start, shape, [stride * itemsize for stride in part.strides[:-1]], width)]
     if not shape:  # slices come from the first axis, so one run becomes rows and a rest
@@ -136,9 +141,7 @@ def copy_stages(part: View, itemsize: int, nbytes: int) -> tuple[ir.Kernel, list
     for offset, lengths, strides, length in pieces:
         spare = COPY_RANK - 1 - len(lengths)
         view = View(offset, (*lengths, *[1] * spare, length), (*strides, *[0] * spare, 1))
-        kernel, sizes = copy_kernel((BYTE, BYTE), view, view)
         if view.size:
-            if (stage := stage_of(kernel, sizes, (nbytes, nbytes))) is None:
-                return None
-            stages.append(stage)
-    return kernel, stages
+            kernel, sizes = _copy(view)
+            stages.append(stage_of(COPY, sizes, (nbytes, nbytes)) if kernel == COPY else None)
+    return stages
