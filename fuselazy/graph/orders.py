@@ -25,11 +25,11 @@ class Order(NamedTuple):
         wins_tie = a[1] > b[1] if self.later_wins else a[1] < b[1]
         return self.precedes(a[0], b[0]) | (~self.precedes(b[0], a[0]) & wins_tie)
 
-    def displaces(self, new: Item, kept: Item) -> Any:
+    def displaces(self, new: Item, kept: Item, is_empty: Any = None) -> Any:
         """A cheaper `before`, for an item that lies after all that have been seen."""
         if self.later_wins:
             return ~self.precedes(kept[0], new[0])
-        return self.precedes(new[0], kept[0]) | (kept[1] == self.nowhere)
+        return self.precedes(new[0], kept[0]) | (kept[1] == self.nowhere if is_empty is None else is_empty)
 
     def shown(self, item: Item) -> Item:
         empty = item[1] == self.nowhere

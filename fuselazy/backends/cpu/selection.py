@@ -1,9 +1,11 @@
 """Printing a selection. Each result keeps its K places in scratch memory, and its threshold in a register."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ...graph.orders import ORDERS
-from ...graph.terms import INT64, DType
+from ...graph.orders import ORDERS, Item
+from ...graph.terms import BOOL, INT64, DType
 from ...loops import ir
 from ...loops.analysis import Phase
 from ..printing import get_state, set_state
@@ -81,15 +83,51 @@ class SelectionPrinter(ReductionPrinter):
     def _scan(self, place: Place, loop: int) -> None:
         selection = self._selection
 
-        def take(at: Place) -> None:
-            self._compute(at, self.schedule.loop_results(loop))
-            item = at.values[selection.value], at.values[selection.position]
+        def offer(at: Place, item: Item) -> None:
             self._offer(at, item, ORDERS[selection.order].displaces)
 
-        with self._leading_axes(place, loop) as inner, self._blocks(loop) as span:
-            self._each_element(inner, loop, span, take)
+        def visit(at: Place) -> None:
+            self._compute(at, self.schedule.loop_results(loop))
+            take(at, (at.values[selection.value], at.values[selection.position]))
 
-    def _offer(self, at: Place, item: tuple[Vector, Vector], before: Before) -> None:
+        in_batches = selection.capacity and place.lanes.width > 1 and not self.kernel.loops[loop].across
+        with (
+            self._batches(place) if in_batches else contextlib.nullcontext(offer) as take,
+            self._leading_axes(place, loop) as inner,
+            self._blocks(loop) as span,
+        ):
+            self._each_element(inner, loop, span, visit)
+
+    @contextlib.contextmanager
+    def _batches(self, place: Place) -> Iterator[Callable[[Place, Item], None]]:
+        """An insertion serves all lanes for the price of one. So a hit waits, until its lane has a second."""
+        builder, width, order = self.builder, place.lanes.width, ORDERS[self._selection.order]
+        count = self.sizes[self._selection.k.slot]
+        held = [builder.variable(part.get()) for part in self._threshold]
+        waiting = builder.variable(builder.literal(False, BOOL), width)
+        has_room = builder.variable(builder.literal(True, BOOL), width)
+        in_use = place.lanes.mask(builder)
+
+        def insert() -> None:
+            def before(new: Item, kept: Item) -> Vector:
+                return order.displaces(new, kept) & waiting.get()
+
+            insert_sorted(builder, before, self._places, builder.count(self.zero, count), get_state(held))
+            set_state(self._threshold, self._places.get(count - 1))
+            has_room.set(self._threshold[1].get() == order.nowhere)
+
+        def take(at: Place, item: Item) -> None:
+            hits = order.displaces(item, get_state(self._threshold), has_room.get()) & in_use
+            with builder.when((hits & waiting.get()).any(), rarely=True):
+                insert()
+                waiting.set(hits)
+            set_state(held, tuple(map(hits.where, item, get_state(held))))
+            waiting.set(waiting.get() | hits)
+
+        yield take
+        insert()
+
+    def _offer(self, at: Place, item: Item, before: Before) -> None:
         builder, selection, places = self.builder, self._selection, self._places
         order, count, width = ORDERS[selection.order], self.sizes[selection.k.slot], at.lanes.width
         hits = before(item, get_state(self._threshold)).splat(width)
