@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ...graph.formulas import minimum
 from ...graph.operations import OPERATIONS
+from ...graph.reducers import BLOCK
 from ...graph.terms import BYTE, INT64, DType
 from ...loops import ir
 from ..printing import Printer
@@ -17,11 +18,12 @@ from .builder import Builder, Vector
 from .entry import Header
 from .gathers import gather, steps_until_change
 from .memory import ONE_LANE, Lanes
-from .schedule import ALIGNED_ROW, WIDEST, Schedule
+from .schedule import ALIGNED_ROW, MAX_SQUARE, WIDEST, Schedule
 from .target import Target
 from .vector_math import FUNCTIONS
 
 MAX_NEST = 4
+AHEAD = 3072  # bytes
 CAREFUL_STRETCH = 512  # elements; rare cases tend to come together
 SHORT_PART = 2  # elements between two cuts, which then go one by one
 
@@ -93,12 +95,15 @@ class ElementPrinter(Printer):
     def _pointer(self, number: int) -> str:
         return self.builder.result(f"load ptr, ptr {self._word(number)}")
 
+    def _stride(self, step: int | ir.Size) -> memory.Stride:
+        return step if isinstance(step, int) else self.sizes[step.slot]
+
     def _offset(self, place: Place, index: ir.Index) -> tuple[Vector, memory.Stride | None]:
         """The index in the first lane, and its step from lane to lane if it has one."""
         offset = self.sizes[index.offset.slot]
         lane_stride = None
         for axis, step in index.steps:
-            stride = step if isinstance(step, int) else self.sizes[step.slot]
+            stride = self._stride(step)
             offset += place.indices[axis] * stride
             if axis == place.vector_axis:
                 lane_stride = stride
@@ -112,9 +117,21 @@ class ElementPrinter(Printer):
         if stride is None:
             return pointer, 1, ONE_LANE
         moves_on_every_axis = len(at.steps) == len(place.indices) - 1  # so it is not in cache already
-        if moves_on_every_axis and isinstance(stride, int) and (stride > 1 or place.lanes.used is not None):
-            memory.prefetch(self.builder, pointer, place.lanes.width * stride * dtype.itemsize)
+        if moves_on_every_axis and isinstance(stride, int):
+            self._prefetch(place, at, pointer, stride, dtype.itemsize)
         return pointer, stride, place.lanes
+
+    def _prefetch(self, place: Place, at: ir.Index, pointer: str, stride: int, itemsize: int) -> None:
+        """The hardware foresees whole vectors in a row, and does best alone there. Others it may not."""
+        builder, nbytes = self.builder, place.lanes.width * stride * itemsize
+        if at.home == place.vector_axis:
+            if stride > 1 or place.lanes.used is not None:
+                memory.prefetch(builder, pointer, nbytes, AHEAD)
+        elif self.schedule.is_tiled:  # down a column, where the next block of rows comes next
+            block = self._stride(at.steps[-1][1]) * builder.literal(BLOCK * itemsize)
+            memory.prefetch(builder, pointer, nbytes, (block < AHEAD).where(AHEAD, block), level=2)
+        else:  # down a short column, where the next columns do
+            memory.prefetch(builder, pointer, nbytes, AHEAD // 3, level=2)
 
     def _leaf(self, place: Place, value: ir.Constant | ir.Position | ir.Load | ir.Gather) -> Vector:
         if isinstance(value, ir.Constant):
@@ -153,6 +170,48 @@ class ElementPrinter(Printer):
             for number in numbers:
                 memory.store(at.values[number], self._in_table(at, number, table), 1, Lanes(at.lanes.width))
         return place._replace(tables={**place.tables, **dict.fromkeys(numbers, table)})
+
+    def _square_side(self, place: Place, dtype: DType) -> int:
+        return min(MAX_SQUARE, place.lanes.width, self.target.vector_bytes // dtype.itemsize)
+
+    def _turn(self, place: Place, number: int, height: Vector, ahead: Vector | int) -> None:
+        """Fill a table by squares. Each lane loads `height` elements in a row, which is a square or more."""
+        builder, load, width = self.builder, self.kernel.values[number], place.lanes.width
+        assert isinstance(load, ir.Load)
+        dtype, (first, stride) = memory.in_memory(load.dtype), self._offset(place, load.at)
+        side = self._square_side(place, dtype)
+        with (
+            builder.count(self.zero, builder.literal(width), side) as lane,
+            builder.count(self.zero, height, side) as start,
+        ):
+            row, columns = minimum(start, height - side), []
+            for step in range(side):
+                pointer = builder.element(
+                    self.buffers[load.buffer], dtype, first + (lane + step) * stride + row
+                )
+                columns.append(memory.load(builder, dtype, pointer, 1, Lanes(side)))
+                memory.prefetch(builder, pointer, 1, ahead, level=2)
+            for step, turned in enumerate(memory.turned(columns)):
+                pointer = builder.element(self.regions[number], dtype, (row + step) * width + lane)
+                memory.store(turned, pointer, 1, Lanes(side))
+
+    def _pack(self, place: Place, number: int, axes: Sequence[int]) -> Place:
+        """Lay out a load feature by feature, for a vector of rows."""
+        builder, load, width = self.builder, self.kernel.values[number], place.lanes.width
+        table = Table(axes, [self.ranges[axis] for axis in axes])
+        assert isinstance(load, ir.Load) and place.vector_axis is not None
+        if len(axes) != 1 or (axes[0], 1) not in load.at.steps:
+            return self._tabulate(place, [number], table)
+        (start, stop), stride = table.spans[0], self._stride(dict(load.at.steps)[place.vector_axis])
+        has_squares = (place.lanes.in_use(builder) == width) & (
+            stop - start >= self._square_side(place, load.dtype)
+        )
+        with builder.when(has_squares):
+            self._turn(
+                place.enter(axes[0], start), number, stop - start, stride * (width * load.dtype.itemsize)
+            )
+        with builder.when(~has_squares):
+            return self._tabulate(place, [number], table)
 
     def _compute(self, place: Place, wanted: Iterable[int]) -> None:  # type: ignore[override]
         for number, table in place.tables.items():
@@ -230,7 +289,7 @@ class ElementPrinter(Printer):
         if axis == self.kernel.rows:  # its loads and stores are few, so one body with a mask is as quick
             with self._masked_vectors(place, axis, span, width) as at:
                 for number, axes in self.schedule.packed.items():
-                    at = self._tabulate(at, [number], Table(axes, [self.ranges[each] for each in axes]))
+                    at = self._pack(at, number, axes)
                 body(at)
             return
         if self.schedule.is_hasty(axis):

@@ -13,7 +13,6 @@ Stride = int | Vector  # in elements, from one lane to the next
 
 MAX_UNROLLED_LANES = 16
 CACHE_LINE = 64
-PREFETCH_DISTANCE = 3072
 
 
 class Lanes(NamedTuple):
@@ -54,14 +53,11 @@ def lane_by_lane(
     return [result.get().cast(dtype) for result, dtype in zip(results, dtypes)]
 
 
-def prefetch(builder: Builder, pointer: str, nbytes: int) -> None:
-    """Ask for a stream's memory ahead of time. Some CPUs do not learn the pattern of masked accesses.
-
-    For whole vectors in a row they do, and then this only slows them.
-    """
+def prefetch(builder: Builder, pointer: str, nbytes: int, distance: int | Vector, level: int = 1) -> None:
+    """Ask for the memory that lies so many bytes ahead, in one level of the cache."""
     for line in range(0, nbytes, CACHE_LINE):
-        ahead = builder.element(pointer, BYTE, builder.literal(PREFETCH_DISTANCE + line))
-        builder.call_void("llvm.prefetch.p0", f"ptr {ahead}", "i32 0", "i32 3", "i32 1")
+        ahead = builder.element(pointer, BYTE, builder.literal(line) + distance)
+        builder.call_void("llvm.prefetch.p0", f"ptr {ahead}", "i32 0", f"i32 {4 - level}", "i32 1")
 
 
 def address(builder: Builder, pointer: str) -> Vector:
@@ -127,6 +123,17 @@ def _store_interleaved(value: Vector, pointer: str, stride: int, lanes: Lanes) -
             builder.element(pointer, value.dtype, builder.literal(start)),
             builder.literals([place % stride == 0 for place in places], BOOL) if mask is None else mask,
         )
+
+
+def turned(rows: Sequence[Vector]) -> Sequence[Vector]:
+    """The transpose of a square, by interleaving its two halves once for each bit of its side."""
+    side = len(rows)
+    half = side // 2
+    picks = [start + lane for lane in range(side) for start in (0, side)]
+    for _ in range(half.bit_length()):
+        pairs = zip(rows[:half], rows[half:])
+        rows = [upper.shuffle(part, lower) for upper, lower in pairs for part in (picks[:side], picks[side:])]
+    return rows
 
 
 def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: Lanes) -> Vector:

@@ -18,13 +18,14 @@ from .memory import Lanes
 from .schedule import TILE, TILE_LANES
 from .selection import SelectionPrinter
 from .target import Target
+from .transposes import TransposePrinter
 
 
 def llvm_text(kernel: ir.Kernel, target: Target) -> str:
     return _Printer(kernel, target).text()
 
 
-class _Printer(SelectionPrinter):
+class _Printer(SelectionPrinter, TransposePrinter):
     def text(self) -> str:
         with taking_tasks(self.builder) as task:
             self._find_box(task)
@@ -58,7 +59,9 @@ class _Printer(SelectionPrinter):
         self._store(place, entered)
         if inner == kernel.outer:
             return
-        if inner == kernel.outer - 1 and schedule.main_loop is not None and schedule.is_tiled:
+        if schedule.crossing and schedule.crossing.loads:
+            self._bands(place, schedule.crossing)
+        elif inner == kernel.outer - 1 and schedule.main_loop is not None and schedule.is_tiled:
             self._tiled_loop(place, schedule.main_loop)
         elif inner == schedule.vector_axis:
             with self._runs(inner) as span:
@@ -100,19 +103,26 @@ class _Printer(SelectionPrinter):
         builder, axes = self.builder, self.kernel.loops[loop].axes
         column = self.kernel.outer - 1
         tile = self.ranges[column]
-        height = place.lanes.width
+        height, is_cut = place.lanes.width, bool(self.schedule.cuts(column))
 
         def each_column(around: Place, body: Callable[[Place], None]) -> None:
             if self.schedule.has_columns:
                 with self._scalars(around, [column]) as at:
                     body(at)
-            else:
+            elif is_cut:
                 self._vectors(around, column, tile, body)
+            else:  # a table may have so few columns that half a vector holds them
+                width = self.schedule.width(column)
+                rest = tile[1] - ((tile[1] - tile[0]) & (width - 1))
+                with builder.count(tile[0], rest, width) as index:
+                    body(around.enter(column, index, Lanes(width)))
+                with self._masked_vectors(around, column, (rest, tile[1]), width // 2) as at:
+                    body(at)
 
         def saved_states(at: Place) -> States:
             starts = itertools.count(0, TILE_LANES if self.schedule.has_columns else TILE)
             index = (at.indices[column] - tile[0]) * height
-            lanes = Lanes(height) if self.schedule.has_columns else at.lanes
+            lanes = at.lanes if is_cut and not self.schedule.has_columns else Lanes(at.lanes.width)
 
             def saved(dtype: DType) -> InMemory:
                 row = builder.element(self.regions["states"], INT64, builder.literal(next(starts)))

@@ -8,9 +8,9 @@ from ...graph.ranges import RUN_END_SPAN, RUN_FIRST_SPAN
 from ...graph.reducers import BLOCK, REDUCERS
 from ...graph.terms import BOOL, INT64, DType
 from ...loops.analysis import Phase
-from ..printing import States, get_state, set_state
+from ..printing import States, all_variables, get_state, set_state
 from . import memory
-from .builder import Vector
+from .builder import Variable, Vector
 from .elements import ElementPrinter, Place
 from .entry import Header
 
@@ -58,6 +58,18 @@ class ReductionPrinter(ElementPrinter):
 
             dtypes = [value.dtype for value in reductions.values()]
             return dict(zip(reductions, memory.lane_by_lane(self.builder, place.lanes, dtypes, one)))
+        if not self.schedule.may_be_one_block(loop):
+            return self._whole_loop(place, loop)
+        # The total of one block is that block's sum, so a short loop can skip the work of keeping a total.
+        builder, span = self.builder, self.ranges[self.kernel.loops[loop].axes[-1]]
+        sums = {n: Variable(builder, value.dtype, place.lanes.width) for n, value in reductions.items()}
+        with builder.when(span[1] <= BLOCK):
+            set_state(sums.values(), get_state(all_variables(self._run_block(place, loop, span, {}))))
+        with builder.when(span[1] > BLOCK):
+            set_state(sums.values(), tuple(self._whole_loop(place, loop).values()))
+        return dict(zip(sums, get_state(sums.values())))
+
+    def _whole_loop(self, place: Place, loop: int) -> dict[int, Vector]:
         states = self._new_states(loop, place.lanes.width)
         self._reduce_into(place, loop, states)
         return self._results(loop, states)
@@ -119,7 +131,8 @@ class ReductionPrinter(ElementPrinter):
         with self.builder.count(start, stop) as index:
             body(place.enter(axes[-1], index))
 
-    def _reduce_block(self, place: Place, loop: int, span: tuple[Vector, Vector], states: States) -> None:
+    def _run_block(self, place: Place, loop: int, span: tuple[Vector, Vector], states: States) -> States:
+        """The block's own states. Those that simply run on start from the loop's."""
         _, axes, across, _ = self.kernel.loops[loop]
         axis, reductions = axes[-1], self.schedule.reductions[loop]
         width = self.schedule.width(axis) if across else place.lanes.width
@@ -146,7 +159,11 @@ class ReductionPrinter(ElementPrinter):
                     memory.store(so_far, *self._address(at, store.buffer, store.at, so_far.dtype))
 
         self._each_element(place, loop, span, body)
-        for number, value in reductions.items():
+        return running
+
+    def _reduce_block(self, place: Place, loop: int, span: tuple[Vector, Vector], states: States) -> None:
+        running, across = self._run_block(place, loop, span, states), self.kernel.loops[loop].across
+        for number, value in self.schedule.reductions[loop].items():
             reducer, state = REDUCERS[value.reducer], get_state(running[number])
             while across and state[0].lanes > 1:
                 state = reducer.merge(*zip(*[each.halves() for each in state]))

@@ -3,13 +3,13 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...graph.operations import OPERATIONS
 from ...graph.reducers import BLOCK
 from ...graph.terms import FLOAT64
 from ...loops.analysis import Analysis
-from ...loops.ir import TOP, Apply, Cast, Constant, Gather, Kernel, Load, Position, Reduce, Store, Value
+from ...loops.ir import TOP, Apply, Cast, Constant, Gather, Kernel, Load, Position, Reduce, Size, Store, Value
 from .entry import Header
 from .memory import CACHE_LINE
 from .shortcuts import with_shortcuts
@@ -23,11 +23,19 @@ LONG_CHAIN = 18
 HEAVY_BODY = 40
 HUGE_BODY = 400
 COPIES = 4
+MAX_SQUARE = 16  # the side of one that is turned in registers
+MAX_TURNED = 8  # loads; each takes much code
 STREAMED_BYTES = 24 << 20  # results of this size would not be in the cache when they are next read
 LONG_ROW = 4096  # elements
 ALIGNED_ROW = 256  # elements; a shorter one would lose more by its masked start than it gains
 
 _CUTTING = ("greater_equal", "wrap")
+
+
+class Crossing(NamedTuple):
+    axis: int  # an outer one on which operands are contiguous, though the lanes run along another
+    loads: list[int]  # those that are turned in registers
+    height: int  # of a band
 
 
 class Schedule(Analysis):
@@ -168,6 +176,12 @@ class Schedule(Analysis):
         is_light = self.kernel.rows is not None and self.costs[axis] <= LIGHT_BODY
         return COPIES if is_light and is_innermost and not selects else 1
 
+    def may_be_one_block(self, loop: int) -> bool:
+        """Whether a light sum over features gets a second body, for when they are few."""
+        _, axes, across, _ = self.kernel.loops[loop]
+        only_sums = all(value.reducer == "float_sum" for value in self.reductions[loop].values())
+        return only_sums and len(axes) == 1 and not across and self.copies(loop) > 1
+
     @functools.cached_property
     def packed(self) -> dict[int, list[int]]:
         """The loads that a vector of rows repeats, with their inner axes. They are repacked first."""
@@ -199,6 +213,29 @@ class Schedule(Analysis):
             and isinstance(values[number], Apply | Cast | Reduce)
         ]
 
+    @functools.cached_property
+    def crossing(self) -> Crossing | None:
+        kernel, inner = self.kernel, self.kernel.outer - 1
+        found: dict[int, list[int]] = {}
+        for number, value in enumerate(() if kernel.loops else kernel.values):
+            if (
+                isinstance(value, Load)
+                and inner == value.at.home > 0
+                and isinstance(value.at.steps[-1][1], Size)
+            ):
+                for axis in [axis for axis, stride in value.at.steps if stride == 1]:
+                    found.setdefault(axis, []).append(number)
+        if not found:
+            return None
+        axis, loads = max(found.items(), key=lambda item: len(item[1]))
+        height = (
+            MAX_SQUARE // 2
+            if all(kernel.values[number].dtype.itemsize == 8 for number in loads)
+            else MAX_SQUARE
+        )
+        in_bands = not self.cuts(inner) and all(store.at.home == inner for store in kernel.stores)
+        return Crossing(axis, loads[:MAX_TURNED] if in_bands else [], height)
+
     def regions(self, sizes: Sequence[Any]) -> dict[str | int, Any]:
         """The bytes of each part of a thread's scratch, from numbers or from the kernel's own terms."""
         kernel, regions = self.kernel, dict[str | int, Any]()
@@ -207,6 +244,9 @@ class Schedule(Analysis):
         if kernel.selection is not None:
             lanes = 1 if self.vector_axis is None else self.width(self.vector_axis)
             regions["positions"] = regions["values"] = sizes[kernel.selection.k.slot] * lanes * 8
+        if self.crossing:
+            for number in self.crossing.loads:
+                regions[number] = self.crossing.height * WIDEST * kernel.values[number].dtype.itemsize
         if kernel.rows is not None:
             width = self.width(kernel.rows)
             counts = {number: math.prod(sizes[axis] for axis in axes) for number, axes in self.packed.items()}

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...loops.ir import TOP, Kernel, Load
+from ...loops.ir import TOP
 from .schedule import TILE, TILE_LANES, WIDEST, Schedule
 
 MIN_TASK = 1 << 14  # elements
@@ -17,7 +17,7 @@ MAX_TASKS = 256
 FEW_TASKS = 64  # with fewer, the main loop is split too
 MAX_PARTIAL_BYTES = 4 << 20
 ELEMENTS_PER_PLACE = 256
-TRANSPOSE_TILE = 64
+TRANSPOSE_TILE = 256
 
 
 class Tasks(NamedTuple):
@@ -73,10 +73,10 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
     """A box of about so many outer iterations, filled from the innermost axis outwards."""
     outer = schedule.kernel.outer
     chunks = [1] * outer
-    crossed = _crossed_axis(schedule.kernel)
-    if crossed is not None:
+    if schedule.crossing:
+        crossed = schedule.crossing.axis
         chunks[crossed] = min(extents[crossed], TRANSPOSE_TILE)
-        iterations = min(iterations // chunks[crossed], 4 * TRANSPOSE_TILE)
+        iterations = TRANSPOSE_TILE**2 // 2 // chunks[crossed]
     for axis in reversed(range(outer)):
         n = extents[axis]
         chunk = max(1, iterations * chunks[axis])
@@ -97,15 +97,3 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
         chunks[axis] = max(chunks[axis], min(n, chunk))
         iterations = chunk // n
     return chunks
-
-
-def _crossed_axis(kernel: Kernel) -> int | None:
-    """The outer axis on which an operand is contiguous, if that is not the vectorised one."""
-    if kernel.loops:
-        return None
-    for value in kernel.values:
-        if isinstance(value, Load) and value.at.home == kernel.outer - 1:
-            for axis, stride in value.at.steps[:-1]:
-                if stride == 1 and not isinstance(value.at.steps[-1][1], int):
-                    return axis
-    return None

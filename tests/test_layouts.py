@@ -1,0 +1,49 @@
+"""The CPU's special loops for transposed operands, columns and features, at the edges of their tiles."""
+
+import numpy
+import pytest
+from guards import guard_pages
+from support import assert_same
+
+import fuselazy
+
+pytestmark = [
+    pytest.mark.usefixtures("all_lazy"),
+    pytest.mark.skipif("sys.platform == 'win32'", reason="the guards need mprotect"),
+]
+
+
+def check(program, dtype, *shapes):
+    """On small whole numbers, whose sums are exact in any order."""
+    rng = numpy.random.default_rng(0)
+    hosts = [rng.integers(0, 2 if dtype == "?" else 50, shape).astype(dtype) for shape in shapes]
+    with guard_pages():
+        assert_same(program(*map(fuselazy.asarray, hosts)), program(*hosts))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i2", "f4", "f8"])
+def test_transposed_operands(dtype, each_cpu):
+    for rows, columns in (5, 300), (16, 64), (300, 7), (47, 129), (291, 333):
+        shapes = (rows, columns), (columns, rows), (columns, rows), (rows, 1)
+        check(lambda a, b, c, d: a + b.T * c[::-1].T + d * a, dtype, *shapes)
+
+
+@pytest.mark.parametrize("order", [(2, 1, 0), (0, 2, 1), (1, 2, 0)])
+def test_transposed_operands_of_three_axes(order):
+    shape = 19, 37, 70
+    other = tuple(shape[order.index(axis)] for axis in range(3))
+    check(lambda a, b, c: a * (c * 2) - b.transpose(order), "f8", shape, other, (37, 1))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_columns_of_any_count(dtype, each_cpu):
+    for columns in 5, 8, 9, 16, 31, 1030:
+        check(lambda a, w: (a * w).sum(axis=0) + a.min(axis=0), dtype, (99, columns), (99, 1))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_features_of_any_count(dtype, each_cpu):
+    for features in 5, 8, 16, 17, 45:
+        check(
+            lambda x, y: ((x[:, None] - y) ** 2).sum(-1).min(axis=1), dtype, (150, features), (70, features)
+        )
