@@ -84,6 +84,12 @@ def test_an_added_constant_that_is_not_zero_takes_the_kernel(index_at_any_size):
 
 OTHERS = {
     "four dimensions": lambda np, x, y: distances(x, y),
+    "two more after a sum": lambda np, x, y: (
+        distances(x[:, :2], y[:, :2]) + (x[:, 2:3] - y[:, 2]) ** 2 + (x[:, 3:] - y[:, 3]) ** 2
+    ),
+    "one more before two": lambda np, x, y: (
+        (x[:, 3:] - y[:, 3]) ** 2 + (distances(x[:, :2], y[:, :2]) + (x[:, 2:3] - y[:, 2]) ** 2)
+    ),
     "weighted": lambda np, x, y: ((x[:, None, :3] - y[:, :3]) ** 2 * y[:, 1:]).sum(-1),
     "taxicab": lambda np, x, y: abs(x[:, None, :3] - y[:, :3]).sum(-1),
     "a product": lambda np, x, y: ((x[:, None, :3] - y[:, :3]) * (y[:, :3] - x[:, None, :3])).sum(-1),

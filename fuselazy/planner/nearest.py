@@ -68,7 +68,7 @@ class _Matcher:
         return [(operand, first._replace(offset=first.offset + n * step)) for n in range(features.size)]
 
     def squares(self, seen: Seen, most: int = MAX_DIMENSIONS) -> list[Seen] | None:
-        """The terms of a sum, in the order in which they are added."""
+        """The terms of a sum, in the order in which they are added. None if there are too many."""
         parts = self.operands(seen, "add")
         scalars = [part for part in parts or () if self._outline[part[0]][0].kind is Kind.SCALAR]
         if parts and len(scalars) == 1 and not self.zeros:
@@ -76,7 +76,9 @@ class _Matcher:
             return self.squares(parts[parts[0] == scalars[0]], most)
         if parts is None or most == 1:
             return self.operands(seen, "float_sum") or [seen]
-        left, right = (self.squares(part, most - 1) or [] for part in parts)
+        left, right = (self.squares(part, most - 1) for part in parts)
+        if left is None or right is None:
+            return None
         terms = [*left, *right] if len(right) == 1 else [*right, *left]
         return terms if len(terms) <= most else None
 
