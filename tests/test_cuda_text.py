@@ -34,6 +34,21 @@ def test_cast_then_subtract_is_one_function_with_128_bit_loads_and_stores():
     assert re.search(r"st\.global(\.wb)?\.v4\.u32", ptx)
 
 
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x: x[numpy.arange(300)[::-1]],
+        lambda x: np.roll(x, 1, 0),
+        lambda x: np.concatenate([x, x[1:]]),
+        lambda x: np.roll(x, 1, 0).max(1),
+    ],
+    ids=["take", "roll", "concatenate", "reduced"],
+)
+def test_a_map_of_whole_rows_loads_128_bits_at_a_time(move):
+    ptx = compiler.build(source(move(computed(random(300, 400, dtype="f4")))), "sm_90").ptx
+    assert re.search(r"ld\.global(\.nc)?\.v4", ptx)
+
+
 def test_nothing_is_contracted_flushed_or_approximated():
     x, y = computed(random(60_000, dtype="f4")), computed(random(60_000))
     ptx = compiler.build(source(np.sqrt(x * x + x) / x, y * y - y), "sm_90").ptx

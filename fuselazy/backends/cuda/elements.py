@@ -40,23 +40,29 @@ class ElementPrinter(Printer):
             terms.append(place.indices[axis] + factor)
         return " + ".join(terms)
 
-    def _address(self, place: Place, access: ir.Load | ir.Store) -> str:
-        return f"a.buffer{access.buffer} + ({self._offset(place, access.at)})"
+    def _address(self, place: Place, access: ir.Load | ir.Gather | ir.Store) -> str:
+        offset = self._offset(place, access.at)
+        if isinstance(access, ir.Gather) and access.shift is not None:
+            offset += f" + {place.values[access.shift]}"
+        return f"a.buffer{access.buffer} + ({offset})"
 
-    def _is_read_only(self, load: ir.Load | ir.Gather) -> str:
-        return "true" if load.buffer in self._read_only else "false"
+    def _read(self, place: Place, read: ir.Load | ir.Gather, width: int = 1, used: str = "") -> str:
+        """One element, or a pack of which so many are used. Under a false guard no address is formed."""
+        read_only, address = "true" if read.buffer in self._read_only else "false", self._address(place, read)
+        call, zero = f"load<{read_only}>({address})", "0"
+        if width > 1:
+            call = f"load_pack<{read_only}, {width}>({address}, {used})"
+            zero = f"Pack<{memory_type(read.dtype)}, {width}>{{}}"
+        if isinstance(read, ir.Gather) and read.guard is not None:
+            return f"!{place.values[read.guard]} ? {zero} : {call}"
+        return call
 
     def _leaf(self, place: Place, value: ir.Constant | ir.Position | ir.Load | ir.Gather) -> Scalar:
         if isinstance(value, ir.Constant):
             return self.builder.value(value.dtype, from_bits(value.dtype, f"a.constant{value.slot}"))
         if isinstance(value, ir.Position):
             return self.builder.value(INT64, self._offset(place, value.at))
-        offset, guard = self._offset(place, value.at), ""
-        if isinstance(value, ir.Gather):
-            offset += "" if value.shift is None else f" + {place.values[value.shift]}"
-            guard = "" if value.guard is None else f"!{place.values[value.guard]} ? 0 : "
-        text = f"{guard}load<{self._is_read_only(value)}>(a.buffer{value.buffer} + ({offset}))"
-        return self.builder.value(value.dtype, text)
+        return self.builder.value(value.dtype, self._read(place, value))
 
     def _store(self, place: Place, homes: Sequence[int]) -> None:
         guard = "" if place.alone else "if (lane == 0) "
@@ -93,14 +99,12 @@ class ElementPrinter(Printer):
         self._store(place, segment.axes[:-1])
         place.indices[axis] = first
         used = builder.define("int", "used", f"at_most(a.size{axis} - {first}, {width})")
-        loads, stores = {}, {}
-        for number in self.schedule.needed(wanted, place.values):
-            value = self.kernel.values[number]
-            if isinstance(value, ir.Load) and value.at.home == axis:
-                call = (
-                    f"load_pack<{self._is_read_only(value)}, {width}>({self._address(place, value)}, {used})"
-                )
-                loads[number] = builder.define("auto", "pack", call)
+        reads, stores = self.schedule.reads_at(axis), {}
+        loads = {
+            number: builder.define("auto", "pack", self._read(place, reads[number], width, used))
+            for number in self.schedule.needed(wanted, place.values)
+            if number in reads
+        }
         for store in self.kernel.stores:
             if store.at.home == axis:
                 stores[store] = builder.name("pack")

@@ -4,12 +4,11 @@ import contextlib
 import functools
 
 from ...loops import ir
-from ...loops.analysis import Phase
 from ..printing import States, all_variables, get_state, set_state
 from .arguments import struct_text
 from .compiler import hand_written
 from .elements import Place
-from .reductions import Bundle
+from .reductions import EACH_PART, FINISHING, SAVING, Bundle
 from .schedule import BUNDLE
 from .selection import SelectionPrinter
 
@@ -68,10 +67,8 @@ class _Printer(SelectionPrinter):
     def _outer_segment(self, place: Place, depth: int) -> None:
         if depth == len(self.schedule.outer):
             return
-        segment, count = self.schedule.outer[depth], self.builder.name("q")
-        start, stop, step = self._range(segment)
-        wanted = [store.value for store in self.kernel.stores]
-        with self.builder.loop(f"(i64 {count} = {start}; {count} < {stop}; {count} += {step})"):
+        segment, wanted = self.schedule.outer[depth], [store.value for store in self.kernel.stores]
+        with self._each_count(segment) as count:
             self._visit(place, segment, count, wanted, lambda at: self._outer_segment(at, depth + 1))
 
     def _main_loop(self, place: Place, loop: int) -> None:
@@ -87,7 +84,7 @@ class _Printer(SelectionPrinter):
             self._columns(place, loop, schedule.column)
         else:
             states, inner = self._new_states(loop), place.copy()
-            with builder.block(f"if (a.phase != {Phase.FINISH.value})"):
+            with builder.block(f"if (!({FINISHING}))"):
                 self._compute(inner, schedule.loop_results(loop))
                 self._reduce_into(inner, loop, states)
             self._conclude(place, loop, states, is_live)
@@ -104,7 +101,7 @@ class _Printer(SelectionPrinter):
 
         bundle = Bundle("column", (axis,), enter)
         bundled, inner = self._new_states(loop, bundle), place.copy()
-        with builder.block(f"if (a.phase != {Phase.FINISH.value})"):
+        with builder.block(f"if (!({FINISHING}))"):
             self._compute(inner, schedule.loop_results(loop))
             self._reduce_bundle(inner, loop, bundle, bundled)
         with builder.loop(f"(int column = 0; column < {used}; ++column)"):
@@ -123,14 +120,13 @@ class _Printer(SelectionPrinter):
 
         with contextlib.ExitStack() as nest:
             if self.schedule.splits:
-                finishing = f"a.phase == {Phase.FINISH.value}"
-                with builder.block(f"if ({finishing})"), builder.loop(self.EACH_PART):
+                with builder.block(f"if ({FINISHING})"), builder.loop(EACH_PART):
                     self._merge(
                         loop, states, [builder.value(v.dtype, t) for v, t in zip(variables, saved("p"))]
                     )
-                with builder.block(f"if ({'true' if self.schedule.loops[loop][-1].shared else finishing})"):
+                with builder.block(f"if ({'true' if self.schedule.loops[loop][-1].shared else FINISHING})"):
                     self._merge_team(variables, functools.partial(self._merge, loop, states))
-                with builder.block(f"if (lane == 0 && a.phase == {Phase.PARTIAL.value})"):
+                with builder.block(f"if ({SAVING})"):
                     for variable, text in zip(variables, saved("part")):
                         builder.line(f"{text} = {variable.name};")
                 nest.enter_context(builder.block(f"else if (lane == 0 && {is_live})"))

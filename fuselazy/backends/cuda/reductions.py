@@ -8,11 +8,16 @@ from typing import NamedTuple
 from ...graph.ranges import RUN_END_SPAN, RUN_FIRST_SPAN
 from ...graph.reducers import BLOCK, REDUCERS, State
 from ...graph.terms import DType
+from ...loops.analysis import Phase
 from ..printing import States, all_variables, get_state, set_state
 from .arguments import count_name
 from .builder import Scalar, Variable, type_name
 from .elements import ElementPrinter, Place
 from .schedule import BUNDLE, HEAVY_BODY, THREADS, TILE, WARP, Segment
+
+FINISHING = f"a.phase == {Phase.FINISH.value}"
+SAVING = f"lane == 0 && a.phase == {Phase.PARTIAL.value}"
+EACH_PART = "(i64 p = lane; p < a.parts; p += team)"
 
 
 class Block(NamedTuple):
@@ -34,8 +39,6 @@ class Bundle(NamedTuple):
 
 
 class ReductionPrinter(ElementPrinter):
-    EACH_PART = "(i64 p = lane; p < a.parts; p += team)"
-
     def _new_states(self, loop: int, bundle: Bundle | None = None) -> States:
         return {
             number: self._variables(self._first_state(self.schedule.outer_reducer(value), value), bundle)
@@ -62,6 +65,12 @@ class ReductionPrinter(ElementPrinter):
         if segment == self.schedule.parted:
             start, step = f"part * {step} + {start}", f"a.parts * {step}"
         return start, f"a.{count_name(self.schedule, segment)}", step
+
+    @contextlib.contextmanager
+    def _each_count(self, segment: Segment) -> Iterator[str]:
+        (start, stop, step), count = self._range(segment), self.builder.name("q")
+        with self.builder.loop(f"(i64 {count} = {start}; {count} < {stop}; {count} += {step})"):
+            yield count
 
     def _partial(self, variable: object, part: str, dtype: DType, bundle: Bundle | None = None) -> str:
         """A place in the saved states, which lie by variable, part and result."""
@@ -114,11 +123,7 @@ class ReductionPrinter(ElementPrinter):
         builder, (*leading, segment) = self.builder, self.schedule.loops[loop]
         with contextlib.ExitStack() as nest:
             for each in leading:
-                (start, stop, step), count = self._range(each), builder.name("q")
-                nest.enter_context(
-                    builder.loop(f"(i64 {count} = {start}; {count} < {stop}; {count} += {step})")
-                )
-                place = self._enter(place, each, count)
+                place = self._enter(place, each, nest.enter_context(self._each_count(each)))
                 if bundle is None:
                     self._compute(place, self.schedule.loop_results(loop))
                     self._store(place, each.axes)

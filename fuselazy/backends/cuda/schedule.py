@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from ...graph.reducers import BLOCK
 from ...loops.analysis import Analysis
-from ...loops.ir import Kernel, Load, Store
+from ...loops.ir import TOP, Gather, Kernel, Load, Store
 
 THREADS = 256  # in a block
 WARP = 32
@@ -29,6 +29,7 @@ PACK_BYTES = 16
 REDUCED_PACK_BYTES = 32  # a reduction has fewer threads, so each needs more loads on their way
 MAX_PACK_BYTES = 64  # of the widest dtype, when a narrower one sets the width
 HEAVY_BODY = 120  # from this cost on, packs are kept to 4, to spare registers and compile time
+MAX_PACKS_BYTES = 512  # of all a thread's packs; more count as a heavy body
 TILE_THREADS = 64  # in a block that shares tiles; the rows are padded to a multiple of it
 TILE = 128
 MAX_SITE_BYTES = 64  # staged for each element of a tile
@@ -66,7 +67,7 @@ class Schedule(Analysis):
         super().__init__(kernel)
         self._anchors = {loop.parent for loop in kernel.loops}
         runs = self._cut(range(kernel.outer))
-        if kernel.outer == 0 or -1 in self._anchors:
+        if kernel.outer == 0 or TOP in self._anchors:
             runs.insert(0, ())
         self.outer = [
             self._segment(run, shared=number == len(runs) - 1 > 0) for number, run in enumerate(runs)
@@ -131,19 +132,29 @@ class Schedule(Analysis):
         shared = has_team and across and not inner_wants_it
         return [Segment(run, 1, False) for run in leading] + [self._segment(last, shared, REDUCED_PACK_BYTES)]
 
-    def accesses_at(self, axis: int) -> list[Load | Store]:
-        accesses: list[Load | Store] = [value for value in self.kernel.values if isinstance(value, Load)]
-        accesses += self.kernel.stores
-        return [each for each in accesses if each.at.home == axis]
+    def reads_at(self, axis: int) -> dict[int, Load | Gather]:
+        """The loads that move with this axis, and the gathers that take a whole run of it from one place."""
+        return {
+            number: value
+            for number, value in enumerate(self.kernel.values)
+            if isinstance(value, Load | Gather) and value.at.home == axis
+            if isinstance(value, Load)
+            or (value.at.steps[-1][1] == 1 and all(self.homes[each] < axis for each in value.operands))
+        }
 
     def _segment(self, axes: tuple[int, ...], shared: bool, pack_bytes: int = PACK_BYTES) -> Segment:
-        accesses = self.accesses_at(axes[-1]) if axes and axes[-1] not in self._anchors else []
-        if not accesses or self.kernel.selection or any(each.at.steps[-1][1] != 1 for each in accesses):
+        if not axes or axes[-1] in self._anchors or self.kernel.selection:
+            return Segment(axes, 1, shared)
+        accesses: list[Load | Gather | Store] = [*self.reads_at(axes[-1]).values()]
+        accesses += [store for store in self.kernel.stores if store.at.home == axes[-1]]
+        if not accesses or any(each.at.steps[-1][1] != 1 for each in accesses):
             return Segment(axes, 1, shared)
         values = self.kernel.values
-        sizes = [(each if isinstance(each, Load) else values[each.value]).dtype.itemsize for each in accesses]
+        sizes = [
+            (values[each.value] if isinstance(each, Store) else each).dtype.itemsize for each in accesses
+        ]
         width = min(pack_bytes // min(sizes), MAX_PACK_BYTES // max(sizes), BLOCK)
-        heavy = self.costs[axes[-1]] >= HEAVY_BODY or len(accesses) * width * max(sizes) > 512
+        heavy = self.costs[axes[-1]] >= HEAVY_BODY or len(accesses) * width * max(sizes) > MAX_PACKS_BYTES
         return Segment(axes, min(width, 4, PACK_BYTES // min(sizes)) if heavy else width, shared)
 
     def lengths(self, segment: Segment, extents: Sequence[int]) -> list[int]:

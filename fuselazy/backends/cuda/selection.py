@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from ...graph.orders import ORDERS, Item
 from ...graph.terms import INT64, DType
 from ...loops import ir
-from ...loops.analysis import Phase
 from ..printing import get_state, set_state
 from ..selection import Before, insert_sorted, replace_root, sort_heap
 from .builder import Builder, Scalar, type_name
 from .elements import Place
-from .reductions import ReductionPrinter
+from .reductions import EACH_PART, FINISHING, SAVING, ReductionPrinter
 
 
 class _Registers:
@@ -70,9 +69,7 @@ class _Heap:
         saved = f"(a.parts > 1 ? 2 * {self._count} * {tasks} : 0)"
         self._words = builder.define("auto", "heap", f"a.partials + {saved} + task * team + lane")
         # The merging launch has at most a thread for each part.
-        self._threads = builder.define(
-            "i64", "threads", f"{tasks} * (a.phase == {Phase.FINISH.value} ? 1 : team)"
-        )
+        self._threads = builder.define("i64", "threads", f"{tasks} * ({FINISHING} ? 1 : team)")
         self._front = builder.variable(builder.literal(0, INT64))
         with builder.loop(f"(i64 place = 0; place < {self._count}; ++place)"):
             self.set("place", empty)
@@ -125,8 +122,7 @@ class SelectionPrinter(ReductionPrinter):
         def saved(part: str) -> list[str]:
             return [self._partial(f"(2 * slot + {n})", part, dtype) for n, dtype in enumerate(dtypes)]
 
-        finishing = f"a.phase == {Phase.FINISH.value}"
-        with builder.block(f"if ({finishing})"), builder.loop(self.EACH_PART), builder.loop(each_slot):
+        with builder.block(f"if ({FINISHING})"), builder.loop(EACH_PART), builder.loop(each_slot):
             item = tuple([builder.value(dtype, text) for dtype, text in zip(dtypes, saved("p"))])
             offer(item, order.before)
         with builder.block("else"):
@@ -144,11 +140,11 @@ class SelectionPrinter(ReductionPrinter):
                 with builder.block(f"if ({order.before(tuple(other), get_state(best))})"):
                     set_state(best, tuple(other))
 
-            with builder.block(f"if ({'true' if self.schedule.loops[loop][-1].shared else finishing})"):
+            with builder.block(f"if ({'true' if self.schedule.loops[loop][-1].shared else FINISHING})"):
                 self._merge_team(best, keep_first)
             with builder.block(f"if ({own[1] == best[1].get()})"):
                 places.pop()
-            with builder.block(f"if (lane == 0 && a.phase == {Phase.PARTIAL.value})"):
+            with builder.block(f"if ({SAVING})"):
                 for variable, text in zip(best, saved("part")):
                     builder.line(f"{text} = {variable.name};")
             with builder.block(f"else if (lane == 0 && {is_live})"):
