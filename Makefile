@@ -81,5 +81,5 @@ $(READY): pyproject.toml
 
 $(GPU_ENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(GPU_ENV)
-	$(GPU_ENV)/bin/python -m pip install -q -e ".[$(CUDA)]" pytest hypothesis mpmath
+	$(GPU_ENV)/bin/python -m pip install -q -e ".[$(CUDA),dask]" pytest hypothesis mpmath scipy array-api-strict
 	touch $@

@@ -2,9 +2,10 @@
 
     python benchmarks/gpu_check.py [--tests-only | --timings-only]
 
-It runs from a checkout with nothing installed but NumPy, CuPy, cuda-bindings and pytest. Peers that are not
-installed are left out. Every part has a time limit, and together they stay under eight minutes. Exits 1 if a
-test fails, the suite does not finish, or one of our answers is wrong or missing.
+It runs from a checkout, and needs only fuselazy's dependencies, CuPy, cuda-bindings and pytest. Peers, and
+tests of other libraries, are left out if those are not installed. Every part has a time limit, and together
+they stay under eight minutes. Exits 1 if a test fails, the suite does not finish, or one of our answers is
+wrong or missing.
 """
 
 import argparse
@@ -32,14 +33,10 @@ def run_together(commands, seconds):
     running = []
     for command in commands:
         log = tempfile.TemporaryFile("w+")  # noqa: SIM115 (closed below)
-        running.append(
-            (
-                subprocess.Popen(
-                    [sys.executable, *command], cwd=ROOT, env=environment, stdout=log, stderr=log
-                ),
-                log,
-            )
+        process = subprocess.Popen(
+            [sys.executable, *command], cwd=ROOT, env=environment, stdout=log, stderr=log
         )
+        running.append((process, log))
     for process, log in running:
         try:
             status = process.wait(max(deadline - time.monotonic(), 0))
@@ -69,25 +66,22 @@ def run_suite():
 def timings(peer):
     ((status, output),) = run_together([["benchmarks/gpu_timings.py", peer]], PEER_SECONDS)
     if status != 0:
-        print(f"{peer}: {'out of time' if status is None else output.strip().splitlines()[-1]}")
+        last_line = output.strip().rpartition("\n")[2]
+        print(f"{peer}: {'out of time' if status is None else last_line or f'exit status {status}'}")
     return {
         row["name"]: row
         for row in (json.loads(line) for line in output.splitlines() if line.startswith('{"'))
     }
 
 
+def cell(row):
+    if not row or "seconds" not in row:
+        return "-"
+    return f"{row['seconds'] * 1e3:.3f}" if row["right"] else "WRONG"
+
+
 def report(results):
     """Print the table, and return whether all our answers are right."""
-
-    def cell(row):
-        return (
-            "-"
-            if not row or "seconds" not in row
-            else f"{row['seconds'] * 1e3:.3f}"
-            if row["right"]
-            else "WRONG"
-        )
-
     ours = results["fuselazy"]
     bandwidth = ours["copy"]["bytes"] / ours["copy"]["seconds"] if "copy" in ours else float("nan")
     print(f"\nA copy moves {bandwidth / 1e9:.0f} GB/s. Times are in ms; - is unsupported or not reached.")
@@ -109,8 +103,9 @@ def report(results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--tests-only", action="store_true")
-    parser.add_argument("--timings-only", action="store_true")
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--tests-only", action="store_true")
+    only.add_argument("--timings-only", action="store_true")
     options = parser.parse_args()
     ((status, output),) = run_together([["-m", "fuselazy", "doctor"]], DOCTOR_SECONDS)
     print(output, flush=True)

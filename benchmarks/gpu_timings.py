@@ -54,7 +54,7 @@ def cupy_fuse_peer():
     return cupy_peer(cupy.fuse())
 
 
-def torch_peer(device="cuda"):
+def torch_peer():
     import torch
 
     def prepare(program):
@@ -64,19 +64,19 @@ def torch_peer(device="cuda"):
         )
 
     return Peer(
-        lambda host: torch.from_numpy(host).to(device),
+        lambda host: torch.from_numpy(host).cuda(),
         prepare,
-        lambda result: torch.get_device_module(device).synchronize(),
+        lambda result: torch.cuda.synchronize(),
         lambda result: result.cpu().numpy(),
     )
 
 
-def jax_peer(platform="gpu"):
+def jax_peer():
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    device = jax.devices(platform)[0]
+    device = jax.devices("gpu")[0]
     return Peer(
         lambda host: jax.device_put(host, device),
         lambda program: jax.jit(lambda *inputs: program(jax.numpy, *inputs)),

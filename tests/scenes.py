@@ -8,6 +8,7 @@ import functools
 import operator
 
 import numpy
+import pytest
 from support import lattice
 
 import fuselazy
@@ -106,9 +107,7 @@ def _pair_sums(x, y):
 
 @functools.cache
 def _true_nearest():
-    from scipy.spatial import KDTree
-
-    places = KDTree(CLOUD).query(CLOUD, 2)[1]
+    places = pytest.importorskip("scipy.spatial").KDTree(CLOUD).query(CLOUD, 2)[1]
     return ((CLOUD[:, None] - CLOUD[places]) ** 2).sum(-1)
 
 

@@ -1,10 +1,12 @@
 """The benchmarks' programs give NumPy's answers, and their harness reports what happened."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import gpu_check
 import numpy
 import pytest
 
@@ -58,3 +60,19 @@ def test_the_harness_merges_runs_and_tells_a_cold_cache_from_a_warm_one(tmp_path
 @on_linux
 def test_the_harness_fails_if_fuselazy_passes_the_time_limit(tmp_path):
     assert compare(tmp_path, "--engines", "fuselazy", "--seconds", "0.01") == (1, False)
+
+
+def test_a_gpu_peer_that_dies_without_a_word_is_reported(monkeypatch, capsys):
+    monkeypatch.setattr(gpu_check, "run_together", lambda commands, seconds: [(-11, "")])
+    assert gpu_check.timings("JAX") == {}
+    assert capsys.readouterr().out == "JAX: exit status -11\n"
+
+
+def test_the_suite_can_be_collected_with_only_what_the_gpu_check_asks_for():
+    """Any other library must come after an `importorskip`."""
+    tests = Path(__file__).parent
+    own = {path.stem for folder in (tests.parent, tests, BENCHMARKS) for path in folder.iterdir()}
+    allowed = own | sys.stdlib_module_names | {"numpy", "pytest"}
+    for path in set(tests.glob("*.py")) - {tests / "test_keops_peer.py"}:
+        head = path.read_text("utf-8").partition("importorskip(")[0]
+        assert set(re.findall(r"^(?:from|import) (\w+)", head, re.MULTILINE)) <= allowed, path.name

@@ -2,11 +2,14 @@
 
 import pickle
 
+import pytest
+
+pytest.importorskip("distributed")
+
 import cloudpickle
 import dask
 import dask.array as da
 import numpy
-import pytest
 from dask.sizeof import sizeof
 from dask.tokenize import tokenize
 from distributed.protocol import deserialize, deserialize_bytes, serialize, serialize_bytelist

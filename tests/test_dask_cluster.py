@@ -6,11 +6,14 @@ import signal
 import sys
 import threading
 
+import pytest
+
+pytest.importorskip("distributed")
+
 import cloudpickle
 import dask
 import dask.array as da
 import numpy
-import pytest
 from distributed import Client, LocalCluster, get_worker, wait
 from support import assert_same, lattice, random
 

@@ -1,9 +1,12 @@
 """`distributed.pairwise` against the same reduction in one process. Dask's schedulers run it in this one."""
 
+import pytest
+
+pytest.importorskip("distributed")
+
 import dask
 import dask.array as da
 import numpy
-import pytest
 from support import assert_same, counting, lattice, random
 
 import fuselazy

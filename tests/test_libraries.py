@@ -3,13 +3,14 @@
 import inspect
 import io
 
-import array_api_strict
 import numpy
 import pytest
 from support import assert_same, computed, counting, random, run_python
 
 import fuselazy as np
 from fuselazy import array_api as xp
+
+array_api_strict = pytest.importorskip("array_api_strict")
 
 
 def pending(*shape, seed=0):
