@@ -13,7 +13,7 @@ os.environ["FUSELAZY_DEVICE"] = "cpu"
 os.environ["OMP_WAIT_POLICY"] = "passive"
 
 import torch
-from speed import best_times
+from timing import best_times
 
 import fuselazy
 import fuselazy.keops

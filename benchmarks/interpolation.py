@@ -3,9 +3,10 @@
 python benchmarks/interpolation.py
 """
 
-import os
-
 import numpy
+from timing import best_times
+
+import fuselazy
 
 SIDE = 150
 
@@ -24,11 +25,7 @@ def interpolate(np, levels, values, targets):
 
 
 def main():
-    os.environ["FUSELAZY_DEVICE"] = "cpu"
-    from speed import best_times
-
-    import fuselazy
-
+    fuselazy.config(device="cpu")
     hosts = numpy.random.default_rng(0).random((3, SIDE, SIDE))
     arrays = [fuselazy.asarray(host) for host in hosts]
     fuselazy.reset_stats()

@@ -87,6 +87,7 @@ def chains():
         x, y = numpy.random.default_rng(0).random((2, size))
         theirs = {"x": x, "y": y, "chain": chain, "flush": lambda array: None}
         ours = {"x": fuselazy.asarray(x), "y": fuselazy.asarray(y), "chain": chain, "flush": fuselazy.flush}
+        assert numpy.array_equal(chain(ours["x"], ours["y"]), chain(x, y)), "the answer is wrong"
         ratio, seconds = time_ratio("flush(chain(x, y))", ours, theirs, max(1, 300_000 // (size + 5000)))
         print(f"{size:12,} elements {1 / ratio:6.2f}   (NumPy takes {seconds * 1e6:,.0f} us)")
 

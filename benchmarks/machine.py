@@ -5,11 +5,11 @@ import os
 import platform
 import re
 import resource
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy
+from timing import best_time
 
 
 def limit_memory(gigabytes):
@@ -29,20 +29,6 @@ def peak_growth(call):
     before = _status("VmRSS")
     call()
     return max(_status("VmHWM") - before, 0)
-
-
-def seconds(call):
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
-
-
-def best_time(call, budget, fewest):
-    """Of at least so many calls, and of as many more as fit in the budget of seconds."""
-    times = []
-    while len(times) < fewest or sum(times) < budget:
-        times.append(seconds(call))
-    return min(times)
 
 
 def cores():

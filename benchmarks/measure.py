@@ -19,6 +19,7 @@ import traceback
 import catalogue
 import machine
 import numpy
+import timing
 from peers import ENGINES
 from programs import agrees
 
@@ -49,7 +50,7 @@ def measure(engine_name, name=None, size=None, answer_file=None, first_call_only
         return numpy.asarray(engine.PROGRAMS[name](*arrays))
 
     def first_call():
-        found["first"] = machine.seconds(lambda: answers.append(call()))
+        found["first"] = timing.seconds(lambda: answers.append(call()))
 
     if hasattr(engine, "account"):
         found["account"] = engine.account(first_call)
@@ -60,7 +61,7 @@ def measure(engine_name, name=None, size=None, answer_file=None, first_call_only
         if hasattr(engine, "release"):
             engine.release()  # or its pool would hide what the call needs
         found["peak"] = machine.peak_growth(call)
-        found["warm"] = machine.best_time(call, WARM_SECONDS, FEWEST_CALLS)
+        found["warm"] = timing.best_time(call, WARM_SECONDS, FEWEST_CALLS)
         answers.append(call())
     if not all(_is_right(got, answer_file, engine_name) for got in answers):
         return {"failure": "wrong", "details": "its answer is not NumPy's"}
@@ -102,7 +103,7 @@ def in_process(seconds, gigabytes, **request):
 def serve(engine_name):
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # libraries print their progress
-    imports = machine.seconds(lambda: [*map(importlib.import_module, ENGINES[engine_name].slow_imports)])
+    imports = timing.seconds(lambda: [*map(importlib.import_module, ENGINES[engine_name].slow_imports)])
     gc.freeze()  # or a collection in the child would copy every page of them
     for line in sys.stdin:
         found = in_process(engine_name=engine_name, **json.loads(line))

@@ -5,10 +5,10 @@ python benchmarks/neighbors.py [--points 200000] [--dtype float32]
 
 import argparse
 import functools
-import time
 
 import numpy
 from scipy.spatial import cKDTree
+from timing import best_times
 
 import fuselazy
 from fuselazy.neighbors import frnn_grid_points
@@ -41,17 +41,11 @@ def with_formula(x):
 
 
 def compare(name, ours, theirs, repeats):
-    """Both return indices. They take turns, so that a busy machine slows both."""
+    """Both return indices."""
     found, expected = numpy.asarray(ours()), theirs()
     # cKDTree pads with the number of points. It computes in float64, so near ties may fall the other way.
     agreement = (numpy.where(found < 0, len(found), found) == expected).mean()
-    times = numpy.empty((repeats, 2))
-    for row in times:
-        for column, search in enumerate((ours, theirs)):
-            start = time.perf_counter()
-            search()
-            row[column] = time.perf_counter() - start
-    our_ms, their_ms = times.min(0) * 1e3
+    our_ms, their_ms = (1e3 * each for each in best_times(ours, theirs, rounds=repeats))
     print(f"{name:<38}{our_ms:>9.1f}{their_ms:>12.1f}{their_ms / our_ms:>8.1f}{agreement:>15.3%}", flush=True)
 
 

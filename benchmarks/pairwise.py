@@ -3,9 +3,8 @@
 python benchmarks/pairwise.py
 """
 
-import time
-
 import numpy
+from timing import best_times
 
 import fuselazy
 
@@ -30,12 +29,16 @@ PROGRAMS = {
 
 
 def nanoseconds_per_pair(program, np, x, y):
-    times = []
-    for _ in range(7 if np is fuselazy else 2):
-        start = time.perf_counter()
-        numpy.asarray(program(np, x, y))
-        times.append(time.perf_counter() - start)
-    return min(times) * 1e9 / (len(x) * len(y))
+    (seconds,) = best_times(lambda: numpy.asarray(program(np, x, y)), rounds=7 if np is fuselazy else 2)
+    return seconds * 1e9 / (len(x) * len(y))
+
+
+def is_right(got, want, x, y):
+    """Indices are judged by their distances, since near ties may fall either way."""
+    if want.dtype.kind == "i":
+        picked = (y[each.reshape(len(x), -1)] for each in (got, want))
+        got, want = (numpy.sort(((x[:, None] - each) ** 2).sum(-1)) for each in picked)
+    return numpy.allclose(got, want, rtol=1e-5, atol=0)
 
 
 def main():
@@ -44,9 +47,13 @@ def main():
     for rows, others, width in SHAPES:
         x, y = (rng.random((n, width), "float32") / width**0.5 for n in (rows, others))
         line = f"{f'{rows} x {others} x {width}':36}"
-        for program in PROGRAMS.values():
-            ours = nanoseconds_per_pair(program, fuselazy, fuselazy.asarray(x), fuselazy.asarray(y))
-            theirs = nanoseconds_per_pair(program, numpy, x[: max(NUMPY_ELEMENTS // y.size, 1)], y)
+        share = x[: max(NUMPY_ELEMENTS // y.size, 1)]
+        for name, program in PROGRAMS.items():
+            arrays = fuselazy.asarray(x), fuselazy.asarray(y)
+            ours = nanoseconds_per_pair(program, fuselazy, *arrays)
+            theirs = nanoseconds_per_pair(program, numpy, share, y)
+            got = numpy.asarray(program(fuselazy, *arrays))[: len(share)]
+            assert is_right(got, program(numpy, share, y), share, y), f"{name} is wrong"
             line += f"{ours:10.2f}{theirs / ours:6.0f}"
         print(line, flush=True)
 

@@ -15,6 +15,7 @@ import catalogue
 import machine
 import numpy
 import report
+import timing
 from programs import agrees
 
 import fuselazy
@@ -40,8 +41,8 @@ def _timed(call):
         answer = numpy.atleast_1d(call())
         nbytes, sample = answer.nbytes, answer[:: min(answer.size // SAMPLE + 1, len(answer) // 4 + 1)].copy()
         del answer
-        once = machine.seconds(call)
-        return once if once > 1 else min(once, machine.best_time(call, 0.03, 2)), nbytes, sample
+        once = timing.seconds(call)
+        return once if once > 1 else min(once, timing.best_time(call, 0.03, 2)), nbytes, sample
     except MemoryError:
         return None, 0, None
 
