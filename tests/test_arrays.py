@@ -75,6 +75,8 @@ VIEWS = """
     np.split(x, 3)[1]
     np.ravel(x)
     np.asarray(x)
+"""
+OTHER_FORMS = """
     np.atleast_3d(x)
     np.rot90(x)
     np.einsum("ij->ji", x)
@@ -101,7 +103,7 @@ def test_creation(expression):
 
 
 @pytest.mark.any_device
-@pytest.mark.parametrize("expression", lines(VIEWS))
+@pytest.mark.parametrize("expression", lines(VIEWS) + lines(OTHER_FORMS))
 @pytest.mark.parametrize("pending", [False, True])
 def test_a_write_reaches_just_what_it_reaches_in_numpy(expression, pending):
     def program(np):
@@ -117,7 +119,7 @@ def test_a_write_reaches_just_what_it_reaches_in_numpy(expression, pending):
     agrees(program)
 
 
-@pytest.mark.parametrize("expression", lines(VIEWS)[:28])
+@pytest.mark.parametrize("expression", lines(VIEWS))
 def test_a_view_computes_nothing(expression):
     x = computed(random(300, 200)) * 2
     with counting() as used:

@@ -69,10 +69,9 @@ def test_programs_of_one_structure_that_differ_in_overlap_or_liveness():
 
     def program(np, start, keep):
         a = np.asarray(random(2 * n))
-        kept = {"nothing": lambda: None, "copy": a.copy, "reader": lambda: a * 2, "view": lambda: a[::2]}[
-            keep
-        ]()
-        a[1 : n + 1] += a[start : start + n] if start else a[:n]
+        keepers = {"nothing": lambda: None, "copy": a.copy, "reader": lambda: a * 2, "view": lambda: a[::2]}
+        kept = keepers[keep]()
+        a[1 : n + 1] += a[start : start + n]
         if np is not numpy:
             np.flush(a)
         return a, kept
@@ -84,12 +83,11 @@ def test_programs_of_one_structure_that_differ_in_overlap_or_liveness():
 
 
 def test_a_buffer_is_taken_over_only_while_nothing_else_shows_it():
+    holders = {"none": lambda x: None, "array": lambda x: x, "export": numpy.asarray, "lazy copy": np.copy}
     for holder in ["none", "array", "none", "export", "none", "lazy copy"] * 2:
         x = computed(numpy.ones(60_000))
         y = x * 3
-        held = {"none": lambda x: None, "array": lambda x: x, "export": numpy.asarray, "lazy copy": np.copy}[
-            holder
-        ](x)
+        held = holders[holder](x)
         del x
         assert y.sum() == 180_000
         np.flush(y)

@@ -3,6 +3,7 @@
 import numpy
 import pytest
 from support import agrees, assert_same, computed, counting, random
+from support import squared_distances as distances
 
 import fuselazy as np
 from fuselazy.backends.cpu import schedule, target, tasks
@@ -19,10 +20,6 @@ def reasons(*arrays):
 def softmax(np, x, axis):
     e = np.exp(x - x.max(axis, keepdims=True))
     return e / e.sum(axis, keepdims=True)
-
-
-def distances(x, y):
-    return ((x[:, None] - y[None]) ** 2).sum(-1)
 
 
 def test_cast_then_subtract_is_one_kernel_with_no_temporary():

@@ -14,12 +14,10 @@ N, M = 400, 410
 
 def peak_bytes(ours, theirs, inputs):
     """Of both passes, which must agree with PyTorch's."""
-    before = fuselazy.stats().bytes_in_use
-    with counting():
+    with counting() as used:
         got = gradients_of(ours(*inputs), inputs)
-        peak = fuselazy.stats().peak_bytes - before
     torch.testing.assert_close(got, gradients_of(theirs(*inputs), inputs))
-    return peak
+    return used.peak_bytes
 
 
 def squares(x, y):

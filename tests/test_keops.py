@@ -1,10 +1,8 @@
 """`fuselazy.keops` against dense NumPy."""
 
 import gc
-import os
 import sys
 import tracemalloc
-from pathlib import Path
 
 import numpy
 import pytest
@@ -158,7 +156,9 @@ def test_a_shared_subformula_is_built_once():
 
 
 @any_device
-def test_a_loop_with_new_sizes_and_ranges_compiles_nothing_and_holds_nothing(pytestconfig, no_leftovers):
+def test_a_loop_with_new_sizes_and_ranges_compiles_nothing_and_holds_nothing(
+    pytestconfig, no_leftovers, tmp_path
+):
     steps = 1000 if pytestconfig.getoption("device") == "cpu" else 60
     rng = numpy.random.default_rng(0)
 
@@ -170,18 +170,15 @@ def test_a_loop_with_new_sizes_and_ranges_compiles_nothing_and_holds_nothing(pyt
         dense = numpy.where((bx[:, None] == by)[..., None], dense_distances(x, y), numpy.inf)
         assert numpy.array_equal(d.argKmin(K=5, axis=1), smallest(dense, 5, 1)[1])
 
-    def cache_files():
-        return {path: path.stat().st_size for path in Path(os.environ["FUSELAZY_CACHE_DIR"]).rglob("*")}
-
     for _ in range(5):
         step()
-    files, in_use = cache_files(), fuselazy.stats().bytes_in_use
-    with counting() as used:
+    in_use = fuselazy.stats().bytes_in_use
+    with fuselazy.config(cache_dir=tmp_path), counting() as used:
         for _ in range(steps):
             step()
     assert (used.kernels_built, used.kernels_launched, used.fallbacks) == (0, steps, 0)
     assert used.bytes_in_use == in_use
-    assert "PYTEST_XDIST_WORKER" in os.environ or cache_files() == files  # workers share the directory
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_loop_with_new_ranges_leaves_no_objects_behind():

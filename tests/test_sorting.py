@@ -62,7 +62,7 @@ def test_an_end_feeds_kernels_and_fallbacks_while_the_whole_is_alive():
 
     with counting() as used:
         agrees(program, rtol=1e-12)
-    assert used.fallbacks <= 1  # the gather
+    assert used.fallbacks == 0
 
 
 def test_views_of_a_dead_sort_move_together_and_still_alias():

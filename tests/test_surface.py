@@ -157,7 +157,6 @@ def test_the_engine_never_asks_isinstance_for_our_class():
                 assert "ndarray" not in {getattr(node, "id", "") for node in ast.walk(call.args[1])}, path
 
 
-@pytest.mark.usefixtures("both_modes")
 def test_asarray_gives_a_small_array_the_metadata_of_its_dtype():
     with np.config(eager_below=100):
         array = np.ones(3)

@@ -21,9 +21,12 @@ def this_line():
 
 
 def refusal(*arrays):
-    with pytest.raises(MemoryError) as caught:
+    """It keeps no traceback, which would leave the giant pending for a later test to flush."""
+    try:
         np.flush(*arrays)
-    return str(caught.value)
+    except MemoryError as error:
+        return str(error)
+    pytest.fail("nothing was refused")
 
 
 @pytest.fixture
