@@ -20,18 +20,17 @@ def _is_finite(points: Any, number: int, width: int) -> bool:
 
 
 @native
+def _cells_along(frames: Any, batch: int, axis: int) -> int:
+    return whole(frames[(batch * AXES + axis) * 3 + 2])
+
+
+@native
 def _cell_along(frames: Any, batch: int, axis: int, coordinate: float) -> int:
     """It never falls as the coordinate rises, however it is rounded, which keeps the search exact."""
     frame = (batch * AXES + axis) * 3
     return whole(
         lesser(greater((coordinate - frames[frame]) * frames[frame + 1], 0.0), frames[frame + 2] - 1)
     )
-
-
-@native
-def _row_of(frames: Any, batch: int, x: int, y: int) -> int:
-    """The first of the cells that differ only in z."""
-    return (x * whole(frames[batch * 9 + 5]) + y) * whole(frames[batch * 9 + 8])
 
 
 @native
@@ -46,14 +45,8 @@ def measure(job: Job, task: int) -> None:
             x0, y0, z0 = lesser(x0, x), lesser(y0, y), lesser(z0, z)
             x1, y1, z1 = greater(x1, x), greater(y1, y), greater(z1, z)
     keys, box = job.keys, task * 6
-    keys[box], keys[box + 1], keys[box + 2], keys[box + 3], keys[box + 4], keys[box + 5] = (
-        x0,
-        y0,
-        z0,
-        x1,
-        y1,
-        z1,
-    )
+    keys[box], keys[box + 1], keys[box + 2] = x0, y0, z0
+    keys[box + 3], keys[box + 4], keys[box + 5] = x1, y1, z1
 
 
 @native
@@ -63,7 +56,7 @@ def locate(job: Job, number: int) -> None:
         if _is_finite(job.points, number, job.width):
             point, cell = point_at(job, number), 0
             for axis in range(AXES):
-                cell *= whole(frames[(batch * AXES + axis) * 3 + 2])
+                cell *= _cells_along(frames, batch, axis)
                 cell += _cell_along(frames, batch, axis, point[axis])
         else:
             job.flags[_NOT_FINITE] = 1
@@ -87,13 +80,14 @@ def _cover(job: Job, query: Query, reach: float, budget: int) -> bool:
     x0, x1 = _cell_along(frames, batch, 0, x - reach), _cell_along(frames, batch, 0, x + reach) + 1
     y0, y1 = _cell_along(frames, batch, 1, y - reach), _cell_along(frames, batch, 1, y + reach) + 1
     z0, z1 = _cell_along(frames, batch, 2, z - reach), _cell_along(frames, batch, 2, z + reach) + 1
+    along_y, along_z = _cells_along(frames, batch, 1), _cells_along(frames, batch, 2)
     budget -= (x1 - x0) * (y1 - y0) * ROW_COST
     for scanning in range(2):
         if budget < 0:
             return False
         for cell_x in range(x0, x1):
             for cell_y in range(y0, y1):
-                row = batch * job.cells + _row_of(frames, batch, cell_x, cell_y)
+                row = batch * job.cells + (cell_x * along_y + cell_y) * along_z
                 if scanning:
                     scan(job, query, starts[row + z0], starts[row + z1])
                 else:

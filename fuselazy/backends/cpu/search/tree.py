@@ -80,11 +80,8 @@ def enclose(job: Job, task: int) -> None:
         low, high, lowest = math.inf, -math.inf, NOBODY
         for place in range(start, stop):
             coordinate = job.packed[axis * job.stride + place]
-            low, high, lowest = (
-                lesser(low, coordinate),
-                greater(high, coordinate),
-                lesser(lowest, job.site_order[place]),
-            )
+            low, high = lesser(low, coordinate), greater(high, coordinate)
+            lowest = lesser(lowest, job.site_order[place])
         boxes[here * 6 + axis], boxes[here * 6 + 3 + axis], job.lowest[here] = low, high, lowest
 
 
