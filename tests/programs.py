@@ -51,6 +51,8 @@ LIMITS_OF_LARGE_ARRAYS = [
     (choices, "LONG_ROW", 20),
     (choices, "LONG_COLUMN", 12),
     (choices, "MAX_WEIGHT", 60),
+    (choices, "MIN_TURNED", 1),
+    (choices, "SHORT_ROW", 4),
     (patches, "MAX_STORED_EXPANSION", 100),
     (reading, "LARGE_BYTES", 0),
     (reading, "SMALL_SHARE", 2),

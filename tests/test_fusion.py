@@ -349,3 +349,36 @@ def test_a_task_takes_many_short_rows(shape):
     (step,) = make_plan(outline_of([(x * 2)._storage.node])[0]).steps
     cut = tasks.cut_into_tasks(schedule.Schedule(step.lowered.kernel, target.host()), step.lowered.sizes)
     assert 32 <= cut.outer_count <= 2 * tasks.MAX_TASKS
+
+
+SHORT_FIRST_AXIS = {
+    "unit vectors": lambda np, d, w: d / np.sqrt((d * d).sum(0)),
+    "a shared factor": lambda np, d, w: d * (w // 0.125 / 7),
+    "a stack": lambda np, d, w: np.stack([d.max(0), w // 0.125, d[1] % w]),
+    "two results": lambda np, d, w: (moved := d - w // 0.125, moved * moved),
+}
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("program", SHORT_FIRST_AXIS.values(), ids=SHORT_FIRST_AXIS)
+def test_work_that_a_short_first_axis_shares_is_not_stored(program, no_leftovers):
+    hosts = random(3, 40_001), random(40_001, seed=1)
+    inputs = list(map(computed, hosts))
+    got = program(np, *inputs)
+    results = got if isinstance(got, tuple) else (got,)
+    with counting() as used:
+        np.flush(*results)
+    assert (used.kernels_launched, used.peak_bytes) == (1, len(results) * hosts[0].nbytes)
+    assert_same(got, program(numpy, *hosts))
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("source", [slice(1, None), slice(-1), slice(1, 12_000)], ids=str)
+def test_a_write_across_a_short_first_axis(source):
+    def program(np):
+        d, w = np.asarray(random(3, 40_001)), np.asarray(random(40_001, seed=1))
+        part = d[::-1, source]
+        d[:, : part.shape[1]] += part * (w[source] // 0.125)
+        return d
+
+    agrees(program)

@@ -1,12 +1,14 @@
 """Every heuristic of the planner. A function that refuses something returns its reason."""
 
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
 
 from ..graph.access import Access
 from ..graph.build import SHORT_AXIS as SHORT_AXIS
+from ..graph.build import SHORT_ROW
 from ..graph.maps import gather_cost
 from ..graph.nodes import MAX_STORED_EXPANSION as MAX_STORED_EXPANSION
 from ..graph.nodes import Form, Kind, Node
@@ -19,6 +21,8 @@ from .groups import Group, Scope
 from .nearest import Search
 
 MAX_UNROLL = 12  # copies of a loop's body
+MIN_TURNED = 4096  # elements
+TURN_SEARCH = 64  # operands
 
 # In the units of `Operation.cost`: to write an element to memory, and to read it back.
 STORE_COST = 30
@@ -68,8 +72,27 @@ def unrolled_axes(shape: Sequence[int]) -> int:
     return count
 
 
+def turns_first_axis(outline: Outline, entry: int, shape: Shape) -> bool:
+    """Whether to unroll a short first axis innermost, since its elements share work, as in `xyz / norm`."""
+    first = next((axis for axis, n in enumerate(shape) if n > 1), None)
+    if first is None or shape[first] > SHORT_AXIS or shape[-1] <= SHORT_ROW:
+        return False
+    rest = math.prod(shape[first + 1 :])
+    form, operands, _ = outline[entry]
+    if rest < MIN_TURNED or form.kind not in (Kind.APPLY, Kind.ASSIGN):
+        return False
+    readings = list(zip(operands, form.views))[form.kind is Kind.ASSIGN :]
+    for operand, view in itertools.islice(readings, TURN_SEARCH):
+        form, operands, _ = outline[operand]
+        if operands and view.shape == shape:
+            if not view.strides[first] and view.distinct == rest:
+                return True
+            readings += zip(operands, form.views) if form.kind is Kind.APPLY else ()
+    return False
+
+
 def may_unroll_outer(group: Group, copies: int) -> bool:
-    return group.weight * copies <= 2 * MAX_WEIGHT
+    return group.is_turned or group.weight * copies <= 2 * MAX_WEIGHT
 
 
 def reduced_shape(form: Form) -> Shape:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Hashable
 from ..graph.access import Access, along, through
 from ..graph.nodes import Kind
 from ..graph.outline import EXPANSION, HELD, Outline
-from ..graph.views import View, contiguous
+from ..graph.views import Shape, View, contiguous
 from . import choices, nearest
 from .groups import Group
 from .nearest import Search
@@ -133,8 +133,8 @@ class Fusion:
 
     @staticmethod
     def _copies(group: Group, access: Access) -> int:
-        """How often unrolled reductions may repeat a value in the kernel's text."""
-        extents = [group.extents[axis] for axis, _ in access.steps if axis >= group.outer]
+        """How often unrolled axes may repeat a value in the kernel's text."""
+        extents = [group.extents[axis] for axis, _ in access.steps if axis >= group.outer - group.is_turned]
         return math.prod(n for n in extents if n <= choices.SHORT_AXIS)
 
     def _load(self, entry: int, uses: choices.Uses) -> None:
@@ -151,12 +151,10 @@ class Fusion:
     def _store_assign(self, entry: int, uses: choices.Uses) -> None:
         form, (old, value), _ = self.outline[entry]
         target, source = form.views
-        group = Group(target.shape)
-        self.groups.append(group)
-        axes = range(group.outer)
+        group = self._new_group(entry, target.shape)
         group.assign = entry
-        group.outputs[entry] = along(axes, target), (value, along(axes, source))
-        self._uses[value][group, along(axes, source)] = None
+        group.outputs[entry] = group.walk(target), (value, group.walk(source))
+        self._uses[value][group, group.walk(source)] = None
         self._written_by.setdefault(old, []).append(group)
         self.reasons[entry] = "it is a write to part of an array"
         self._publish(entry, group, uses)
@@ -206,16 +204,20 @@ class Fusion:
         if self._cuts is None or self.retained[entry]:
             place = self._reader_to_join(entry, uses) or self._sibling_to_join(entry, uses)
         if place is None:
-            self.groups.append(Group(form.shape))
-            place = self.groups[-1], self._whole(entry, self.groups[-1])
+            group = self._new_group(entry, form.shape)
+            place = group, self._whole(entry, group)
         group, access = place
         group.outputs[entry] = access, (entry, access)
         for each in dict.fromkeys([access, *(each for reader, each in uses if reader is group)]):
             self._inline(entry, group, each)
         self._publish(entry, group, uses)
 
+    def _new_group(self, entry: int, shape: Shape) -> Group:
+        self.groups.append(Group(shape, choices.turns_first_axis(self.outline, entry, shape)))
+        return self.groups[-1]
+
     def _whole(self, entry: int, group: Group) -> Access:
-        return along(range(group.outer), contiguous(self.outline[entry][0].results))
+        return group.walk(contiguous(self.outline[entry][0].results))
 
     def _is_early_enough(self, entry: int, group: Group, uses: choices.Uses) -> bool:
         """Whether the group can run before all the others that need the entry."""
@@ -243,7 +245,7 @@ class Fusion:
         readers = {group for group, _ in uses}
         for group in reversed(self.groups[-choices.SIBLING_CANDIDATES :]):
             if (
-                group.extents[: group.outer] == shape
+                group.shape == shape
                 and group.leaves & self.estimates.leaves[entry]
                 and group.assign is None  # more loads could keep its write from being in place
                 and not group.dedicated

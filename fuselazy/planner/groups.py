@@ -4,9 +4,9 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from ..graph.access import Access
+from ..graph.access import Access, along
 from ..graph.nodes import Picks
-from ..graph.views import Shape
+from ..graph.views import Shape, View
 from ..loops.ir import TOP
 from .nearest import Search
 
@@ -24,10 +24,13 @@ class Scope(NamedTuple):
 
 
 class Group:
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, is_turned: bool = False) -> None:
+        """If it is turned, the shape's first axis becomes the last one, and is unrolled."""
+        self.is_turned = is_turned
         self.extents: list[int] = []
         self.parents: list[int] = []
-        self.outer = len(self._add_axes(TOP, [n for n in shape if n > 1]))
+        self.shape = [n for n in shape if n > 1]
+        self.outer = len(self._add_axes(TOP, self.shape[is_turned:] + self.shape[:is_turned]))
         self.scopes: dict[Scope, range] = {}
         self.inlined: dict[Use, tuple[Use, ...]] = {}  # each computed use, and the uses of its operands
         self.wraps: dict[Use, list[Access]] = {}  # of each gather, the index that each of its wraps looks at
@@ -53,6 +56,12 @@ class Group:
         self.extents += shape
         return axes
 
+    def walk(self, view: View) -> Access:
+        """Once through a view of the group's shape."""
+        axes = list(range(self.outer))
+        offset, steps = along(axes[-1:] + axes[:-1] if self.is_turned else axes, view)
+        return Access(offset, tuple(sorted(steps)))
+
     def open_scope(self, scope: Scope) -> range:
         if scope not in self.scopes:
             self.scopes[scope] = self._add_axes(scope.parent, scope.shape)
@@ -74,7 +83,7 @@ class Group:
     def covers(self, access: Access, size: int) -> bool:
         """Whether the access goes once through a whole value, in order."""
         view = access.view(self.extents, self.path(access.home))
-        return view.size == size and view.is_c_contiguous
+        return view.size == size and (view.is_dense if self.is_turned else view.is_c_contiguous)
 
     def precedes(self, other: "Group") -> bool:
         """Whether `other` needs an output of this group, directly or not."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..graph.access import along, may_overlap
+from ..graph.access import may_overlap
 from ..graph.nodes import Kind
 from ..graph.outline import AGE_SHIFT, MAX_AGE, ROOT, Outline
 from ..graph.views import View, contiguous
@@ -165,7 +165,7 @@ def _assign_output(fusion: Fusion, group: Group, entry: int, spare: list[int]) -
             return Output(entry, reason, old)
         reason += ", which overlaps what it reads"
         if choices.stage_in_place_write(target, form.size):
-            group.outputs[entry] = along(range(group.outer), contiguous(target.shape)), value
+            group.outputs[entry] = group.walk(contiguous(target.shape)), value
             return Output(entry, reason, old, staged=target)
     else:
         reason += ", whose old value is still needed"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from ...graph import build
-from ...graph.build import Operand
+from ...graph.build import SHORT_AXIS, Operand
 from ...graph.maps import IndexMap, chosen, cost_to_move, mapped, reaches
 from ...graph.nodes import computed
 from ...graph.terms import BOOL, FUSED_DTYPES, DType
@@ -31,18 +31,23 @@ from .table import ROUTINES, routine
 # One kernel computes every piece at every element, and keeps one. Past these, each piece is written apart.
 MAX_PIECES = 8
 MAX_WASTED_COST = 64
+MIN_STACKED_COST = (
+    8  # past this, a short slowest axis is left for the planner to unroll, which wastes nothing
+)
 
 _ALL = slice(None)
 
 
-def _in_one_kernel(pieces: Sequence[Operand], axis: int, dtype: DType, layout: View) -> Operand:
+def _in_one_kernel(
+    pieces: Sequence[Operand], axis: int, dtype: DType, layout: View, is_unrolled: bool
+) -> Operand:
     ndim = len(layout.shape)
     bounds = [0, *itertools.accumulate(view.shape[axis] for _, view in pieces)]
     passed = [build.scalar(numpy.True_), *(reaches(axis, bound, layout) for bound in bounds[1:-1])]
     joined = None
     for piece, start, begun, ended in itertools.zip_longest(pieces, bounds[:-1], passed, passed[1:]):
-        # A piece that is the same all along the fastest axis is loaded once for all of that axis.
-        if piece[1].shape[axis] > 1 or layout.strides[axis] > 1:
+        # A piece that is the same all along an unrolled axis is computed once for all of that axis.
+        if piece[1].shape[axis] > 1 or not is_unrolled:
             guard = begun if ended is None else chosen(ended, build.scalar(numpy.False_), begun, BOOL, layout)
             starts = [-start * (each == axis) for each in range(ndim)]
             piece = mapped(piece, IndexMap(layout, range(ndim), starts, {}, guard))
@@ -83,11 +88,14 @@ def _join(arrays: list[ndarray], axis: Any, dtype: Any, casting: Any) -> ndarray
     is_interleaved = layout.strides[axis] == 1 and len(pieces) == shape[axis]
     nodes = [each._storage.node for each in pieces if is_pending(each) and not is_interleaved]
     waste = sum(cost_to_move(node) for node in nodes if not node.is_expansion) * (len(pieces) - 1)
-    if len(pieces) > MAX_PIECES or waste > MAX_WASTED_COST:
+    is_slowest = layout.strides[axis] * shape[axis] == layout.size
+    is_stack = is_slowest and len(pieces) == shape[axis] <= SHORT_AXIS and waste > MIN_STACKED_COST
+    if len(pieces) > MAX_PIECES or (waste > MAX_WASTED_COST and not is_stack):
         return _piece_by_piece(pieces, axis, dtype, layout)
 
     def make(at_once: bool) -> Operand:
-        return _in_one_kernel([operand(each, each.dtype, at_once) for each in pieces], axis, dtype, layout)
+        operands = [operand(each, each.dtype, at_once) for each in pieces]
+        return _in_one_kernel(operands, axis, dtype, layout, is_stack or layout.strides[axis] == 1)
 
     return deliver(make, pieces, dtype, layout)
 
