@@ -24,6 +24,7 @@ from .vector_math import FUNCTIONS
 
 MAX_NEST = 4
 AHEAD = 3072  # bytes
+CACHED_ROW = 1 << 16  # bytes
 CAREFUL_STRETCH = 512  # elements; rare cases tend to come together
 SHORT_PART = 2  # elements between two cuts, which then go one by one
 
@@ -127,6 +128,10 @@ class ElementPrinter(Printer):
         if at.home == place.vector_axis:
             if stride > 1 or place.lanes.used is not None:
                 memory.prefetch(builder, pointer, nbytes, AHEAD)
+            elif at in self.schedule.reread:  # memory would idle while the later passes work in the cache
+                next_row = self._stride(at.steps[-2][1]) * builder.literal(itemsize)
+                fits = self.sizes[at.home] <= CACHED_ROW // itemsize
+                memory.prefetch(builder, pointer, nbytes, fits.where(next_row, 0), level=2)
         elif self.schedule.is_tiled:  # down a column, where the next block of rows comes next
             block = self._stride(at.steps[-1][1]) * builder.literal(BLOCK * itemsize)
             memory.prefetch(builder, pointer, nbytes, (block < AHEAD).where(AHEAD, block), level=2)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,21 @@ from ...graph.operations import OPERATIONS
 from ...graph.reducers import BLOCK
 from ...graph.terms import FLOAT64
 from ...loops.analysis import Analysis
-from ...loops.ir import TOP, Apply, Cast, Constant, Gather, Kernel, Load, Position, Reduce, Size, Store, Value
+from ...loops.ir import (
+    TOP,
+    Apply,
+    Cast,
+    Constant,
+    Gather,
+    Index,
+    Kernel,
+    Load,
+    Position,
+    Reduce,
+    Size,
+    Store,
+    Value,
+)
 from .entry import Header
 from .memory import CACHE_LINE
 from .shortcuts import with_shortcuts
@@ -212,6 +227,13 @@ class Schedule(Analysis):
             and column not in self.dependencies[number]
             and isinstance(values[number], Apply | Cast | Reduce)
         ]
+
+    @functools.cached_property
+    def reread(self) -> set[Index]:
+        """The accesses to rows that several passes go through, one after another."""
+        loads = [value for value in self.kernel.values if isinstance(value, Load) and len(value.at.steps) > 1]
+        passes = Counter(buffer for buffer, _ in {(load.buffer, load.at.home) for load in loads})
+        return {load.at for load in loads if passes[load.buffer] > 1} if self.kernel.loops else set()
 
     @functools.cached_property
     def crossing(self) -> Crossing | None:
