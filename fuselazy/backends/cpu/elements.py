@@ -1,14 +1,11 @@
-"""Printing values, stores and vector loops."""
+"""Printing values, tables of them, and stores."""
 
 import contextlib
-import functools
-import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
 from ...graph.formulas import minimum
-from ...graph.operations import OPERATIONS
 from ...graph.reducers import BLOCK
 from ...graph.terms import BYTE, INT64, DType
 from ...loops import ir
@@ -16,17 +13,14 @@ from ..printing import Printer
 from . import memory
 from .builder import Builder, Vector
 from .entry import Header
-from .gathers import gather, steps_until_change
+from .gathers import gather
 from .memory import ONE_LANE, Lanes
-from .schedule import ALIGNED_ROW, MAX_SQUARE, WIDEST, Schedule
+from .schedule import MAX_SQUARE, Schedule
 from .target import Target
 from .vector_math import FUNCTIONS
 
-MAX_NEST = 4
 AHEAD = 3072  # bytes
 CACHED_ROW = 1 << 16  # bytes
-CAREFUL_STRETCH = 512  # elements; rare cases tend to come together
-SHORT_PART = 2  # elements between two cuts, which then go one by one
 
 
 class Table(NamedTuple):
@@ -237,124 +231,3 @@ class ElementPrinter(Printer):
                     memory.stream(wide, pointer, self.unstreamed, alignment)
                 else:
                     memory.store(value, pointer, stride, lanes)
-
-    def _flattened(self, axes: Sequence[int]) -> Sequence[int]:
-        """The leading axes that one counter should run through. LLVM takes seconds over a deep nest."""
-        leading = axes[: 1 - MAX_NEST]
-        is_free = not any(loop.parent in leading[:-1] for loop in self.kernel.loops)
-        return leading if len(leading) > 1 and is_free else axes[:1]
-
-    @contextlib.contextmanager
-    def _scalars(self, place: Place, axes: Sequence[int]) -> Iterator[Place]:
-        """One loop through all the indices of these axes."""
-        if len(axes) == 1:
-            with self.builder.count(*self.ranges[axes[0]]) as index:
-                yield place.enter(axes[0], index)
-            return
-        lengths = [self.ranges[axis][1] - self.ranges[axis][0] for axis in axes]
-        with self.builder.count(self.zero, functools.reduce(operator.mul, lengths)) as count:
-            for axis, length in zip(reversed(axes), reversed(lengths)):
-                higher = count / length
-                place = place.enter(axis, self.ranges[axis][0] + (count - higher * length))
-                count = higher
-            yield place
-
-    def _vectors(
-        self, place: Place, axis: int, span: tuple[Vector, Vector], body: Callable[[Place], None]
-    ) -> None:
-        builder, cuts = self.builder, self.schedule.cuts(axis)
-        if not cuts:
-            self._uncut_vectors(place, axis, span, body)
-            return
-        reached = builder.variable(span[0])
-        with builder.repeat() as go_on_if:
-            first = reached.get()
-            go_on_if(first < span[1])
-            at, steps = place.enter(axis, first, ONE_LANE), span[1] - first
-            for number, comparison, position in cuts:
-                index, stride = self._offset(at, position.at)
-                self._compute(at, comparison.operands[1:])
-                threshold, *others = (at.values[each] for each in comparison.operands[1:])
-                at.values[number] = OPERATIONS[comparison.operation].formula(index, threshold, *others)
-                steps = steps_until_change(index, 1 if stride is None else stride, threshold, steps)
-            reached.set(first + steps)
-            self._compute(at, self.schedule.uniform(axis))
-            place, stop = place._replace(values=at.values), first + steps
-            if not self.kernel.loops:  # a masked load that misses the cache holds up the others
-                start, first = first, (steps <= SHORT_PART).where(stop, first)
-                with builder.count(start, first) as index:
-                    body(place.enter(axis, index, ONE_LANE))
-            self._uncut_vectors(place, axis, (first, stop), body)
-
-    def _uncut_vectors(
-        self, place: Place, axis: int, span: tuple[Vector, Vector], body: Callable[[Place], None]
-    ) -> None:
-        builder, width = self.builder, self.schedule.width(axis)
-        start, stop = span
-        if axis == self.kernel.rows:  # its loads and stores are few, so one body with a mask is as quick
-            with self._masked_vectors(place, axis, span, width) as at:
-                for number, axes in self.schedule.packed.items():
-                    at = self._pack(at, number, axes)
-                body(at)
-            return
-        if self.schedule.is_hasty(axis):
-            self._hasty_vectors(place, axis, span, body)
-            return
-        # One masked body does the part before the whole vectors, and then the part after them.
-        first, count = builder.variable(start), builder.variable(self._until_aligned(place, axis, span))
-        with builder.repeat() as go_on_if:
-            with builder.when(count.get() != 0):
-                body(place.enter(axis, first.get(), Lanes(width, count.get())))
-            reached = first.get() + count.get()
-            go_on_if(reached < stop)
-            left = (stop - reached) & (width - 1)
-            with builder.count(reached, stop - left, width) as index:
-                body(place.enter(axis, index, Lanes(width)))
-            first.set(stop - left)
-            count.set(left)
-
-    def _until_aligned(self, place: Place, axis: int, span: tuple[Vector, Vector]) -> Vector:
-        """The elements before a long row's stores stop straddling cache lines."""
-        stores = [store for store in self.kernel.stores if store.at.steps[-1:] == ((axis, 1),)]
-        if self.kernel.loops or not stores:  # the order of a sum must not depend on addresses
-            return self.zero
-        (start, stop), dtype = span, self.kernel.values[stores[0].value].dtype
-        offset = self._offset(place.enter(axis, start), stores[0].at)[0]
-        address = memory.address(
-            self.builder, self.builder.element(self.buffers[stores[0].buffer], dtype, offset)
-        )
-        lanes = min(self.schedule.width(axis), self.target.vector_bytes // dtype.itemsize)
-        return (stop - start >= ALIGNED_ROW).where((0 - address) / dtype.itemsize & (lanes - 1), 0)
-
-    def _hasty_vectors(
-        self, place: Place, axis: int, span: tuple[Vector, Vector], body: Callable[[Place], None]
-    ) -> None:
-        """A wide body with no rare cases. A masked one takes over where there are any, and at the end."""
-        builder, stop, width = self.builder, span[1], min(WIDEST, 2 * self.schedule.width(axis))
-        reached = builder.variable(span[0])
-        with builder.repeat() as go_on_if:
-            with builder.repeat() as hurry_if:
-                index = reached.get()
-                hurry_if(index + width <= stop)
-                at = place.enter(axis, index, Lanes(width))
-                with builder.hastily(width) as doubts:
-                    self._compute(at, [store.value for store in self.kernel.stores])
-                hurry_if(~doubts.get().any())
-                body(at)
-                reached.set(index + width)
-            first = reached.get()
-            go_on_if(first < stop)
-            reached.set(minimum(first + CAREFUL_STRETCH, stop))
-            with self._masked_vectors(
-                place, axis, (first, reached.get()), self.schedule.careful_width(axis)
-            ) as at:
-                body(at)
-
-    @contextlib.contextmanager
-    def _masked_vectors(
-        self, place: Place, axis: int, span: tuple[Vector, Vector], width: int
-    ) -> Iterator[Place]:
-        with self.builder.count(*span, width) as index:
-            yield place.enter(
-                axis, index, Lanes(width, minimum(span[1] - index, self.builder.literal(width)))
-            )

@@ -10,12 +10,13 @@ from ...graph.terms import BOOL, INT64, DType
 from ...loops.analysis import Phase
 from ..printing import States, all_variables, get_state, set_state
 from . import memory
+from .axes import AxisPrinter
 from .builder import Variable, Vector
-from .elements import ElementPrinter, Place
+from .elements import Place
 from .entry import Header
 
 
-class ReductionPrinter(ElementPrinter):
+class ReductionPrinter(AxisPrinter):
     split: Vector  # the part of the main loop that a task has
     run: Vector  # where the current rows' run begins in the table of ranges
 

@@ -8,12 +8,13 @@ import contextlib
 
 from ...loops import ir
 from . import memory
-from .elements import ElementPrinter, Place, Table
+from .axes import AxisPrinter
+from .elements import Place, Table
 from .memory import Lanes
 from .schedule import Crossing
 
 
-class TransposePrinter(ElementPrinter):
+class TransposePrinter(AxisPrinter):
     def _bands(self, place: Place, crossing: Crossing) -> None:
         """All the loops of a task. What whole bands and whole vectors leave over goes row by row."""
         builder, inner = self.builder, self.kernel.outer - 1

@@ -330,7 +330,9 @@ def power(x: Vector, y: Vector) -> Vector:
     if not x.is_float:
         return _integer_power(x, y)
     magnitude = _power_of_magnitude(abs(x), y)
-    is_plain = (y != 0) & (abs(y) < 2.0**100) & ~x.primitive("signbit")
+    if x.dtype == FLOAT64:  # beside its work the special cases are too cheap for a branch
+        return _special_power(x, y, magnitude)
+    is_plain = (y != 0) & (abs(y) < INF) & ~x.primitive("signbit")
     return magnitude.except_where(~is_plain, lambda: _special_power(x, y, magnitude))
 
 
