@@ -329,3 +329,10 @@ def test_copies_and_pickles(size):
     words = [argument for _, argument, _ in pickletools.genops(data) if isinstance(argument, str)]
     assert words[:2] == ["fuselazy", "asarray"]
     assert not any("fuselazy" in word for word in words[2:])
+
+
+def test_one_arrays_metadata_never_shows_on_another():
+    tagged = numpy.ones(54_321, numpy.dtype("float64", metadata={"unit": "m"}))
+    fuselazy.flush(fuselazy.asarray(tagged) + 1, fuselazy.ones(54_321, tagged.dtype))
+    others = fuselazy.asarray(numpy.ones(54_321)), fuselazy.ones(54_321)
+    assert [each.dtype.metadata for each in others] == [None, None]

@@ -1,7 +1,6 @@
 """Adding to the graph: when to, with which operands, and when it has grown enough to flush."""
 
 import functools
-import itertools
 import math
 import sys
 from collections.abc import Sequence
@@ -25,6 +24,7 @@ from ..settings import is_all_lazy, settings
 from . import foreign, intake, tensors
 from .array import ndarray, plain, stored
 from .reading import check_unrecorded, evaluate, export, is_exported_on_gpu, read, shrink_deferred, source_of
+from .small import joint_size
 from .unsettled import is_ours, settled
 
 MAX_DEPTH = 128
@@ -165,11 +165,7 @@ def wants_kernel(values: Sequence[Any]) -> bool:
             large = large or math.prod(shape) >= settings.eager_below
         elif node is not None and node.is_recorded:
             large = True
-    if large or len(shapes) < 2:
-        return large
-    # If the shapes do not broadcast, whoever runs the operation will say so.
-    lengths = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
-    return math.prod(map(max, lengths)) >= settings.eager_below
+    return large or (len(shapes) > 1 and joint_size(*shapes) >= settings.eager_below)
 
 
 def moving_memory(array: ndarray) -> HostArray | None:

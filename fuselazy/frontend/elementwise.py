@@ -43,7 +43,7 @@ _COMPARISONS = {
     "not_equal": operator.ne,
 }
 # The scalar exponents that NumPy itself computes by another route.
-_SPECIAL_POWERS = {2: "square", 1: "positive", 0.5: "sqrt", -1: "reciprocal"}
+SPECIAL_POWERS: dict[float, str] = {2: "square", 1: "positive", 0.5: "sqrt", -1: "reciprocal"}
 _NO_OPTIONS: dict[str, Any] = {}  # what an operator passes
 
 
@@ -85,8 +85,8 @@ def _power(
             operands = [operand(base, dtype, at_once), build.scalar(dtype.type(number))]
             return build.apply("whole_power", signature, operands, like)
         negative = number < 0
-        if number in _SPECIAL_POWERS and dtype != FLOAT16 and (dtype.kind == "f" or not negative):
-            return build.apply(_SPECIAL_POWERS[number], (dtype, dtype), [operand(base, dtype, at_once)], like)
+        if number in SPECIAL_POWERS and dtype != FLOAT16 and (dtype.kind == "f" or not negative):
+            return build.apply(SPECIAL_POWERS[number], (dtype, dtype), [operand(base, dtype, at_once)], like)
         if dtype.kind == "f":
             operands = [operand(base, dtype, at_once), build.scalar(dtype.type(number))]
             return build.apply("scalar_power", signature, operands, like)

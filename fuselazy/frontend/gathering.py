@@ -77,7 +77,7 @@ def gather(
     return deliver(make, [source, *(array for array, _ in indices.values())], source.dtype, layout)
 
 
-def common_shape(arrays: Sequence[ndarray]) -> tuple[int, ...]:
+def index_shape(arrays: Sequence[ndarray]) -> tuple[int, ...]:
     try:
         return broadcast_shapes([array.shape for array in arrays])
     except ValueError:

@@ -14,7 +14,16 @@ import numpy
 
 from ..gradients.history import no_derivative
 from ..settings import settings
-from . import elementwise, fallback, functions, indexing, manipulation, placement, subscripts, ufuncs
+from . import (
+    assigning,
+    elementwise,
+    fallback,
+    functions,
+    manipulation,
+    placement,
+    subscripts,
+    ufuncs,
+)
 from .array import is_recorded, ndarray, plain, plain_view, stand_in, view_of
 from .creation import CREATORS
 from .flags import flags_of
@@ -171,10 +180,10 @@ def _fill(self: ndarray, value: Any) -> None:
     if self._host is not None:
         return self._host.fill(value)
     if is_recorded(value) and not value.ndim:
-        return indexing.setitem(self, ..., value)
+        return assigning.setitem(self, ..., value)
     cell = numpy.empty((), self.dtype)
     cell.fill(value)
-    return indexing.setitem(self, ..., cell)
+    return assigning.setitem(self, ..., cell)
 
 
 def _view(self: ndarray, *args: Any, **kwargs: Any) -> Any:

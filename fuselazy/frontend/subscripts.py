@@ -1,4 +1,4 @@
-"""The quickest cases of `a[key]` and `a[key] = value`. All others go on to `indexing`.
+"""The quickest cases of `a[key]` and `a[key] = value`. All others go on to `indexing` and `assigning`.
 
 Programs that loop over elements or small slices spend their time here, so the code trades calls for length.
 """
@@ -13,7 +13,7 @@ from ..graph.nodes import CPU, computed, lock
 from ..graph.views import View
 from ..runtime import host_memory
 from ..settings import settings
-from . import indexing, intake
+from . import assigning, indexing, intake
 from .array import NO_WINDOW, Window, ndarray, plain, view_of
 from .small import NUMBERS, small_operands
 
@@ -220,12 +220,12 @@ def _set_with_arrays(self: ndarray, key: Any, value: Any) -> None:
             return
     items = _with_integers(key)
     if items is None:
-        indexing.setitem(self, key, value)
+        assigning.setitem(self, key, value)
     else:
         setitem(self, items, value)
 
 
-def _write_at_once(array: ndarray, key: Any, value: Any) -> bool:
+def _write_small_part(array: ndarray, key: Any, value: Any) -> bool:
     """Write small, known values to a small part of a computed array, if that is quicker than a kernel."""
     storage, limit = array._storage, settings.eager_below
     if storage.node.form.size >= MAX_COPIED * limit or storage.loan is not None or not array._writeable:
@@ -256,8 +256,8 @@ def _set_part(self: ndarray, key: Any, value: Any) -> None:
     items = _with_integers(key)
     if items is not None and _is_element(items, len(self._view.shape)):
         _note_element(self)
-    if items is None or not _write_at_once(self, items, value):
-        indexing.setitem(self, key if items is None else items, value)
+    if items is None or not _write_small_part(self, items, value):
+        assigning.setitem(self, key if items is None else items, value)
 
 
 def setitem(self: ndarray, key: Any, value: Any) -> None:
@@ -274,7 +274,7 @@ def setitem(self: ndarray, key: Any, value: Any) -> None:
         elif value._host is not None and not host.dtype.hasobject:
             host[key] = value._host
         else:
-            indexing.setitem(self, key, value)
+            assigning.setitem(self, key, value)
         return None
     view, _, shown, ndim, address = self._window
     if ndim == 2 and type(key) is tuple:

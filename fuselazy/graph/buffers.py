@@ -16,9 +16,8 @@ _HEAD = object.__basicsize__
 
 def address_of(array: Any) -> int:
     """Of a NumPy or a CuPy array."""
-    if isinstance(
-        array, numpy.ndarray
-    ):  # by NumPy's ABI it follows the object's head; `array.ctypes` is slow
+    if isinstance(array, numpy.ndarray):
+        # By NumPy's ABI the address follows the object's head. `array.ctypes` is slow.
         return ctypes.c_size_t.from_address(id(array) + _HEAD).value
     return array.data.ptr
 

@@ -99,7 +99,7 @@ class Form:
     ) -> None:
         self.kind = kind
         self.name = name or kind.value
-        self.dtype = dtype
+        self.dtype: DType = numpy.dtype(dtype.char)  # without metadata, since unrelated arrays share a form
         self.shape = shape
         self.size = math.prod(shape)
         self.views = views  # of each operand

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy
 
 from ..frontend.building import host_values
+from ..frontend.elementwise import SPECIAL_POWERS
 from ..graph.terms import DType
 from ..graph.views import Shape
 from . import _arrays, _formulas, _reductions, _segments, _solver
@@ -19,7 +20,6 @@ from ._segments import Segments
 from .cluster import swap_axes
 
 # The exponents that NumPy treats specially too. Any other is an argument of the kernel.
-_SPECIAL_POWERS: dict[float, str] = {1: "positive", 2: "square", -1: "reciprocal", 0.5: "sqrt"}
 _REDUCTION_KEYWORDS = ("out",)
 _UNKNOWN = -1  # the position of the variable that `solve` looks for, which no argument has
 
@@ -237,7 +237,7 @@ class LazyTensor:
             return _apply("power", self, other)
         if other == -0.5:
             return self.rsqrt()
-        special = _SPECIAL_POWERS.get(float(other))
+        special = SPECIAL_POWERS.get(float(other))
         return _apply("scalar_power", self, other) if special is None else _apply(special, self)
 
     __pow__ = power

@@ -14,6 +14,7 @@ from ...graph.terms import BOOL, FUSED_DTYPES, DType
 from ...graph.views import View
 from ...runtime import devices
 from ..array import is_pending, is_stored, ndarray, plain, view_of
+from ..assigning import assign
 from ..building import (
     PYTHON_NUMBERS,
     as_input,
@@ -23,7 +24,6 @@ from ..building import (
     result,
     takes_lazy_writes,
 )
-from ..indexing import assign
 from ..mapping import deliver, layout_as, miniature
 from ..operands import axis_or_none, is_lazy, is_worth_mapping, written_to
 from .table import ROUTINES, routine

@@ -145,33 +145,12 @@ def _folded_often(array: Any, widths: list[list[int]], mode: Any) -> Any:
     return array[numpy.ix_(*positions)]
 
 
-@routine("pad")
-def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> ndarray | None:
-    source = as_source(array)
-    if source is None or mode not in ("constant", "empty", "wrap", *_FOLDS, *_STATISTICS):
-        return None
-    widths = _pairs(pad_width, source.ndim, "i")
-    values = _pairs(kwargs.pop("constant_values", 0) if mode == "constant" else 0, source.ndim, "biufc")
-    parity = kwargs.pop("reflect_type", "even") if mode in ("reflect", "symmetric") else "even"
-    if widths is None or values is None or kwargs or parity not in ("even", "odd") or (widths < 0).any():
-        return None
-    widths, dtype, mode = widths.tolist(), source.dtype, "constant" if mode == "empty" else mode
-    shape = tuple([n + sum(pair) for n, pair in zip(source.shape, widths)])
-    if not is_worth_mapping([source], shape):
-        return None
-    view = layout_of(source)
-    order = "F" if view.is_f_contiguous and not view.is_c_contiguous else "C"
-    if mode in ("wrap", "reflect", "symmetric") and any(
-        max(pair) + (mode == "reflect") > n for n, pair in zip(source.shape, widths)
-    ):
-        return None if parity == "odd" else _folded_often(source, widths, mode).copy(order)
-    if mode in _STATISTICS or parity == "odd":
-        return _with_margins(source, widths, mode).copy(order)
-    layout = dense(shape, copy_order(view, order))
+def _as_index_map(source: ndarray, widths: list[list[int]], mode: str, values: Any, layout: View) -> ndarray:
+    dtype = source.dtype
     spans = {
         axis: range(pair[0], pair[0] + source.shape[axis]) for axis, pair in enumerate(widths) if any(pair)
     }
-    index_map = IndexMap(layout, range(len(shape)), [-pair[0] for pair in widths], {})
+    index_map = IndexMap(layout, range(source.ndim), [-pair[0] for pair in widths], {})
     if mode == "constant":
         index_map = index_map._replace(guard=_inside(spans, layout))
     else:
@@ -191,3 +170,28 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> nd
         return padded
 
     return deliver(make, [source], dtype, layout)
+
+
+@routine("pad")
+def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> ndarray | None:
+    source = as_source(array)
+    if source is None or mode not in ("constant", "empty", "wrap", *_FOLDS, *_STATISTICS):
+        return None
+    widths = _pairs(pad_width, source.ndim, "i")
+    values = _pairs(kwargs.pop("constant_values", 0) if mode == "constant" else 0, source.ndim, "biufc")
+    parity = kwargs.pop("reflect_type", "even") if mode in ("reflect", "symmetric") else "even"
+    if widths is None or values is None or kwargs or parity not in ("even", "odd") or (widths < 0).any():
+        return None
+    widths, mode = widths.tolist(), "constant" if mode == "empty" else mode
+    shape = tuple([n + sum(pair) for n, pair in zip(source.shape, widths)])
+    if not is_worth_mapping([source], shape):
+        return None
+    view = layout_of(source)
+    order = "F" if view.is_f_contiguous and not view.is_c_contiguous else "C"
+    if mode in ("wrap", "reflect", "symmetric") and any(
+        max(pair) + (mode == "reflect") > n for n, pair in zip(source.shape, widths)
+    ):
+        return None if parity == "odd" else _folded_often(source, widths, mode).copy(order)
+    if mode in _STATISTICS or parity == "odd":
+        return _with_margins(source, widths, mode).copy(order)
+    return _as_index_map(source, widths, mode, values, dense(shape, copy_order(view, order)))

@@ -1,0 +1,220 @@
+"""Writing through an index. A basic one writes to a view, and a mask writes through `where`."""
+
+from typing import Any
+
+import numpy
+
+from ..graph import build
+from ..graph.nodes import lock
+from ..graph.terms import BOOL
+from ..graph.views import Shape
+from ..runtime.transfers import on_host
+from ..settings import settings
+from . import fallback, foreign, masks
+from .array import (
+    is_on_gpu,
+    is_pending,
+    is_stored,
+    ndarray,
+    plain,
+    view_of,
+)
+from .building import (
+    PYTHON_NUMBERS,
+    RAW_ARRAYS,
+    as_input,
+    check_writeable,
+    errors_are_trapped,
+    keep_bounded,
+    operand,
+    takes_lazy_writes,
+    wants_kernel,
+    write,
+)
+from .indexing import (
+    EVERYTHING,
+    as_basic,
+    is_basic,
+    is_mask,
+    items_of,
+    picked_view,
+    shows_element,
+    under_mask,
+)
+from .operands import is_integer
+from .reading import export, read
+from .recorded import write_through
+from .unsettled import is_unsettled, settled
+
+_SIMPLE_KEYS = (int, slice, tuple)
+
+
+def _converted(value: Any, target: ndarray) -> Any:
+    """The value as an input, with all that is not yet an array converted as assignment converts it."""
+    if type(settled(value)) is ndarray or type(value) in RAW_ARRAYS:
+        converted = None if value.dtype.kind == "c" != target.dtype.kind else as_input(value)  # NumPy warns
+        return (
+            None if converted is None or (value.dtype != target.dtype and errors_are_trapped()) else converted
+        )
+    if type(value) in (bool, *PYTHON_NUMBERS) or isinstance(value, numpy.generic):
+        cell = numpy.empty((), target.dtype)
+        cell[...] = value
+        return plain(cell)
+    if foreign.is_foreign(value):
+        return as_input(value)
+    if type(value) in (list, tuple):
+        host = numpy.array(value, target.dtype)
+        return plain(host) if host.ndim <= target.ndim else None
+    return None
+
+
+def _fits(shape: Shape, target: Shape) -> bool:
+    """Whether assignment can broadcast it. Unlike a ufunc, it drops extra leading axes of length 1."""
+    padded = (1,) * (len(shape) - len(target)) + target
+    return all(n in (1, m) for n, m in zip(reversed(shape), reversed(padded)))
+
+
+def _last_axes(value: build.Operand, ndim: int) -> build.Operand:
+    node, view = value
+    return node, view.transpose(range(max(len(view.shape) - ndim, 0), len(view.shape)))
+
+
+def _write_at_once(target: ndarray, key: Any, value: Any) -> bool:
+    """A small write straight into the buffer, if nothing else needs the old value."""
+    if target.size >= settings.eager_below or is_pending(target) or is_on_gpu(target):
+        return False
+    if type(value) is ndarray and is_pending(value):
+        return False
+    values = read(value) if type(value) is ndarray else value
+    with lock:
+        buffer = target._storage.writable_buffer()
+        if buffer is not None:
+            on_host(buffer).remote = None
+            buffer.show(target._view)[key] = values
+    return buffer is not None
+
+
+def assign(target: ndarray, value: Any) -> bool:
+    """`target[...] = value` for a stored array. False if NumPy has to do it."""
+    if is_stored(value) and value._storage is target._storage and value._view == target._view:
+        return True  # the second half of `a[i] += b`
+    source = _converted(value, target)
+    if source is None:
+        return False
+    if not _fits(source.shape, target.shape):
+        raise ValueError(
+            f"could not broadcast input array from shape {source.shape} into shape {target.shape}"
+        )
+    if not target.size or _write_at_once(target, ..., source):
+        return True
+    if takes_lazy_writes(target):
+        write(target, _last_axes(operand(source, target.dtype), target.ndim))
+    else:
+        values = read(source)
+        export(target)[...] = values
+    return True
+
+
+def _write_where(target: ndarray, flags: build.Operand, after: int, values: build.Operand) -> None:
+    """So many of the target's axes follow those of the mask."""
+    dtype = target.dtype
+    operands = [(flags[0], flags[1].deepened((1,) * after)), values, operand(target, dtype)]
+    write(target, build.apply("where", (BOOL, dtype, dtype, dtype), operands, target._view))
+
+
+def _around_mask(array: ndarray, items: tuple[Any, ...]) -> tuple[ndarray, ndarray, int] | None:
+    """If one mask is all that is not basic: the view with its axes whole, the mask, and its first axis."""
+    places = [place for place, item in enumerate(items) if not is_basic(item)]
+    if len(places) != 1 or not is_mask(items[places[0]]) or not takes_lazy_writes(array):
+        return None
+    keep_bounded(array)
+    before, mask, after = items[: places[0]], as_input(items[places[0]]), items[places[0] + 1 :]
+    if sum(item is not None and item is not Ellipsis for item in items) - 1 + mask.ndim > array.ndim:
+        return None
+    target = view_of(array, picked_view(array, (*before, *[EVERYTHING] * mask.ndim, *after)))
+    if any(item is Ellipsis for item in before):
+        start = target.ndim - mask.ndim - sum(not is_integer(item) for item in after)
+    else:
+        start = sum(not is_integer(item) for item in before)
+    return (target, mask, start) if target.shape[start : start + mask.ndim] == mask.shape else None
+
+
+def _assign_masked(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
+    """A write through one mask, of a value that is constant along the masked axes or is pending."""
+    if (found := _around_mask(array, items)) is None:
+        return False
+    target, mask, start = found
+    if not wants_kernel([target, mask]) or masks.is_sparse(target, mask):
+        return False
+    source = _converted(numpy.asarray(value) if isinstance(value, numpy.generic) else value, target)
+    selection = (*target.shape[:start], 1, *target.shape[start + mask.ndim :])
+    if source is None or source.ndim > len(selection):
+        return False
+    if source.size > 1 and any(map(is_integer, items)):  # NumPy may then move the masked axes to the front
+        return False
+    padded = (1,) * (len(selection) - source.ndim) + source.shape
+    if not _fits((*padded[:start], 1, *padded[start + 1 :]), selection):
+        return False
+    flags, lengths = operand(mask, BOOL), (1,) * mask.ndim
+    if padded[start] != 1:
+        is_worth_it = start > 0 and type(source) is ndarray and is_pending(source)
+        source, lengths = (
+            masks.spread(source.reshape(padded), flags, start) if is_worth_it else None,
+            mask.shape,
+        )
+        if source is None:
+            return False
+    check_writeable(array, "assignment destination")
+    node, view = operand(source, target.dtype)
+    view = (
+        view.reshape(padded[:start] + lengths + padded[start + 1 :]) or view
+    )  # only axes of length 1 are new
+    _write_where(target, flags, target.ndim - start - mask.ndim, (node, view))
+    return True
+
+
+def _assign_selected(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
+    """A write through a mask on the leading axes, of a value for each selected element."""
+    if (masked := under_mask(array, items)) is None or not takes_lazy_writes(array):
+        return False
+    array, mask = masked
+    if not wants_kernel([as_input(array)]) or errors_are_trapped():
+        return False
+    check_writeable(array, "assignment destination")
+    flags = operand(as_input(mask), BOOL)
+    values = masks.values_to_assign(value if is_unsettled(value) else as_input(value), flags, array._view)
+    if values is None:
+        return False
+    _write_where(array, flags, array.ndim - mask.ndim, operand(values, array.dtype))
+    return True
+
+
+def _assign_by_mask(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
+    if is_unsettled(value) and _assign_selected(array, items, value):
+        return True
+    return _assign_masked(array, items, settled(value)) or _assign_selected(array, items, value)
+
+
+def _assign_basic(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
+    check_writeable(array, "assignment destination")
+    target = view_of(array, picked_view(array, items))
+    keep_bounded(target)
+    if shows_element(target._view, items):
+        if getattr(value, "ndim", 0) or type(value) in (list, tuple):
+            return False  # NumPy has rules of its own for a sequence in one element
+        if _write_at_once(target, (), value):
+            return True
+    return assign(target, value)
+
+
+def setitem(self: ndarray, key: Any, value: Any) -> None:
+    host = self._host
+    if host is not None and (type(key) in _SIMPLE_KEYS or host.dtype.hasobject):
+        # An array of objects may keep the value, so it gets our array and not a glimpse of its memory.
+        host[key] = read(value) if type(value) is ndarray and not host.dtype.hasobject else value
+        return
+    items = items_of(key)
+    basic = items if all(map(is_basic, items)) else as_basic(items)
+    attempt = _assign_by_mask if basic is None else _assign_basic
+    if host is not None or not attempt(self, basic or items, value):
+        fallback.call(write_through, (key, value, self), {}, 2)
