@@ -116,6 +116,11 @@ def table_parts():
     log2s = [-mp.log(inverse, 2) for inverse in singles]
     coarse = [mp.nint(log * 2**16) / 2**16 for log in log2s]  # any exponent can be added exactly
 
+    logs = [-mp.log(inverse) for inverse in doubles]
+    coarse_logs = [
+        mp.nint(log * 2**40) / 2**40 for log in logs
+    ]  # and so can any multiple of LN2's first piece
+
     def of_exp(k):
         return 1 / mp.factorial(k)
 
@@ -123,6 +128,8 @@ def table_parts():
         return mp.mpf((-1) ** (k + 1)) / (k + 2)
 
     yield by_itemsize("ROOTS_OF_TWO", "2**(index / entries)", *roots)
+    errors = ([x / pieces(x, [bits])[0] - 1 for x in table] for table, bits in zip(roots, (24, 53)))
+    yield by_itemsize("ROOT_ERRORS", "of ROOTS_OF_TWO, relative", *errors)
     yield by_itemsize(
         "SHORT_EXP",
         "(exp(r) - 1) / r",
@@ -144,7 +151,9 @@ def table_parts():
         ("LOG2S_HIGH", "-log2(INVERSES[4]), in pieces", coarse),
         ("LOG2S_LOW", "", [log - high for log, high in zip(log2s, coarse)]),
         ("LOG2_E", "in pieces for float32", pieces(1 / ln2, [24, 24])),
-        ("ROOT_ERRORS", "of ROOTS_OF_TWO[4], relative", [x / pieces(x, [24])[0] - 1 for x in roots[0]]),
+        ("LOGS_HIGH", "LOGS[8], in pieces", coarse_logs),
+        ("LOGS_LOW", "", [log - high for log, high in zip(logs, coarse_logs)]),
+        ("PRECISE_LOG", "(SHORT_LOG + 1/2) / r", fit_near_zero(lambda k: of_log(k + 1), double_reach, 9)),
         ("POWER_LOG", "SHORT_LOG / log(2)", fit_near_zero(lambda k: of_log(k) / ln2, single_reach, 4)),
         ("POWER_EXP", "(2**r - 1) / r", fit_near_zero(lambda k: of_exp(k + 1) * ln2 ** (k + 1), 1 / 63, 3)),
     ]:

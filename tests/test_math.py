@@ -91,7 +91,8 @@ def test_two_arguments(name, dtype, each_cpu):
 @pytest.mark.any_device
 def test_scalar_exponents(dtype, each_cpu):
     x = samples(numpy.random.default_rng(3), numpy.dtype(dtype))[::5]
-    for exponent in (3, 4, 5, -2, 1.5):
+    x = numpy.concatenate([x, special_values(dtype)])
+    for exponent in (3, 4, 5, 0.3, *vector_math.SHORT_EXPONENTS):
         want = reference("power", x, numpy.full_like(x, exponent))
         assert ulp_error(fuselazy.asarray(x) ** exponent, want).max() <= 4
 

@@ -175,9 +175,11 @@ COMPARED_ROOTS = {
     ]
 }
 
+SHARED_SQRT = _primitive("shared_sqrt", 8)  # and in the place of a root that holds up a pairwise loop
+
 OPERATIONS = COMPARED_ROOTS | {
     row.name: row._replace(kinds=row.kinds + "c" * (row.name in complexes.FORMULAS))
-    for row in _UFUNC_ROWS + _OTHER_ROWS + _ROWS_OF_LOWERED_KERNELS
+    for row in [*_UFUNC_ROWS, *_OTHER_ROWS, *_ROWS_OF_LOWERED_KERNELS, SHARED_SQRT]
 }
 
 # `numpy.clip` is a function; the ufunc behind it has no public name.

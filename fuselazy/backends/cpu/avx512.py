@@ -49,6 +49,17 @@ def mantissa(x: Vector) -> Vector:
     return _unmasked("getmant", x, options=["i32 15"])
 
 
+def inverse_root(x: Vector) -> Vector:
+    """Within 2**-14 of `1 / sqrt(x)`, relatively."""
+
+    def instruction(x: Vector) -> Vector:
+        return x.builder.call(
+            f"llvm.x86.avx512.rsqrt14.{_suffix(x)}", x.dtype, x.lanes, x, x, f"i{x.lanes} -1"
+        )
+
+    return _by_register(instruction, x)
+
+
 def look_up(table: Sequence[float], index: Vector) -> Vector:
     """In a table that fills two registers, by the lowest bits of a float."""
 

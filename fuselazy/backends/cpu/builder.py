@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy
 
-from ...graph.terms import BOOL, BYTE, FLOAT16, FLOAT32, FLOAT64, HALF_BITS, INT32, INT64, UINT64, DType, Term
+from ...graph.terms import BOOL, BYTE, FLOAT16, FLOAT32, HALF_BITS, INT32, INT64, UINT64, DType, Term
 from .target import Target
 
 _FLOAT_OPCODES = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
@@ -138,6 +138,8 @@ class Vector(Term):
         if name in builder.functions:
             return builder.functions[name](self, *others)
         lanes = max(each.lanes for each in (self, *others))
+        if name == "div" and lanes > 1 and not self.is_float:
+            return builder.functions["quotient"](self, *others)
         a, *rest = (each.splat(lanes) for each in (self, *others))
         if name == "select":
             return builder.value(rest[0].dtype, lanes, f"select {a}, {rest[0]}, {rest[1]}")
@@ -155,12 +157,6 @@ class Vector(Term):
             return builder.value(dtype, lanes, f"fneg {a}") if a.is_float else 0 - a
         if name == "not":
             return a ^ -1
-        if name == "div" and not a.is_float and dtype.itemsize <= 4:
-            # No machine divides vectors of integers, but a wide enough float gives the exact quotient.
-            real = FLOAT32 if dtype.itemsize <= 2 else FLOAT64
-            return (a.cast(real) / rest[0].cast(real)).convert(
-                "fptosi" if dtype.kind == "i" else "fptoui", dtype
-            )
         result = BOOL if name in _FLOAT_PREDICATES else dtype
         return builder.value(result, lanes, f"{_opcode(name, dtype)} {a}, {rest[0].text}")
 
@@ -203,6 +199,7 @@ def _opcode(name: str, dtype: DType) -> str:
     sign = "s" if dtype.kind == "i" else "u"
     by_sign = {
         "div": f"{sign}div",
+        "divide_each_lane": f"{sign}div",
         "shr": "ashr" if sign == "s" else "lshr",
         "eq": "icmp eq",
         "ne": "icmp ne",

@@ -10,14 +10,13 @@ from ...graph.reducers import BLOCK
 from ...graph.terms import BYTE, INT64, DType
 from ...loops import ir
 from ..printing import Printer
-from . import memory
+from . import dividing, memory, vector_math
 from .builder import Builder, Vector
 from .entry import Header
 from .gathers import gather
 from .memory import ONE_LANE, Lanes
-from .schedule import MAX_SQUARE, Schedule
+from .schedule import HEAVY_BODY, MAX_SQUARE, Schedule
 from .target import Target
-from .vector_math import FUNCTIONS
 
 AHEAD = 3072  # bytes
 CACHED_ROW = 1 << 16  # bytes
@@ -66,7 +65,7 @@ class ElementPrinter(Printer):
         self.target = target
         self.schedule = Schedule(kernel, target)
         self.kernel = self.schedule.kernel
-        self.builder = Builder(target, FUNCTIONS)
+        self.builder = Builder(target, vector_math.FUNCTIONS | dividing.FUNCTIONS)
         self.zero = self.builder.literal(0)
         self.buffers = [self._pointer(len(Header) + number) for number in range(kernel.buffers)]
         self.sizes = [self._argument(self.schedule.first_size + number) for number in range(kernel.sizes)]
@@ -126,6 +125,8 @@ class ElementPrinter(Printer):
                 next_row = self._stride(at.steps[-2][1]) * builder.literal(itemsize)
                 fits = self.sizes[at.home] <= CACHED_ROW // itemsize
                 memory.prefetch(builder, pointer, nbytes, fits.where(next_row, 0), level=2)
+            elif self.schedule.costs[at.home] > HEAVY_BODY and at in self.schedule.loaded:
+                memory.prefetch(builder, pointer, nbytes, AHEAD, level=2)  # its loads are too far apart
         elif self.schedule.is_tiled:  # down a column, where the next block of rows comes next
             block = self._stride(at.steps[-1][1]) * builder.literal(BLOCK * itemsize)
             memory.prefetch(builder, pointer, nbytes, (block < AHEAD).where(AHEAD, block), level=2)

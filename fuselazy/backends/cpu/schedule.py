@@ -229,6 +229,10 @@ class Schedule(Analysis):
         ]
 
     @functools.cached_property
+    def loaded(self) -> set[Index]:
+        return {value.at for value in self.kernel.values if isinstance(value, Load)}
+
+    @functools.cached_property
     def reread(self) -> set[Index]:
         """The accesses to rows that several passes go through, one after another."""
         loads = [value for value in self.kernel.values if isinstance(value, Load) and len(value.at.steps) > 1]

@@ -1,8 +1,11 @@
 """Cheaper ways to the same bits. Each rule replaces one value of a kernel, so all keep their numbers."""
 
+from collections import Counter
 from collections.abc import Sequence
 
-from ...graph.operations import COMPARED_ROOTS, PRIMITIVE_PREFIX
+from ...graph.operations import COMPARED_ROOTS, OPERATIONS, PRIMITIVE_PREFIX, SHARED_SQRT
+from ...graph.terms import FLOAT64
+from ...loops.analysis import Analysis
 from ...loops.ir import Apply, Kernel, Reduce, Value
 
 _MIRRORED = {"less": "greater", "less_equal": "greater_equal"}
@@ -36,8 +39,23 @@ def _sum_from_first_term(value: Value, values: Sequence[Value]) -> Value:
     return value._replace(reducer="running_sum") if is_square else value
 
 
+def _share_roots(kernel: Kernel) -> Kernel:
+    """In a pairwise loop that mostly waits for the divider. Others wait for memory, or meet many zeros."""
+    analysis, values = Analysis(kernel), list(kernel.values)
+    dividing: Counter[int] = Counter()
+    for value, home in zip(values, analysis.homes):
+        if isinstance(value, Apply) and value.operation in ("sqrt", "divide"):
+            dividing[home] += OPERATIONS[value.operation].cost
+    for number, (value, home) in enumerate(zip(values, analysis.homes)):
+        waits = 3 * dividing[home] >= analysis.costs[home]
+        if waits and isinstance(value, Apply) and value.operation == "sqrt" and value.dtype == FLOAT64:
+            values[number] = value._replace(operation=SHARED_SQRT.name)
+    return kernel._replace(values=tuple(values))
+
+
 def with_shortcuts(kernel: Kernel) -> Kernel:
     values = kernel.values
     for rule in _compare_squares, _sum_from_first_term:
         values = tuple([rule(value, values) for value in values])
-    return kernel._replace(values=values)
+    kernel = kernel._replace(values=values)
+    return kernel if kernel.rows is None else _share_roots(kernel)

@@ -27,25 +27,61 @@ def exp(x: Vector) -> Vector:
     return avx512.scale((root * r).fma(r.polynomial(coefficients.SHORT_EXP[size]), root), n)
 
 
-def _log_reduce(x: Vector) -> tuple[Vector, Vector, Vector]:
-    """A whole e, an index and a small r, with `x = 2**e (1 + r) / INVERSES[index]`."""
+def precise_exp(x: Vector, x_low: Vector) -> Vector:
+    """The same for a sum of two doubles. Only the last step rounds by much."""
+    shifter = _shifter(x, len(coefficients.ROOTS_OF_TWO[8]))
+    shifted = x.fma(1 / math.log(2), shifter)
+    n = shifted - shifter
+    high, low = coefficients.POSITIVE_LN2[8]
+    r = n.fma(-high, x) + n.fma(-low, x_low)
+    root = avx512.look_up(coefficients.ROOTS_OF_TWO[8], shifted)
+    excess = r.fma(
+        r.polynomial(coefficients.SHORT_EXP[8]), avx512.look_up(coefficients.ROOT_ERRORS[8], shifted)
+    )
+    return avx512.scale(root.fma(excess, root), n)
+
+
+def _log_reduce(x: Vector) -> tuple[Vector, Vector, Vector, Vector]:
+    """A whole e, an index, a mantissa and `INVERSES[index]`, whose product with the mantissa is near 1."""
     inverses, mantissa = coefficients.INVERSES[x.dtype.itemsize], avx512.mantissa(x)
     index = mantissa.fma(len(inverses) * 1.25, _shifter(x, 1))
     e = avx512.exponent(x) - avx512.exponent(mantissa)
-    return e, index, mantissa.fma(avx512.look_up(inverses, index), -1)
+    return e, index, mantissa, avx512.look_up(inverses, index)
 
 
 def log(x: Vector) -> Vector:
     size = x.dtype.itemsize
-    e, index, r = _log_reduce(x)
+    e, index, mantissa, inverse = _log_reduce(x)
+    r = mantissa.fma(inverse, -1)
     small = (r * r).fma(r.polynomial(coefficients.SHORT_LOG[size]), r)
     high, low = coefficients.POSITIVE_LN2[size]
     return e.fma(high, avx512.look_up(coefficients.LOGS[size], index) + e.fma(low, small))
 
 
+def precise_log(x: Vector) -> tuple[Vector, Vector]:
+    """Of a positive, finite double, as a sum of two that is good to about 62 bits."""
+    e, index, mantissa, inverse = _log_reduce(x)
+    product = mantissa * inverse
+    r, r_low = product - 1, mantissa.fma(inverse, -product)
+    half, square = r * -0.5, r * r
+    head = half.fma(r, r)
+    rest = (square * r).fma(
+        r.polynomial(coefficients.PRECISE_LOG), r_low.fma(1 - r + square, half.fma(r, r - head))
+    )
+    high, low = coefficients.LN2[8]
+    coarse = e.fma(
+        high, avx512.look_up(coefficients.LOGS_HIGH, index)
+    )  # exact, and 0 or larger than the head
+    total = coarse + head
+    rest += e.fma(low, avx512.look_up(coefficients.LOGS_LOW, index)) + ((coarse - total) + head)
+    rounded = total + rest
+    return rounded, rest - (rounded - total)
+
+
 def single_power(x: Vector, y: Vector) -> Vector:
     """Of float32, for a y that is moderate and not zero. Sums of two floats keep whole powers exact."""
-    e, index, r = _log_reduce(x)
+    e, index, mantissa, inverse = _log_reduce(x)
+    r = mantissa.fma(inverse, -1)
     coarse = e + avx512.look_up(coefficients.LOG2S_HIGH, index)  # exact
     slope, slope_low = coefficients.LOG2_E
     high = r.fma(slope, coarse)
@@ -58,6 +94,6 @@ def single_power(x: Vector, y: Vector) -> Vector:
     rest = y.fma(low + r.fma(slope, coarse - high), y.fma(high, -n))
     root = avx512.look_up(coefficients.ROOTS_OF_TWO[4], shifted)
     excess = rest.fma(
-        rest.polynomial(coefficients.POWER_EXP), avx512.look_up(coefficients.ROOT_ERRORS, shifted)
+        rest.polynomial(coefficients.POWER_EXP), avx512.look_up(coefficients.ROOT_ERRORS[4], shifted)
     )
     return avx512.scale(root.fma(excess, root), n)

@@ -4,20 +4,25 @@ Each lane's result depends on that lane alone, so a value has the same bits at a
 Nothing here needs FMA to be accurate; machines that have it use it.
 """
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy
 
 from ...graph.formulas import two_sum
 from ...graph.terms import FLOAT64, INT32
+from ..printing import set_state
 from . import avx512, coefficients, table_math
 from .builder import Vector, type_suffix
 from .memory import Lanes, lane_by_lane
 
 # The C library's functions that a kernel may call: here, or where the machine has no rounding instruction.
 LIBRARY_CALLS = ("sin", "cos", "tan", "fmod", "floor", "ceil", "trunc", "rint")
+
+SHORT_EXPONENTS = (-3, -2, -1.5, -0.5, 1.5, 2.5)
 
 INF, NAN = math.inf, math.nan
 Pair = tuple[Vector, Vector]
@@ -208,6 +213,8 @@ def log2(x: Vector) -> Vector:
 
 def _precise_log(x: Vector) -> Pair:
     """The logarithm of a double as a sum of two, good to about 63 bits."""
+    if x.builder.has_masks:
+        return table_math.precise_log(x)
     e, f = _log_reduce(x)
     # log(1 + f) = 2 s + 2/3 s**3 + ..., with s = f / (2 + f). The first two terms are kept in pairs.
     d = f + 2
@@ -268,6 +275,8 @@ def _precise_power(x: Vector, y: Vector) -> Vector:
     log_high, log_low = _precise_log(x)
     high, low = _two_product(y, _log_limits(x, log_high))
     low = (abs(high) < 750).where(y.fma(log_low, low), 0)
+    if x.builder.has_masks:
+        return table_math.precise_exp((high < -750).where(-750, high), low)
     high = _exp_range(high)
     n, k = _nearest(high, 1 / math.log(2))
     ln2_high, ln2_low = coefficients.LN2[8]
@@ -330,9 +339,7 @@ def power(x: Vector, y: Vector) -> Vector:
     if not x.is_float:
         return _integer_power(x, y)
     magnitude = _power_of_magnitude(abs(x), y)
-    if x.dtype == FLOAT64:  # beside its work the special cases are too cheap for a branch
-        return _special_power(x, y, magnitude)
-    is_plain = (y != 0) & (abs(y) < INF) & ~x.primitive("signbit")
+    is_plain = (y != 0) & (abs(y) < 2.0**60) & ~x.primitive("signbit")
     return magnitude.except_where(~is_plain, lambda: _special_power(x, y, magnitude))
 
 
@@ -345,14 +352,32 @@ def _special_power(x: Vector, y: Vector, magnitude: Vector) -> Vector:
     return ((x < 0) & (x > -INF) & ~whole).where(NAN, signed)
 
 
+def _short_power(x: Vector, y: Vector) -> Pair:
+    """By three roundings at most, for one of `SHORT_EXPONENTS`. Also the lanes in which that is right."""
+    builder, size, tiny = x.builder, abs(y), float(numpy.finfo(x.dtype).smallest_normal)
+    power = builder.variable(x)
+    with builder.when(size != size.primitive("rint")):
+        power.set(x.primitive("sqrt"))
+    power.set(power.get() * (size > 2).where(x * x, (size > 1).where(x, 1)))
+    is_right = ((abs(power.get()) > tiny) & (abs(power.get()) < 1 / tiny)) | (x.bits() == 0)
+    with builder.when(y < 0):
+        power.set(1 / power.get())
+    return power.get(), is_right
+
+
 def scalar_power(x: Vector, y: Vector) -> Vector:
-    """For an exponent that is the same everywhere. Cubes and fourth powers are worth a branch."""
-    result, is_low = x.builder.variable(x), (y == 3) | (y == 4)
-    with x.builder.when(is_low):
+    """For an exponent that is the same everywhere. The commonest ones are worth a branch."""
+    builder, is_low = x.builder, (y == 3) | (y == 4)
+    result = builder.variable(x)
+    with builder.when(is_low):
         square = x * x
         result.set(square * (y == 3).where(x, square))
-    with x.builder.when(~is_low):
-        result.set(power(x, y))
+    with builder.when(~is_low):
+        is_done = builder.variable(is_low, x.lanes)
+        with builder.when(functools.reduce(operator.or_, [y == each for each in SHORT_EXPONENTS])):
+            set_state([result, is_done], _short_power(x, y))
+        with builder.when((~is_done.get()).any()):
+            result.set(is_done.get().where(result.get(), power(x, y)))
     return result.get()
 
 
@@ -372,21 +397,17 @@ def rem(x: Vector, y: Vector) -> Vector:
 
 
 def _scaled_hypot(x: Vector, y: Vector) -> Vector:
-    """Of doubles whose squares may overflow or vanish."""
-    a, b = abs(x), abs(y)
-    factor = ((a > 1) | (b > 1)).where(a.constant(2.0**-600), 2.0**600)
+    """For squares that may overflow or vanish."""
+    a, b, scale = abs(x), abs(y), _by_width(x, 2.0**90, 2.0**600)
+    factor = ((a > 1) | (b > 1)).where(a.constant(1 / scale), scale)
     length = (a * factor).fma(a * factor, (b * factor) * (b * factor)).primitive("sqrt") / factor
     return ((a == INF) | (b == INF)).where(INF, length)
 
 
 def hypot(x: Vector, y: Vector) -> Vector:
-    a, b = x.cast(FLOAT64), y.cast(FLOAT64)
-    squares = a.fma(a, b * b)
-    length = squares.primitive("sqrt")
-    if x.dtype != FLOAT64:
-        return ((abs(x) == INF) | (abs(y) == INF)).where(INF, length.cast(x.dtype))
-    vanishes = (squares < 2.0**-900) & ((a.bits() | b.bits()) << 1 != 0)
-    return length.except_where(vanishes | ~(squares < INF), lambda: _scaled_hypot(a, b))
+    squares = x.fma(x, y * y)
+    vanishes = (squares < _by_width(x, 2.0**-100, 2.0**-900)) & ((x.bits() | y.bits()) << 1 != 0)
+    return squares.primitive("sqrt").except_where(vanishes | ~(squares < INF), lambda: _scaled_hypot(x, y))
 
 
 # Roots that are only compared. Each function gives a number with the sign of `root - limit`.

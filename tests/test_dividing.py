@@ -1,0 +1,63 @@
+"""Quotients of integers and shared roots, which the CPU gets by multiplying. Both must be exact."""
+
+import math
+
+import numpy
+import pytest
+from support import assert_same, special_values
+
+import fuselazy
+from fuselazy.backends.cpu import target
+
+pytestmark = [pytest.mark.usefixtures("all_lazy"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
+
+
+def of_any_length(rng, count, dtype):
+    bits = rng.integers(0, 256, count * dtype.itemsize, dtype="u1").view(dtype)
+    return bits >> rng.integers(0, 8 * dtype.itemsize, count).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i2", "i4", "u4", "i8", "u8"])
+def test_quotients_at_and_beside_multiples(dtype, each_cpu):
+    rng, dtype = numpy.random.default_rng(0), numpy.dtype(dtype)
+    divisors = numpy.concatenate([of_any_length(rng, 300, dtype), special_values(dtype)])[:, None]
+    tops = numpy.concatenate([of_any_length(rng, 300, dtype), special_values(dtype)])
+    multiples = tops // divisors * divisors
+    x = numpy.concatenate([multiples - 1, multiples, multiples + 1, tops + 0 * divisors], axis=1)
+    for y in divisors, divisors.repeat(x.shape[1], axis=1):  # one for all lanes, and one for each
+        assert_same(divmod(fuselazy.asarray(x), fuselazy.asarray(y)), divmod(x, y))
+
+
+def near_midpoints(digits):
+    """Whole numbers whose roots come as close to halfway between two floats as any can."""
+    found = []
+    for rest in range(-1999, 2000, 8):
+        odd = 1
+        for bit in range(3, digits + 2):  # solve `odd**2 = rest`, modulo ever higher powers of two
+            odd += (odd * odd - rest) % (2 << bit) >> 1
+        for root in {odd % (2 << digits), -odd % (2 << digits)}:
+            found.append(root * root - rest)
+    return [each for each in found if math.isqrt(each).bit_length() == digits + 1]
+
+
+def test_roots_in_a_pairwise_loop_are_correctly_rounded():
+    rng, dtype = numpy.random.default_rng(1), numpy.dtype("float64")
+    info = numpy.finfo(dtype)
+    hard = numpy.array([float(each) for each in near_midpoints(info.nmant + 1)], dtype)
+    assert len(hard) > 200
+    x = numpy.concatenate([hard, hard[::-1], rng.uniform(1, 4, 20_000), special_values(dtype)], dtype=dtype)
+    x = numpy.concatenate([x, abs(rng.integers(0, 256, 160_000, dtype="u1").view(dtype)), x[::-1]])
+    for scale in 1, 2, info.tiny, info.tiny / info.eps**4, info.max / 2.0**120:
+        factors = numpy.full(9, scale, dtype)
+        roots = fuselazy.sqrt(fuselazy.asarray(x)[:, None] * fuselazy.asarray(factors)).max(axis=1)
+        assert_same(roots, numpy.sqrt(x * factors[0]), zero_signs=False)
+
+
+def test_only_a_loop_that_waits_for_its_roots_shares_them():
+    x = fuselazy.asarray(numpy.ones(500))
+    gaps = abs(x[:, None] - x)
+    if not target.host().has_masks:
+        pytest.skip("this needs AVX-512")
+    assert "rsqrt14" in fuselazy.explain(fuselazy.sqrt(gaps).max(axis=1)).source
+    assert "rsqrt14" not in fuselazy.explain(fuselazy.sin(fuselazy.sqrt(gaps)).max(axis=1)).source
+    assert "rsqrt14" not in fuselazy.explain(fuselazy.sqrt(x)).source
