@@ -1,9 +1,9 @@
-"""The CPU's special loops for transposed operands, columns and features, at the edges of their tiles."""
+"""The CPU's loops for transposed operands, columns, features and short rows, at the edges of their tiles."""
 
 import numpy
 import pytest
 from guards import guard_pages
-from support import assert_same
+from support import assert_same, counting
 
 import fuselazy
 
@@ -47,3 +47,42 @@ def test_features_of_any_count(dtype, each_cpu):
         check(
             lambda x, y: ((x[:, None] - y) ** 2).sum(-1).min(axis=1), dtype, (150, features), (70, features)
         )
+
+
+SHORT_ROWS = {
+    "reduced": lambda a, w: (a * w).sum(axis=-1) + a.argmax(axis=-1),
+    "stored": lambda a, w: (a - a.max(axis=-1, keepdims=True)) * w + (a == w).sum(axis=-1, keepdims=True),
+    "compared": lambda a, w: a[..., ::-1, :] == a.max(axis=-1, keepdims=True),
+    "narrower": lambda a, w: a[..., 1:] * a.min(axis=-1, keepdims=True),
+}
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
+@pytest.mark.parametrize("name", SHORT_ROWS)
+def test_short_rows(name, dtype):
+    for shape in (3, 6), (64, 8), (211, 9), (130, 12), (99, 16), (99, 17), (5, 70, 7):
+        check(SHORT_ROWS[name], dtype, shape, shape[-1:])
+
+
+def test_short_rows_in_place_are_one_kernel_for_every_length():
+    def run(*shape):
+        hosts = numpy.random.default_rng(0).integers(0, 50, (2, *shape)).astype("f4")
+        x, y = map(fuselazy.asarray, hosts)
+        with counting() as used:
+            x -= y.min(axis=1, keepdims=True)
+            fuselazy.flush(x)
+        assert_same(x, hosts[0] - hosts[1].min(axis=1, keepdims=True))
+        return used.kernels_built, used.kernels_launched, used.peak_bytes
+
+    run(100, 10)
+    assert {run(*shape) for shape in [(7, 5), (30_001, 12), (640, 8)]} == {(0, 1, 0)}
+
+
+def test_only_short_rows_get_a_lane_each():
+    def is_turned(array):
+        return fuselazy.explain(array)._kernels[0].short_rows
+
+    x = fuselazy.asarray(numpy.ones((300, 40)))
+    assert is_turned(x[:, :16].argmax(axis=1))
+    assert not is_turned(x[:, :17].argmax(axis=1))
+    assert not is_turned(x[:, ::4].argmax(axis=1))

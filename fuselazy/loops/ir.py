@@ -150,3 +150,4 @@ class Kernel(NamedTuple):
     selection: Selection | None = None
     ranges: Ranges | None = None
     running: tuple[Store, ...] = ()  # of reductions of the main loop, whose results so far follow each step
+    short_rows: bool = False  # whether the axis on which all loops hang has only a few elements within it

@@ -48,6 +48,8 @@ LONG_ROW = 1 << 16
 LONG_COLUMN = 32  # beyond this a column reduction needs tiles to stay in cache
 SIBLING_CANDIDATES = 8
 MANY_ROWS = 32
+MAX_TURNED_ROW = 16
+MAX_TURNED_BACK = 12  # if the kernel also stores such rows
 ROWS_AT_ONCE = 64
 # For a spatial index. Its first use costs an import of Numba and a compile, so it must save a fair time.
 MIN_PAIRS = 1 << 26
@@ -175,6 +177,12 @@ def prefers_rows(rows: int, others: int, features: Sequence[Scope]) -> bool:
     width = sum(math.prod(scope.shape) for scope in features)
     idle = -(-rows // ROWS_AT_ONCE) * ROWS_AT_ONCE / rows
     return width + idle * others * width / 16 < others * (width / 12 + 16)
+
+
+def turns_rows(around: Sequence[int], length: int, stores_rows: bool) -> bool:
+    """Whether to give each lane a whole row. The lanes then run along the last of the axes around it."""
+    is_short = length <= (MAX_TURNED_BACK if stores_rows else MAX_TURNED_ROW)
+    return is_short and (len(around) == 1 or around[-1] >= MANY_ROWS)
 
 
 def refuse_index(search: Search | None) -> str | None:

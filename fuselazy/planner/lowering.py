@@ -15,6 +15,7 @@ from ..loops.basic import in_basic_dtypes
 from . import choices
 from .axes import Axes
 from .groups import Group, Use
+from .short_rows import has_short_rows
 
 Choice = dict[int, int]  # a position on each of some unrolled axes
 
@@ -92,7 +93,10 @@ class _Lowering:
             ranges=ranges,
             running=tuple(stores) if Kind.SCAN in kinds else (),
         )
-        return Lowered(*in_basic_dtypes(kernel, self.sizes), tuple(self.inputs), tuple(self.constants))
+        kernel, sizes = in_basic_dtypes(kernel, self.sizes)
+        if has_short_rows(kernel, sizes):
+            kernel = kernel._replace(short_rows=True)
+        return Lowered(kernel, sizes, tuple(self.inputs), tuple(self.constants))
 
     def _selection(self, picks: Picks) -> ir.Selection:
         """Call it when all inputs are known, since the outputs' buffers follow theirs."""

@@ -9,17 +9,18 @@ from ...graph.formulas import minimum
 from ...graph.operations import OPERATIONS
 from . import memory
 from .builder import Vector
-from .elements import ElementPrinter, Place
+from .elements import Place
 from .gathers import steps_until_change
 from .memory import ONE_LANE, Lanes
 from .schedule import ALIGNED_ROW, WIDEST
+from .tables import TablePrinter
 
 MAX_NEST = 4
 CAREFUL_STRETCH = 512  # elements; rare cases tend to come together
 SHORT_PART = 2  # elements between two cuts, which then go one by one
 
 
-class AxisPrinter(ElementPrinter):
+class AxisPrinter(TablePrinter):
     def _flattened(self, axes: Sequence[int]) -> Sequence[int]:
         """The leading axes that one counter should run through. LLVM takes seconds over a deep nest."""
         leading = axes[: 1 - MAX_NEST]
@@ -78,6 +79,8 @@ class AxisPrinter(ElementPrinter):
                 for number, axes in self.schedule.packed.items():
                     at = self._pack(at, number, axes)
                 body(at)
+                for store in self.schedule.unpacked:
+                    self._unpack(at, store)
             return
         if self.schedule.is_hasty(axis):
             self._hasty_vectors(place, axis, span, body)

@@ -1,11 +1,9 @@
-"""Printing values, tables of them, and stores."""
+"""Printing loads and stores, at a place in the loop nest."""
 
-import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
-from ...graph.formulas import minimum
 from ...graph.reducers import BLOCK
 from ...graph.terms import BYTE, INT64, DType
 from ...loops import ir
@@ -15,7 +13,7 @@ from .builder import Builder, Vector
 from .entry import Header
 from .gathers import gather
 from .memory import ONE_LANE, Lanes
-from .schedule import HEAVY_BODY, MAX_SQUARE, Schedule
+from .schedule import HEAVY_BODY, Schedule
 from .target import Target
 
 AHEAD = 3072  # bytes
@@ -150,85 +148,17 @@ class ElementPrinter(Printer):
             return first
         return first + memory.lane_numbers(self.builder, place.lanes.width) * stride
 
-    def _in_table(self, place: Place, number: int, table: Table) -> str:
-        index = self.zero
-        for axis, (start, stop) in zip(*table):
-            index = index * (stop - start) + (place.indices[axis] - start)
-        return self.builder.element(
-            self.regions[number], self.kernel.values[number].dtype, index * place.lanes.width
-        )
-
-    def _tabulate(self, place: Place, numbers: Sequence[int], table: Table) -> Place:
-        """Fill a table for each of these values, and return a place where they are looked up."""
-        if not numbers:
-            return place
-        with contextlib.ExitStack() as nest:
-            at = place
-            for axis, span in zip(*table):
-                at = at.enter(axis, nest.enter_context(self.builder.count(*span)))
-            self._compute(at, numbers)
-            for number in numbers:
-                memory.store(at.values[number], self._in_table(at, number, table), 1, Lanes(at.lanes.width))
-        return place._replace(tables={**place.tables, **dict.fromkeys(numbers, table)})
-
-    def _square_side(self, place: Place, dtype: DType) -> int:
-        return min(MAX_SQUARE, place.lanes.width, self.target.vector_bytes // dtype.itemsize)
-
-    def _turn(self, place: Place, number: int, height: Vector, ahead: Vector | int) -> None:
-        """Fill a table by squares. Each lane loads `height` elements in a row, which is a square or more."""
-        builder, load, width = self.builder, self.kernel.values[number], place.lanes.width
-        assert isinstance(load, ir.Load)
-        dtype, (first, stride) = memory.in_memory(load.dtype), self._offset(place, load.at)
-        side = self._square_side(place, dtype)
-        with (
-            builder.count(self.zero, builder.literal(width), side) as lane,
-            builder.count(self.zero, height, side) as start,
-        ):
-            row, columns = minimum(start, height - side), []
-            for step in range(side):
-                pointer = builder.element(
-                    self.buffers[load.buffer], dtype, first + (lane + step) * stride + row
-                )
-                columns.append(memory.load(builder, dtype, pointer, 1, Lanes(side)))
-                memory.prefetch(builder, pointer, 1, ahead, level=2)
-            for step, turned in enumerate(memory.turned(columns)):
-                pointer = builder.element(self.regions[number], dtype, (row + step) * width + lane)
-                memory.store(turned, pointer, 1, Lanes(side))
-
-    def _pack(self, place: Place, number: int, axes: Sequence[int]) -> Place:
-        """Lay out a load feature by feature, for a vector of rows."""
-        builder, load, width = self.builder, self.kernel.values[number], place.lanes.width
-        table = Table(axes, [self.ranges[axis] for axis in axes])
-        assert isinstance(load, ir.Load) and place.vector_axis is not None
-        if len(axes) != 1 or (axes[0], 1) not in load.at.steps:
-            return self._tabulate(place, [number], table)
-        (start, stop), stride = table.spans[0], self._stride(dict(load.at.steps)[place.vector_axis])
-        has_squares = (place.lanes.in_use(builder) == width) & (
-            stop - start >= self._square_side(place, load.dtype)
-        )
-        with builder.when(has_squares):
-            self._turn(
-                place.enter(axes[0], start), number, stop - start, stride * (width * load.dtype.itemsize)
-            )
-        with builder.when(~has_squares):
-            return self._tabulate(place, [number], table)
-
-    def _compute(self, place: Place, wanted: Iterable[int]) -> None:  # type: ignore[override]
-        for number, table in place.tables.items():
-            if number not in place.values and all(axis in place.indices for axis in table.axes):
-                dtype, pointer = self.kernel.values[number].dtype, self._in_table(place, number, table)
-                place.values[number] = memory.load(self.builder, dtype, pointer, 1, Lanes(place.lanes.width))
-        super()._compute(place, wanted)
-
     def _store(self, place: Place, homes: Sequence[int]) -> None:
         for store in self.kernel.stores:
             if store.at.home in homes:
-                value = place.values[store.value]
-                pointer, stride, lanes = self._address(place, store.buffer, store.at, value.dtype)
-                alignment = self.target.vector_bytes
-                fills_registers = lanes.used is None and lanes.width * value.dtype.itemsize >= alignment
-                if fills_registers and store in self.streamed:
-                    wide = value.cast(memory.in_memory(value.dtype)).splat(lanes.width)
-                    memory.stream(wide, pointer, self.unstreamed, alignment)
-                else:
-                    memory.store(value, pointer, stride, lanes)
+                self._put(place, store, place.values[store.value])
+
+    def _put(self, place: Place, store: ir.Store, value: Vector) -> None:
+        pointer, stride, lanes = self._address(place, store.buffer, store.at, value.dtype)
+        alignment = self.target.vector_bytes
+        fills_registers = lanes.used is None and lanes.width * value.dtype.itemsize >= alignment
+        if fills_registers and store in self.streamed:
+            wide = value.cast(memory.in_memory(value.dtype)).splat(lanes.width)
+            memory.stream(wide, pointer, self.unstreamed, alignment)
+        else:
+            memory.store(value, pointer, stride, lanes)

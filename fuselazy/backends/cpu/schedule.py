@@ -53,9 +53,18 @@ class Crossing(NamedTuple):
     height: int  # of a band
 
 
+def _row_in_each_lane(kernel: Kernel) -> Kernel:
+    loops = tuple([loop._replace(across=False, splittable=False) for loop in kernel.loops])
+    return kernel._replace(rows=loops[0].parent, loops=loops)
+
+
 class Schedule(Analysis):
     def __init__(self, kernel: Kernel, target: Target) -> None:
-        super().__init__(with_shortcuts(kernel))
+        kernel = with_shortcuts(kernel)
+        if kernel.short_rows and target.has_masks:
+            kernel = _row_in_each_lane(kernel)
+        super().__init__(kernel)
+        self.turns_rows = kernel.short_rows and target.has_masks
         self._target = target
         innermost = kernel.outer - 1
         # The outer axis that is vectorised: the rows, or the innermost unless a reduction wants the lanes.
@@ -166,7 +175,7 @@ class Schedule(Analysis):
         """Several share each load and hide each other's latency, but any of them sets off an insertion."""
         kernel = self.kernel
         has_features = any(loop.parent >= kernel.outer for loop in kernel.loops)
-        if kernel.ranges is not None:  # blocks may have few rows
+        if kernel.ranges is not None or self.turns_rows:  # blocks may have few rows
             return 1
         if kernel.selection is not None:
             return 1 + has_features
@@ -188,7 +197,7 @@ class Schedule(Analysis):
         axis = self.kernel.loops[loop].axes[-1]
         is_innermost = all(other.parent != axis for other in self.kernel.loops)
         selects = self.kernel.selection is not None and loop == self.main_loop
-        is_light = self.kernel.rows is not None and self.costs[axis] <= LIGHT_BODY
+        is_light = self.kernel.rows is not None and not self.turns_rows and self.costs[axis] <= LIGHT_BODY
         return COPIES if is_light and is_innermost and not selects else 1
 
     def may_be_one_block(self, loop: int) -> bool:
@@ -206,9 +215,16 @@ class Schedule(Analysis):
                 below = [axis for axis in self.path(value.at.home) if axis > rows]
                 own = [axis for axis in below if axis in self.dependencies[number]]
                 is_across = any(loop.across and loop.axes[-1] in below for loop in self.kernel.loops)
-                if not is_across and (own != below or (self.is_tiled and value.at.home < self.kernel.outer)):
+                is_repeated = own != below or (self.is_tiled and value.at.home < self.kernel.outer)
+                if not is_across and (is_repeated or self.turns_rows):
                     packed[number] = own
         return packed
+
+    @functools.cached_property
+    def unpacked(self) -> list[Store]:
+        """The stores along short rows. Their values wait in a table, which is then turned back."""
+        column = self.kernel.outer - 1 if self.turns_rows else None
+        return [store for store in self.kernel.stores if store.at.home == column and self.has_columns]
 
     @functools.cached_property
     def shared(self) -> list[int]:
@@ -262,9 +278,9 @@ class Schedule(Analysis):
         in_bands = not self.cuts(inner) and all(store.at.home == inner for store in kernel.stores)
         return Crossing(axis, loads[:MAX_TURNED] if in_bands else [], height)
 
-    def regions(self, sizes: Sequence[Any]) -> dict[str | int, Any]:
+    def regions(self, sizes: Sequence[Any]) -> dict[str | int | Store, Any]:
         """The bytes of each part of a thread's scratch, from numbers or from the kernel's own terms."""
-        kernel, regions = self.kernel, dict[str | int, Any]()
+        kernel, regions = self.kernel, dict[str | int | Store, Any]()
         if self.is_tiled:
             regions["states"] = self.states * 8 * (TILE_LANES if self.has_columns else TILE)
         if kernel.selection is not None:
@@ -277,5 +293,10 @@ class Schedule(Analysis):
             width = self.width(kernel.rows)
             counts = {number: math.prod(sizes[axis] for axis in axes) for number, axes in self.packed.items()}
             for number, count in (counts | dict.fromkeys(self.shared, BLOCK)).items():
-                regions[number] = count * width * kernel.values[number].dtype.itemsize
+                # A square may reach past a short table.
+                regions[number] = (count + MAX_SQUARE) * width * kernel.values[number].dtype.itemsize
+            for store in self.unpacked:
+                regions[store] = (
+                    (sizes[kernel.outer - 1] + MAX_SQUARE) * width * kernel.values[store.value].dtype.itemsize
+                )
         return {name: (size + (CACHE_LINE - 1)) & -CACHE_LINE for name, size in regions.items()}

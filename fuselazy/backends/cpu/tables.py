@@ -1,0 +1,133 @@
+"""Printing tables in scratch memory, in which each entry is a vector of rows.
+
+Memory has each row's elements side by side, so squares of them are turned in registers on the way in and out.
+"""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+
+from ...graph.formulas import maximum, minimum
+from ...graph.terms import DType
+from ...loops import ir
+from . import memory
+from .builder import Vector
+from .elements import ElementPrinter, Place, Table
+from .memory import ONE_LANE, Lanes
+from .schedule import MAX_SQUARE
+
+
+class TablePrinter(ElementPrinter):
+    def _in_table(self, place: Place, number: int, table: Table) -> str:
+        index = self.zero
+        for axis, (start, stop) in zip(*table):
+            index = index * (stop - start) + (place.indices[axis] - start)
+        return self.builder.element(
+            self.regions[number], self.kernel.values[number].dtype, index * place.lanes.width
+        )
+
+    def _tabulate(self, place: Place, numbers: Sequence[int], table: Table) -> Place:
+        """Fill a table for each of these values, and return a place where they are looked up."""
+        if not numbers:
+            return place
+        with contextlib.ExitStack() as nest:
+            at = place
+            for axis, span in zip(*table):
+                at = at.enter(axis, nest.enter_context(self.builder.count(*span)))
+            self._compute(at, numbers)
+            for number in numbers:
+                memory.store(at.values[number], self._in_table(at, number, table), 1, Lanes(at.lanes.width))
+        return place._replace(tables={**place.tables, **dict.fromkeys(numbers, table)})
+
+    def _square_side(self, place: Place, dtype: DType) -> int:
+        return min(MAX_SQUARE, place.lanes.width, self.target.vector_bytes // dtype.itemsize)
+
+    def _side_lanes(self, side: int, length: Vector) -> Lanes:
+        may_be_short = self.kernel.rows is not None and self.target.has_masks
+        return Lanes(side, minimum(length, self.builder.literal(side)) if may_be_short else None)
+
+    def _turn(self, place: Place, number: int, height: Vector, ahead: Vector | int) -> None:
+        """Fill a table by squares. Each lane loads `height` elements in a row; too few need masks."""
+        builder, load, width = self.builder, self.kernel.values[number], place.lanes.width
+        assert isinstance(load, ir.Load)
+        dtype, (first, stride) = memory.in_memory(load.dtype), self._offset(place, load.at)
+        side = self._square_side(place, dtype)
+        part = self._side_lanes(side, height)
+        with (
+            builder.count(self.zero, builder.literal(width), side) as lane,
+            builder.count(self.zero, height, side) as start,
+        ):
+            row, columns = maximum(minimum(start, height - side), self.zero), []
+            for step in range(side):
+                pointer = builder.element(
+                    self.buffers[load.buffer], dtype, first + (lane + step) * stride + row
+                )
+                columns.append(memory.load(builder, dtype, pointer, 1, part))
+                memory.prefetch(builder, pointer, 1, ahead, level=2)
+            for step, turned in enumerate(memory.turned(columns)):
+                pointer = builder.element(self.regions[number], dtype, (row + step) * width + lane)
+                memory.store(turned, pointer, 1, Lanes(side))
+
+    def _pack(self, place: Place, number: int, axes: Sequence[int]) -> Place:
+        """Lay out a load feature by feature, for a vector of rows."""
+        builder, load, width = self.builder, self.kernel.values[number], place.lanes.width
+        table = Table(axes, [self.ranges[axis] for axis in axes])
+        assert isinstance(load, ir.Load) and place.vector_axis is not None
+        if len(axes) != 1 or (axes[0], 1) not in load.at.steps:
+            return self._tabulate(place, [number], table)
+        (start, stop), stride = table.spans[0], self._stride(dict(load.at.steps)[place.vector_axis])
+        has_squares = place.lanes.in_use(builder) == width
+        if not self.target.has_masks:
+            has_squares &= stop - start >= self._square_side(place, load.dtype)
+        with builder.when(has_squares):
+            self._turn(
+                place.enter(axes[0], start), number, stop - start, stride * (width * load.dtype.itemsize)
+            )
+        with builder.when(~has_squares):
+            return self._tabulate(place, [number], table)
+
+    def _unpack(self, place: Place, store: ir.Store) -> None:
+        """Write out the table of a store along short rows."""
+        builder, axis, width = self.builder, store.at.home, place.lanes.width
+        dtype, length = memory.in_memory(self.kernel.values[store.value].dtype), self.sizes[axis]
+        side, (first, stride) = (
+            self._square_side(place, dtype),
+            self._offset(place.enter(axis, self.zero), store.at),
+        )
+        assert stride is not None
+
+        def column(index: Vector, lane: Vector, lanes: int) -> Vector:
+            pointer = builder.element(self.regions[store], dtype, index * width + lane)
+            return memory.load(builder, dtype, pointer, 1, Lanes(lanes))
+
+        def target(index: Vector, lane: Vector) -> str:
+            return builder.element(self.buffers[store.buffer], dtype, first + lane * stride + index)
+
+        is_whole = place.lanes.in_use(builder) == width
+        with (
+            builder.count(self.zero, is_whole.where(builder.literal(width), 0), side) as lane,
+            builder.count(self.zero, length, side) as start,
+        ):
+            part = self._side_lanes(side, length - start)
+            for step, row in enumerate(memory.turned([column(start + n, lane, side) for n in range(side)])):
+                memory.store(row, target(start, lane + step), 1, part)
+        with (
+            builder.count(self.zero, is_whole.where(0, place.lanes.in_use(builder))) as lane,
+            builder.count(self.zero, length) as index,
+        ):
+            memory.store(column(index, lane, 1), target(index, lane), 1, ONE_LANE)
+
+    def _compute(self, place: Place, wanted: Iterable[int]) -> None:  # type: ignore[override]
+        for number, table in place.tables.items():
+            if number not in place.values and all(axis in place.indices for axis in table.axes):
+                dtype, pointer = self.kernel.values[number].dtype, self._in_table(place, number, table)
+                place.values[number] = memory.load(self.builder, dtype, pointer, 1, Lanes(place.lanes.width))
+        super()._compute(place, wanted)
+
+    def _put(self, place: Place, store: ir.Store, value: Vector) -> None:
+        if store not in self.schedule.unpacked:
+            super()._put(place, store, value)
+            return
+        index = place.indices[store.at.home] * place.lanes.width
+        memory.store(
+            value, self.builder.element(self.regions[store], value.dtype, index), 1, Lanes(place.lanes.width)
+        )

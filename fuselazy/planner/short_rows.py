@@ -1,0 +1,28 @@
+"""Recognising a kernel that reduces short rows, as a softmax over ten classes does.
+
+A vector along such a row is part empty, and joining its lanes takes longer than all the rest.
+"""
+
+from collections.abc import Sequence
+
+from ..loops.ir import TOP, Gather, Kernel, Load
+from . import choices
+
+
+def has_short_rows(kernel: Kernel, sizes: Sequence[int]) -> bool:
+    """Whether all loops hang on one axis, within which every access runs along a short row."""
+    if not kernel.loops or kernel.rows is not None or kernel.selection or kernel.running:
+        return False
+    rows = kernel.loops[0].parent
+    if rows == TOP or rows < kernel.outer - 2 or any(isinstance(value, Gather) for value in kernel.values):
+        return False
+    if not all(loop.parent == rows and loop.across and len(loop.axes) == 1 for loop in kernel.loops):
+        return False
+    loads = [value.at for value in kernel.values if isinstance(value, Load)]
+    stores = [store.at for store in kernel.stores]
+    longest = max(sizes[rows + 1 : kernel.outer + len(kernel.loops)])
+    return (
+        all(at.home < kernel.outer for at in stores)
+        and all(at.steps[-1][1] == 1 for at in loads + stores if at.home > rows and rows in dict(at.steps))
+        and choices.turns_rows(sizes[: rows + 1], longest, stores_rows=rows < kernel.outer - 1)
+    )
