@@ -198,6 +198,8 @@ def _compress(array: Any, mask: Any) -> Any:
     is_giant = is_pending(array) and array.nbytes > MAX_STORED_EXPANSION
     if is_giant and numpy.count_nonzero(read(mask)) * SPARSE < mask.size:
         return array[read(mask).nonzero()]
+    if mask.ndim == 1 < array.ndim and array.flags.c_contiguous:  # three times as quick as indexing
+        return fallback.call(numpy.compress, (mask, array, 0), {}, 3)
     return fallback.call(operator.getitem, (array, mask), {}, 2)
 
 
