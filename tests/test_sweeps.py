@@ -16,6 +16,8 @@ from fuselazy.backends.cpu.launch import Launch
 from fuselazy.backends.cpu.relay import Relay
 from fuselazy.runtime import plan_cache, sweeps
 
+PAD_MODES = ["constant", "edge", "wrap", "reflect", "symmetric"]
+
 
 @pytest.fixture(autouse=True)
 def two_threads():
@@ -84,6 +86,20 @@ def test_periodic_steps_share_a_sweep():
     assert_same(later, life(numpy, board))
 
 
+@pytest.mark.parametrize("mode", PAD_MODES)
+def test_steps_on_a_padded_array_share_a_sweep(mode):
+    def smooth(np, u):
+        for _ in range(4):
+            p = np.pad(u, 1, mode)
+            u = p[2:, 1:-1] + p[:-2, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2] - 3 * u
+        return u
+
+    host = random(1000, 300)
+    u = smooth(np, computed(host))
+    assert np.explain(u).sweeps == (range(len(np.explain(u).kernels)),)
+    assert_same(u, smooth(numpy, host))
+
+
 def test_a_sum_that_ends_a_sweep_has_the_same_bits_as_alone(monkeypatch):
     b, answers = computed(random(1100, 500)), []
     for least, threads in [(sweeps.MIN_BYTES, 2), (sweeps.MIN_BYTES, 1), (1 << 60, 2)]:
@@ -147,7 +163,7 @@ def random_writes(np, seed):
         target, a, b = (pick.choice(arrays) for _ in range(3))
         places, axis = windows(), pick.randrange(len(shape))
         edge, other = ((slice(None),) * axis + (pick.choice([0, 1, -1, -2]),) for _ in range(2))
-        match pick.randrange(14):
+        match pick.randrange(16):
             case 0:
                 target[edge] = a[other]
             case 1:
@@ -159,11 +175,12 @@ def random_writes(np, seed):
             case 6 | 7:
                 steps = [pick.choice([-2, -1, 0, 1, 1, 17]) for _ in range(3)]
                 arrays[pick.randrange(3)] = np.roll(a, steps[:2], (0, axis)) - np.roll(a, steps[2], 0)
-            case 8:
-                arrays[pick.randrange(3)] = (
-                    b
-                    + np.pad(a, 1)[(slice(pick.choice([0, 2]), None),) * len(shape)][tuple(map(slice, shape))]
-                )
+            case 8 | 9 | 10:
+                width, mode = pick.choice([1, 1, 2, min(shape) - 1]), pick.choice(PAD_MODES)
+                padded = np.pad(a, width, mode)
+                starts = [pick.choice([0, width, 2 * width]) for _ in shape]
+                window = tuple(slice(at, at + n) for at, n in zip(starts, shape))
+                arrays[pick.randrange(3)] = b + padded[window] - padded[tuple(map(slice, shape))]
             case 4:
                 target[next(places)] = a[next(places)].max(axis, keepdims=True)
             case 5:

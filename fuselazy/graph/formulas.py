@@ -214,3 +214,8 @@ def lcm(a: Term, b: Term) -> Term:
 
 def bitwise_count(a: Term) -> Term:
     return _unsigned(absolute(a)).primitive("count_ones").cast(BYTE)
+
+
+def fold(index: Term, start: Term, stop: Term, before: Term, after: Term, slope: Term) -> Term:
+    """The shift that leads from a margin of a pad back into the array."""
+    return ((index >= start) & (index < stop)).where(0, (index < start).where(before, after) - index * slope)

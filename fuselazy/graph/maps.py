@@ -83,8 +83,8 @@ def _joined(name: str, dtype: DType, operands: Sequence[Operand | None], layout:
 
 def _wrapped(wrap: Wrap, layout: View) -> Operand:
     """The wrap's shift, as a value."""
-    operands = [index_on(wrap.axis, layout), integer(wrap.step), integer(wrap.shift)]
-    return combined("wrap", (INT64,) * 4, operands, layout)
+    operands = [index_on(wrap.axis, layout), *map(integer, wrap.bounds + wrap.shifts)]
+    return combined(wrap.operation, (INT64,) * (len(operands) + 1), operands, layout)
 
 
 def controls_of(form: Form, nodes: Sequence[Node]) -> list[Operand]:
@@ -112,21 +112,24 @@ def gather_cost(form: Form) -> int:
 
 def cost_to_move(root: Node) -> float:
     """The work for each element of what is pending beneath a node. Infinite if a map should not pass."""
-    stack, seen, cost, gathers = [root], {root}, 0, 0
+    stack, seen, cost, gathers = [root], {root: 0}, 0, 0  # with the offset at which each is read
+    is_read_twice = False
     while stack:
         node = stack.pop()
-        kind, operands = node.form.kind, node.operands
-        if kind is Kind.GATHER:  # several are a stencil, which would be multiplied
+        kind, operands = node.form.kind, list(zip(node.operands, node.form.views))
+        if kind is Kind.GATHER:
             cost, gathers, operands = cost + gather_cost(node.form), gathers + 1, operands[1:]
         elif kind is Kind.APPLY:
             cost += OPERATIONS[node.form.name].cost * (node.form.size == root.form.size)
         elif operands:
             return float("inf")
-        for operand in operands:
+        for operand, view in operands:
             if operand.operands and operand not in seen:
                 stack.append(operand)
-                seen.add(operand)
-        if gathers > 1 or len(seen) > MAX_MOVED_NODES:
+                seen[operand] = view.offset
+            is_read_twice = is_read_twice or seen.get(operand, view.offset) != view.offset
+        # Several gathers, or one that is read at several offsets, are a stencil, which would be multiplied.
+        if gathers + is_read_twice > 1 or len(seen) > MAX_MOVED_NODES:
             return float("inf")
     return cost
 
@@ -153,8 +156,12 @@ def _placed(
         if axis is not None:
             steps[axis] += stride
     offset = view.offset + sum(start * stride for start, stride in zip(starts, view.strides))
-    scaled = [wrap._replace(shift=wrap.shift * view.strides[wrap.axis]) for wrap in wraps]
-    return View(offset, shape, tuple(steps)).squeezed(), tuple([wrap for wrap in scaled if wrap.shift])
+    scaled = [
+        wrap._replace(shifts=tuple([shift * stride for shift in wrap.shifts]))
+        for wrap in wraps
+        if (stride := view.strides[wrap.axis])
+    ]
+    return View(offset, shape, tuple(steps)).squeezed(), tuple(scaled)
 
 
 class _Mover:

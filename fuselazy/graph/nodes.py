@@ -57,11 +57,12 @@ class Picks(NamedTuple):
 
 
 class Wrap(NamedTuple):
-    """A gather reads so many elements further on where its index on an axis is below `step`, as in a roll."""
+    """How much further on a gather reads where its index on an axis is past some bounds."""
 
     axis: int
-    step: int
-    shift: int
+    operation: str  # `wrap` for a roll, or `fold` for a pad. It takes the index, the bounds and the shifts.
+    bounds: tuple[int, ...]
+    shifts: tuple[int, ...]
 
 
 class Form:

@@ -134,6 +134,7 @@ _OTHER_ROWS = [
     ),  # of floats, with an exponent that is one number
     Operation("where", lambda condition, a, b: condition.where(a, b), slopes=derivatives.OF_WHERE),
     Operation("wrap", lambda index, step, shift: (index < step).where(shift, 0), 1, "i"),
+    Operation("fold", formulas.fold, 1, "i"),
     Operation("exponent", lambda a: encodings.frexp(a)[1], 10, "f"),
     Operation("real", _identity, 0, slopes=(same,)),
     Operation("imag", lambda a: a.constant(0), 0, slopes=FLAT),

@@ -200,8 +200,8 @@ class _Lowering:
         found = {dtype.kind: self._value(each, choice) for each, dtype in zip(controls, form.signature[1:])}
         shift = found.get("i")
         for wrap, counter in zip(form.wraps, self.group.wraps[use]):
-            places = self._fix(counter, choice), Access(wrap.step, ()), Access(wrap.shift, ())
-            more = self._apply(INT64, "wrap", [self._at(None, place) for place in places])
+            places = [self._fix(counter, choice), *(Access(n, ()) for n in wrap.bounds + wrap.shifts)]
+            more = self._apply(INT64, wrap.operation, [self._at(None, place) for place in places])
             shift = more if shift is None else self._apply(INT64, "add", [shift, more])
         at = self._index(self._fix(access, choice))
         gather = ir.Gather(form.dtype, self._input(source), at, shift, found.get("b"))

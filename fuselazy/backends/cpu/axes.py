@@ -45,29 +45,45 @@ class AxisPrinter(TablePrinter):
     def _vectors(
         self, place: Place, axis: int, span: tuple[Vector, Vector], body: Callable[[Place], None]
     ) -> None:
-        builder, cuts = self.builder, self.schedule.cuts(axis)
-        if not cuts:
+        builder = self.builder
+        if not self.schedule.cuts(axis):
             self._uncut_vectors(place, axis, span, body)
             return
         reached = builder.variable(span[0])
         with builder.repeat() as go_on_if:
             first = reached.get()
             go_on_if(first < span[1])
-            at, steps = place.enter(axis, first, ONE_LANE), span[1] - first
-            for number, comparison, position in cuts:
-                index, stride = self._offset(at, position.at)
-                self._compute(at, comparison.operands[1:])
-                threshold, *others = (at.values[each] for each in comparison.operands[1:])
-                at.values[number] = OPERATIONS[comparison.operation].formula(index, threshold, *others)
-                steps = steps_until_change(index, 1 if stride is None else stride, threshold, steps)
-            reached.set(first + steps)
+            at = place.enter(axis, first, ONE_LANE)
+            steps, is_sloped = self._until_cut(at, axis, span[1] - first)
+            if self.kernel.loops and is_sloped is not None:
+                steps = is_sloped.where(1, steps)
+            reached.set(stop := first + steps)
             self._compute(at, self.schedule.uniform(axis))
-            place, stop = place._replace(values=at.values), first + steps
+            between = place._replace(values=at.values)
             if not self.kernel.loops:  # a masked load that misses the cache holds up the others
-                start, first = first, (steps <= SHORT_PART).where(stop, first)
+                by_scalars = steps <= SHORT_PART if is_sloped is None else (steps <= SHORT_PART) | is_sloped
+                start, first = first, by_scalars.where(stop, first)
                 with builder.count(start, first) as index:
-                    body(place.enter(axis, index, ONE_LANE))
-            self._uncut_vectors(place, axis, (first, stop), body)
+                    body((between if is_sloped is None else place).enter(axis, index, ONE_LANE))
+            self._uncut_vectors(between, axis, (first, stop), body)
+
+    def _until_cut(self, at: Place, axis: int, steps: Vector) -> tuple[Vector, Vector | None]:
+        """Compute the cuts here, and say for how many steps none is passed.
+
+        If there are folds, also say whether one of them changes at each of those steps, as a mirror's does.
+        """
+        sloped = []
+        for number, cut, position in self.schedule.cuts(axis):
+            index, stride = self._offset(at, position.at)
+            self._compute(at, cut.operands[1:])
+            numbers = [at.values[each] for each in cut.operands[1:]]
+            at.values[number] = OPERATIONS[cut.operation].formula(index, *numbers)
+            for bound in numbers[: 2 if cut.operation == "fold" else 1]:
+                steps = steps_until_change(index, 1 if stride is None else stride, bound, steps)
+            if cut.operation == "fold":
+                start, stop, _, _, slope = numbers
+                sloped.append(((index < start) | (index >= stop)) & (slope != 0))
+        return steps, functools.reduce(operator.or_, sloped) if sloped else None
 
     def _uncut_vectors(
         self, place: Place, axis: int, span: tuple[Vector, Vector], body: Callable[[Place], None]

@@ -44,7 +44,7 @@ STREAMED_BYTES = 24 << 20  # results of this size would not be in the cache when
 LONG_ROW = 4096  # elements
 ALIGNED_ROW = 256  # elements; a shorter one would lose more by its masked start than it gains
 
-_CUTTING = ("greater_equal", "wrap")
+_CUTTING = ("greater_equal", "wrap", "fold")
 
 
 class Crossing(NamedTuple):

@@ -91,8 +91,8 @@ def _reach(
         return Reach(access.buffer, 0, nbytes, 0, False, False)
     wraps = False
     for shift in [each * itemsize for each in shifts]:
-        wraps = wraps or shift == nbytes
-        if shift != nbytes:
+        wraps = wraps or abs(shift) == nbytes
+        if abs(shift) != nbytes:
             low, high = low + min(shift, 0), high + max(shift, 0)
     turn = nbytes if wraps and low < -nbytes // 2 else 0  # a long way back is a short way on
     return Reach(access.buffer, low + turn, high + turn, step, isinstance(access, ir.Store), wraps)
@@ -103,15 +103,26 @@ def _shifts(kernel: ir.Kernel, sizes: Sequence[int], number: int | None) -> list
     if number is None:
         return []
     match kernel.values[number]:
-        case ir.Apply(_, "wrap", (_, _, amount)):
-            value = kernel.values[amount]
-            if isinstance(value, ir.Position) and not value.at.steps:
-                return [sizes[value.at.offset.slot]]
+        case ir.Apply(_, "wrap" | "fold" as name, operands):
+            values = [kernel.values[each] for each in operands]
+            places = [value.at for value in values if isinstance(value, ir.Position)]
+            if len(places) < len(values) or any(at.steps for at in places[1:]):
+                return None
+            numbers = [sizes[at.offset.slot] for at in places[1:]]
+            return numbers[1:] if name == "wrap" else _of_fold(_span(places[0], sizes, ir.TOP, 0), *numbers)
         case ir.Apply(_, "add", (left, right)):
             first, second = _shifts(kernel, sizes, left), _shifts(kernel, sizes, right)
             if first is not None and second is not None:
                 return first + second
     return None
+
+
+def _of_fold(span: Sequence[int], start: int, stop: int, before: int, after: int, slope: int) -> list[int]:
+    """The least and the greatest shift, which lie at the ends of the margins."""
+    low, high = span[0], span[1] - 1
+    shifts = [before - slope * index for index in (low, start - 1) if low < start]
+    shifts += [after - slope * index for index in (stop, high) if high >= stop]
+    return [min([0, *shifts]), max([0, *shifts])]
 
 
 def _span(at: ir.Index, sizes: Sequence[int], axis: int, chunk: int) -> tuple[int, int, int]:

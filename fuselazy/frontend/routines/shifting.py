@@ -8,9 +8,9 @@ import numpy
 from ...graph import build
 from ...graph.build import Operand
 from ...graph.layout import copy_order
-from ...graph.maps import IndexMap, chosen, combined, index_on, integer, mapped, reaches, stops_maps
+from ...graph.maps import IndexMap, chosen, mapped, reaches, stops_maps
 from ...graph.nodes import FORMS_KEPT, Form, Kind, Node, Wrap, leaf_form
-from ...graph.terms import INT64, DType
+from ...graph.terms import DType
 from ...graph.views import Shape, View, dense
 from ..array import layout_of, ndarray
 from ..building import is_small, operand, ready_operand, result
@@ -71,7 +71,7 @@ def _rolled(view: View, steps: Shape, axes: Shape) -> IndexMap | None:
         each = axes[place % len(axes)]
         totals[each] = (totals.get(each, 0) + steps[place % len(steps)]) % view.shape[each]
     starts = tuple([-totals.get(each, 0) for each in range(ndim)])
-    wraps = tuple([Wrap(each, step, view.shape[each]) for each, step in totals.items()])
+    wraps = tuple([Wrap(each, "wrap", (step,), (view.shape[each],)) for each, step in totals.items()])
     return IndexMap(dense(view.shape, copy_order(view, "K")), tuple(range(ndim)), starts, {}, None, wraps)
 
 
@@ -87,17 +87,12 @@ def _by_side(
     return chosen(reaches(axis, span.start, layout), rest, before, dtype, layout)
 
 
-def _shift_inwards(mode: str, axis: int, span: range, layout: View) -> Operand:
-    if mode == "wrap":
-        return _by_side(axis, span, integer(len(span)), integer(0), integer(-len(span)), layout)
-    slope, less = _FOLDS[mode]
-    signature = (INT64,) * 3
-    scaled = combined("multiply", signature, [index_on(axis, layout), integer(slope)], layout)
-    before, after = (
-        combined("subtract", signature, [integer(origin), scaled], layout)
-        for origin in (slope * span[0] - less, slope * span[-1] + less)
-    )
-    return _by_side(axis, span, before, integer(0), after, layout)
+def _fold(mode: str, axis: int, span: range) -> Wrap:
+    shifts = len(span), -len(span), 0
+    if mode != "wrap":
+        slope, less = _FOLDS[mode]
+        shifts = slope * span[0] - less, slope * span[-1] + less, slope
+    return Wrap(axis, "fold", (span.start, span.stop), shifts)
 
 
 def _inside(spans: dict[int, range], layout: View) -> Operand | None:
@@ -154,9 +149,7 @@ def _as_index_map(source: ndarray, widths: list[list[int]], mode: str, values: A
     if mode == "constant":
         index_map = index_map._replace(guard=_inside(spans, layout))
     else:
-        index_map = index_map._replace(
-            shifts={a: _shift_inwards(mode, a, span, layout) for a, span in spans.items()}
-        )
+        index_map = index_map._replace(wraps=tuple([_fold(mode, *item) for item in spans.items()]))
 
     def fill(value: Any) -> Operand:
         cell = numpy.empty((), dtype)
