@@ -36,12 +36,12 @@ def test_an_image_may_differ_only_by_a_rare_rounding():
     assert not agrees(want + 1, want)
 
 
-def compare(folder, *options):
+def compare(folder, *options, program="polynomial", size=100_000):
     """The exit status, and the saved results of one small program."""
     results = folder / "results.json"
-    fixed = ["--programs", "polynomial", "--size", "100000", "--results", results]
+    fixed = ["--programs", program, "--size", str(size), "--results", results]
     done = subprocess.run([sys.executable, BENCHMARKS / "compare.py", *fixed, *options], capture_output=True)
-    return done.returncode, results.exists() and json.loads(results.read_text())["programs"]["polynomial"]
+    return done.returncode, results.exists() and json.loads(results.read_text())["programs"][program]
 
 
 @on_linux
@@ -55,6 +55,14 @@ def test_the_harness_merges_runs_and_tells_a_cold_cache_from_a_warm_one(tmp_path
     assert (cold["compiled"], warm["compiled"], warm["launched"]) == (1, 0, 1)
     # The stopwatches are on private functions, and must still be in the path.
     assert min(cold["planning"], cold["code"], warm["code"]) > 0
+
+
+@on_linux
+def test_the_harness_charges_the_code_of_a_sweep_to_compiling(tmp_path):
+    status, row = compare(tmp_path, "--engines", "fuselazy", program="heat", size=2_000_000)
+    assert status == 0
+    cold = row["fuselazy"]["cold"]["account"]
+    assert cold["code"] > 0 == cold["search_code"]
 
 
 @on_linux

@@ -7,7 +7,7 @@ import catalogue
 
 import fuselazy
 from fuselazy.loops.ir import Kernel
-from fuselazy.runtime import kernel_cache, plan_cache
+from fuselazy.runtime import kernel_cache, plan_cache, sweeps
 
 PROGRAMS = {name: partial(program, fuselazy) for name, program in catalogue.PROGRAMS.items()}
 release = fuselazy.release_memory
@@ -24,14 +24,18 @@ def start():
     fuselazy.flush(fuselazy.arange(1_000_000) ^ 5)
 
 
+def _kind_of_code(device, key, build, source):
+    return "code" if isinstance(source, Kernel) or build.__module__ == sweeps.__name__ else "search_code"
+
+
 def account(call):
     """Make the call. Returns its counts, and its seconds in planning and in getting machine code."""
     spent = {"planning": 0.0, "code": 0.0, "search_code": 0.0}
 
     def watched(function, heading):
-        def timed(*arguments):
+        def timed(*arguments, **options):
             began = time.perf_counter()
-            result = function(*arguments)
+            result = function(*arguments, **options)
             spent[heading(*arguments)] += time.perf_counter() - began
             return result
 
@@ -39,9 +43,7 @@ def account(call):
 
     originals = plan_cache.plan_for, kernel_cache.loaded
     plan_cache.plan_for = watched(originals[0], lambda *_: "planning")
-    kernel_cache.loaded = watched(
-        originals[1], lambda *arguments: "code" if isinstance(arguments[-1], Kernel) else "search_code"
-    )
+    kernel_cache.loaded = watched(originals[1], _kind_of_code)
     fuselazy.reset_stats()
     try:
         call()

@@ -51,7 +51,7 @@ def function_for(device: "Device", key: str, kernel: Kernel) -> Any:
 
 
 def loaded(
-    device: "Device", key: str, build: Callable[[Source], bytes], source: Source, counted: bool = True
+    device: "Device", key: str, build: Callable[[Source], bytes], source: Source, *, counted: bool = True
 ) -> Any:
     """Code that is the same for every program need not be `counted` among the kernels."""
     slot = device.name, key

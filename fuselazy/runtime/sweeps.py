@@ -55,7 +55,10 @@ class Sweep(NamedTuple):
         addresses, calls = list(map(device.address, buffers)), []
         for number, places in self.calls:
             if number is None:
-                function, bits = kernel_cache.loaded(device, self.keys[1], device.compile, COPY, False), []
+                function, bits = (
+                    kernel_cache.loaded(device, self.keys[1], device.compile, COPY, counted=False),
+                    [],
+                )
             else:
                 kernel, _, _, constants = steps[number].step.lowered
                 function = device.function_for(steps[number].key, kernel)
