@@ -178,6 +178,13 @@ def module_text():
         ("LOG10_E", 1 / mp.log(10), [53, 53]),
     ]:
         parts.append(f"{name} = {listed(pieces(value, widths))}\n")
+    ln2 = mp.log(2)
+    rough_log2 = fit(lambda k: 2 / ln2 / (2 * k + 1), (0, LOG_LIMIT), mp.mpf(2) ** -33)
+    parts.append(
+        f"# 2 atanh(s) / (s log(2)), in s**2, for powers of float32\nROUGH_LOG2 = {listed(rough_log2)}\n"
+    )
+    rough_exp2 = fit(lambda k: ln2**k / mp.factorial(k), (-0.5, 0.5), mp.mpf(2) ** -28)
+    parts.append(f"# 2**r, for the same\nROUGH_EXP2 = {listed(rough_exp2)}\n")
     return "\n".join([*parts, *table_parts()])
 
 

@@ -21,6 +21,16 @@ def check(program, dtype, *shapes):
         assert_same(program(*map(fuselazy.asarray, hosts)), program(*hosts))
 
 
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2", "f4", "f8"])
+def test_part_vectors_of_every_length(dtype, each_cpu):
+    def program(a, b):
+        a[:, 1:] = a[:, 1:] * b + b
+        return a
+
+    for length in range(5, 70):
+        check(program, dtype, (5, length + 1), (length,))
+
+
 @pytest.mark.parametrize("dtype", ["?", "i2", "f4", "f8"])
 def test_transposed_operands(dtype, each_cpu):
     for rows, columns in (5, 300), (16, 64), (300, 7), (47, 129), (291, 333):
@@ -59,7 +69,7 @@ SHORT_ROWS = {
 
 @pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
 @pytest.mark.parametrize("name", SHORT_ROWS)
-def test_short_rows(name, dtype):
+def test_short_rows(name, dtype, each_cpu):
     for shape in (3, 6), (64, 8), (211, 9), (130, 12), (99, 16), (99, 17), (5, 70, 7):
         check(SHORT_ROWS[name], dtype, shape, shape[-1:])
 

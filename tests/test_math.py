@@ -115,6 +115,15 @@ def test_the_reference_agrees_with_arbitrary_precision():
     numpy.testing.assert_allclose(reference("sin", x), exact, rtol=2.0**-60)
 
 
+def test_whole_powers_that_fit_a_float32_are_exact(each_cpu):
+    bases, exponents = (
+        grid.ravel() for grid in numpy.meshgrid(numpy.arange(2.0, 4097), numpy.arange(2.0, 25))
+    )
+    fits = bases**exponents <= 2**24
+    x, y = bases[fits].astype("f4"), exponents[fits].astype("f4")
+    assert_same(fuselazy.asarray(x) ** fuselazy.asarray(y), (bases**exponents)[fits].round().astype("f4"))
+
+
 def test_results_that_people_expect_to_be_exact(each_cpu):
     def program(np, dtype):
         whole = np.arange(1, 11).astype(dtype)

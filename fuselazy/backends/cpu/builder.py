@@ -88,6 +88,9 @@ class Vector(Term):
             self if self.lanes == 1 else self.builder.value(self.dtype, 1, f"extractelement {self}, {number}")
         )
 
+    def with_lane(self, number: int, element: "Vector") -> "Vector":
+        return self.builder.value(self.dtype, self.lanes, f"insertelement {self}, {element}, i64 {number}")
+
     def halves(self) -> tuple["Vector", "Vector"]:
         half = self.lanes // 2
         if half == 1:
@@ -101,6 +104,11 @@ class Vector(Term):
 
     def convert(self, opcode: str, dtype: DType) -> "Vector":
         return self.builder.value(dtype, self.lanes, f"{opcode} {self} to {type_name(dtype, self.lanes)}")
+
+    def viewed(self, dtype: DType) -> "Vector":
+        """The same bytes, as lanes of another size."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return self.builder.value(dtype, lanes, f"bitcast {self} to {type_name(dtype, lanes)}")
 
     def bits(self) -> "Vector":
         return self.convert("bitcast", numpy.dtype(f"i{self.dtype.itemsize}"))
@@ -224,10 +232,29 @@ class Variable:
         self.builder.emit(f"store {value.splat(self.lanes)}, ptr {self.pointer}, align 1")
 
 
+class Flags:
+    """A variable of bools that choose between values of a dtype.
+
+    Without mask registers, LLVM would pack them at each branch and widen them again after it.
+    """
+
+    def __init__(self, first: Vector, lanes: int, beside: DType) -> None:
+        is_plain = first.builder.has_masks or lanes == 1
+        self._held = Variable(first.builder, BOOL if is_plain else numpy.dtype(f"i{beside.itemsize}"), lanes)
+        self.set(first)
+
+    def get(self) -> Vector:
+        return self._held.get() if self._held.dtype == BOOL else self._held.get() < 0
+
+    def set(self, value: Vector) -> None:
+        self._held.set(value if self._held.dtype == BOOL else value.convert("sext", self._held.dtype))
+
+
 class Builder:
     def __init__(self, target: Target, functions: Mapping[str, Callable[..., Vector]]) -> None:
         self.has_fma = target.has_fma
         self.has_masks = target.has_masks
+        self.masks_words = target.masks_words
         # Without the instructions LLVM would call a run-time library that we do not have.
         self.converts_halves = target.has("f16c") or target.triple.startswith(("aarch64", "arm64"))
         self.functions = functions  # the primitives that take more than an instruction

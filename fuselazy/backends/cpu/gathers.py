@@ -27,8 +27,8 @@ def _each_lane(dtype: DType, base: str, offsets: Vector, lanes: Lanes, guard: Ve
     if lanes.used is not None or lanes.width > MAX_UNROLLED_LANES or guard is not None:
         return memory.lane_by_lane(builder, lanes, [dtype], lambda lane: [element(lane)])[0]
     result = builder.literal(0, dtype).splat(lanes.width)
-    for lane in map(builder.literal, range(lanes.width)):
-        result = builder.value(dtype, lanes.width, f"insertelement {result}, {element(lane)}, {lane}")
+    for lane in range(lanes.width):
+        result = result.with_lane(lane, element(builder.literal(lane)))
     return result
 
 

@@ -6,13 +6,15 @@ Strided lanes go one by one: the gather and scatter instructions are slower than
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ...graph.terms import BOOL, BYTE, INT64, DType
+from ...graph.formulas import minimum
+from ...graph.terms import BOOL, BYTE, INT32, INT64, DType
 from .builder import Builder, Variable, Vector, type_suffix
 
 Stride = int | Vector  # in elements, from one lane to the next
 
 MAX_UNROLLED_LANES = 16
 CACHE_LINE = 64
+WORD = 4  # bytes
 
 
 class Lanes(NamedTuple):
@@ -75,6 +77,12 @@ def stream(value: Vector, pointer: str, unless: Vector, alignment: int) -> None:
     )
 
 
+def overwrite(value: Vector, pointer: str) -> None:
+    """Store every lane. LLVM would mask those that stay the same, which is slow on AMD's AVX2."""
+    kind = "" if value.builder.has_masks else "volatile "
+    value.builder.emit(f"store {kind}{value.cast(in_memory(value.dtype))}, ptr {pointer}, align 1")
+
+
 def _masked_load(builder: Builder, dtype: DType, pointer: str, mask: Vector) -> Vector:
     name = f"llvm.masked.load.{type_suffix(dtype, mask.lanes)}.p0"
     zeros = builder.literal(0, dtype).splat(mask.lanes)
@@ -84,6 +92,37 @@ def _masked_load(builder: Builder, dtype: DType, pointer: str, mask: Vector) -> 
 def _masked_store(value: Vector, pointer: str, mask: Vector) -> None:
     name = f"llvm.masked.store.{type_suffix(value.dtype, value.lanes)}.p0"
     value.builder.call_void(name, value, f"ptr {pointer}", "i32 1", mask)
+
+
+def _can_mask(builder: Builder, dtype: DType) -> bool:
+    return builder.has_masks or (builder.masks_words and dtype.itemsize >= WORD)
+
+
+def _goes_by_words(builder: Builder, dtype: DType, lanes: Lanes) -> bool:
+    return builder.masks_words and lanes.width * dtype.itemsize > WORD
+
+
+def _as_words(builder: Builder, dtype: DType, lanes: Lanes) -> tuple[Vector, list[Vector]]:
+    """The mask of the words that narrow lanes fill, and the lanes left over. The last of those may repeat."""
+    per_word, used = WORD // dtype.itemsize, lanes.in_use(builder)
+    rest = [minimum((used & -per_word) + lane, used - 1) for lane in range(per_word - 1)]
+    return Lanes(lanes.width // per_word, used / per_word).mask(builder), rest
+
+
+def _load_by_words(builder: Builder, dtype: DType, pointer: str, lanes: Lanes) -> Vector:
+    mask, rest = _as_words(builder, dtype, lanes)
+    last = builder.literal(0, dtype).splat(len(rest) + 1)
+    for place, lane in enumerate(rest):
+        last = last.with_lane(place, Variable(builder, dtype, 1, builder.element(pointer, dtype, lane)).get())
+    return mask.where(_masked_load(builder, INT32, pointer, mask), last.viewed(INT32)).viewed(dtype)
+
+
+def _store_by_words(value: Vector, pointer: str, lanes: Lanes) -> None:
+    builder = value.builder
+    mask, rest = _as_words(builder, value.dtype, lanes)
+    _masked_store(value.viewed(INT32), pointer, mask)
+    for lane in rest:
+        Variable(builder, value.dtype, 1, builder.element(pointer, value.dtype, lane)).set(value.lane(lane))
 
 
 def _windows(builder: Builder, lanes: Lanes, stride: int) -> Iterator[tuple[int, Vector | None]]:
@@ -144,9 +183,11 @@ def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: La
     if width == 1 or (contiguous and whole):
         return Variable(builder, dtype, width, pointer).get()
     result = builder.literal(0, dtype).splat(width)
-    if contiguous and builder.has_masks:
+    if contiguous and _can_mask(builder, dtype):
         return _masked_load(builder, dtype, pointer, lanes.mask(builder))
-    if isinstance(stride, int) and (whole or builder.has_masks):
+    if contiguous and _goes_by_words(builder, dtype, lanes):
+        return _load_by_words(builder, dtype, pointer, lanes)
+    if isinstance(stride, int) and (whole or _can_mask(builder, dtype)):
         return _load_interleaved(builder, dtype, pointer, stride, lanes)
 
     def element(lane: Vector) -> Vector:
@@ -154,8 +195,8 @@ def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: La
 
     if not whole or width > MAX_UNROLLED_LANES:
         return lane_by_lane(builder, lanes, [dtype], lambda lane: [element(lane)])[0]
-    for lane in map(builder.literal, range(width)):
-        result = builder.value(dtype, width, f"insertelement {result}, {element(lane)}, {lane}")
+    for lane in range(width):
+        result = result.with_lane(lane, element(builder.literal(lane)))
     return result
 
 
@@ -166,8 +207,10 @@ def store(value: Vector, pointer: str, stride: Stride, lanes: Lanes) -> None:
     contiguous = isinstance(stride, int) and stride == 1
     if width == 1 or (contiguous and whole):
         Variable(builder, dtype, width, pointer).set(value)
-    elif contiguous and builder.has_masks:
+    elif contiguous and _can_mask(builder, dtype):
         _masked_store(value, pointer, lanes.mask(builder))
+    elif contiguous and _goes_by_words(builder, dtype, lanes):
+        _store_by_words(value, pointer, lanes)
     elif isinstance(stride, int) and builder.has_masks:
         _store_interleaved(value, pointer, stride, lanes)
     elif whole and width <= MAX_UNROLLED_LANES:

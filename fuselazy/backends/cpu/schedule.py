@@ -61,10 +61,10 @@ def _row_in_each_lane(kernel: Kernel) -> Kernel:
 class Schedule(Analysis):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         kernel = with_shortcuts(kernel)
-        if kernel.short_rows and target.has_masks:
+        self.turns_rows = kernel.short_rows and target.masks_words
+        if self.turns_rows:
             kernel = _row_in_each_lane(kernel)
         super().__init__(kernel)
-        self.turns_rows = kernel.short_rows and target.has_masks
         self._target = target
         innermost = kernel.outer - 1
         # The outer axis that is vectorised: the rows, or the innermost unless a reduction wants the lanes.
@@ -111,11 +111,13 @@ class Schedule(Analysis):
     def is_hasty(self, axis: int) -> bool:
         """Whether to double the width. The long chains of a heavy body wait less with others beside them."""
         kernel = self.kernel
-        if kernel.loops or not self._target.has_masks or self.cuts(axis):
+        if kernel.loops or not self._target.masks_words or self.cuts(axis):
             return False
         inside = [value for value, home in zip(kernel.values, self.homes) if home == axis]
         costs = [OPERATIONS[value.operation].cost for value in inside if isinstance(value, Apply)]
-        if sum(cost for cost in costs if cost >= LONG_CHAIN) < HEAVY_BODY:
+        chains = sum(cost for cost in costs if cost >= LONG_CHAIN)
+        # Without AVX-512's tables one function is chain enough, and so is much plain arithmetic.
+        if not (chains >= HEAVY_BODY if self._target.has_masks else chains or sum(costs) > 2 * HEAVY_BODY):
             return False
         accesses = [each.at for each in (*kernel.values, *kernel.stores) if isinstance(each, Load | Store)]
         goes_by_lanes = any(at.home == axis and not isinstance(at.steps[-1][1], int) for at in accesses)

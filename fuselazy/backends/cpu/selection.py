@@ -11,7 +11,7 @@ from ...loops.analysis import Phase
 from ..printing import get_state, set_state
 from ..selection import Before, insert_sorted, replace_root, sort_heap
 from . import memory
-from .builder import Variable, Vector
+from .builder import Flags, Variable, Vector
 from .elements import Place
 from .entry import Header
 from .memory import Lanes
@@ -39,7 +39,7 @@ class _Places(NamedTuple):
 
     def set(self, place: Vector, item: tuple[Vector, ...]) -> None:
         for part, (pointer, _) in zip(item, self._at(place)):
-            memory.store(part, pointer, 1, Lanes(self.width))
+            memory.overwrite(part.splat(self.width), pointer)
 
     def lane(self, number: Vector) -> "_Places":
         if self.width == 1:
@@ -104,9 +104,10 @@ class SelectionPrinter(ReductionPrinter):
         builder, width, order = self.builder, place.lanes.width, ORDERS[self._selection.order]
         count = self.sizes[self._selection.k.slot]
         held = [builder.variable(part.get()) for part in self._threshold]
-        waiting = builder.variable(builder.literal(False, BOOL), width)
-        has_room = builder.variable(builder.literal(True, BOOL), width)
-        in_use = place.lanes.mask(builder)
+        waiting, hits, has_room, in_use = (
+            Flags(builder.literal(first, BOOL), width, held[0].dtype) for first in (False, False, True, True)
+        )
+        in_use.set(place.lanes.mask(builder))
 
         def insert() -> None:
             def before(new: Item, kept: Item) -> Vector:
@@ -117,12 +118,12 @@ class SelectionPrinter(ReductionPrinter):
             has_room.set(self._threshold[1].get() == order.nowhere)
 
         def take(at: Place, item: Item) -> None:
-            hits = order.displaces(item, get_state(self._threshold), has_room.get()) & in_use
-            with builder.when((hits & waiting.get()).any(), rarely=True):
+            hits.set(order.displaces(item, get_state(self._threshold), has_room.get()) & in_use.get())
+            with builder.when((hits.get() & waiting.get()).any(), rarely=True):
                 insert()
-                waiting.set(hits)
-            set_state(held, tuple(map(hits.where, item, get_state(held))))
-            waiting.set(waiting.get() | hits)
+                waiting.set(hits.get())
+            set_state(held, tuple(map(hits.get().where, item, get_state(held))))
+            waiting.set(waiting.get() | hits.get())
 
         yield take
         insert()

@@ -42,7 +42,7 @@ class TablePrinter(ElementPrinter):
         return min(MAX_SQUARE, place.lanes.width, self.target.vector_bytes // dtype.itemsize)
 
     def _side_lanes(self, side: int, length: Vector) -> Lanes:
-        may_be_short = self.kernel.rows is not None and self.target.has_masks
+        may_be_short = self.kernel.rows is not None and self.target.masks_words
         return Lanes(side, minimum(length, self.builder.literal(side)) if may_be_short else None)
 
     def _turn(self, place: Place, number: int, height: Vector, ahead: Vector | int) -> None:
@@ -76,7 +76,7 @@ class TablePrinter(ElementPrinter):
             return self._tabulate(place, [number], table)
         (start, stop), stride = table.spans[0], self._stride(dict(load.at.steps)[place.vector_axis])
         has_squares = place.lanes.in_use(builder) == width
-        if not self.target.has_masks:
+        if not self.target.masks_words:
             has_squares &= stop - start >= self._square_side(place, load.dtype)
         with builder.when(has_squares):
             self._turn(

@@ -21,6 +21,11 @@ class Target(NamedTuple):
         return self.has("avx512f", "avx512bw", "avx512dq", "avx512vl")
 
     @property
+    def masks_words(self) -> bool:
+        """Whether that holds at least for elements of 4 bytes or more."""
+        return self.has("avx2")
+
+    @property
     def has_fma(self) -> bool:
         return self.has("fma") or self.triple.startswith(("aarch64", "arm64"))
 

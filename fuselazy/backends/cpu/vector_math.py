@@ -87,8 +87,10 @@ def _scale(x: Vector, k: Vector) -> Vector:
     """`x * 2**k`, in two steps so that it can overflow, and rounds once if it is subnormal."""
     if x.builder.has_masks:
         return avx512.scale(x, k.cast(x.dtype))
-    half = k >> 1
-    return x * _power_of_two(x, half) * _power_of_two(x, k - half)
+    info = numpy.finfo(x.dtype)
+    both = k + 2 * (info.maxexp - 1)  # the sum of the two factors' exponent fields
+    first = (both << info.nmant - 1) & x.constant(INF).bits()
+    return x * first.as_float() * ((both << info.nmant) - first).as_float()
 
 
 def _exp_range(x: Vector) -> Vector:
@@ -322,7 +324,13 @@ def gcd(x: Vector, y: Vector) -> Vector:
 
 
 def _power_in_doubles(a: Vector, y: Vector) -> Vector:
-    return exp(y.cast(FLOAT64) * log(a.cast(FLOAT64))).cast(a.dtype)
+    """Of float32. About 28 bits are right before the last rounding, so whole powers come out exact."""
+    e, f = _log_reduce(a)
+    e, f = _log_limits(a, e).cast(FLOAT64), f.cast(FLOAT64)
+    s = f / (f + 2)
+    t = _clamp(y.cast(FLOAT64) * s.fma((s * s).polynomial(coefficients.ROUGH_LOG2), e), -160, 160)
+    n, k = _nearest(t, 1)
+    return ((t - n).polynomial(coefficients.ROUGH_EXP2) * _power_of_two(t, k)).cast(a.dtype)
 
 
 def _power_of_magnitude(a: Vector, y: Vector) -> Vector:
