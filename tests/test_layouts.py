@@ -1,4 +1,4 @@
-"""The CPU's loops for transposed operands, columns, features and short rows, at the edges of their tiles."""
+"""The CPU's loops for transposed operands, columns, features and rows, at the edges of their tiles."""
 
 import numpy
 import pytest
@@ -6,6 +6,7 @@ from guards import guard_pages
 from support import assert_same, counting
 
 import fuselazy
+from fuselazy.backends.cpu.schedule import KEPT_ROW
 
 pytestmark = [
     pytest.mark.usefixtures("all_lazy"),
@@ -96,3 +97,52 @@ def test_only_short_rows_get_a_lane_each():
     assert is_turned(x[:, :16].argmax(axis=1))
     assert not is_turned(x[:, :17].argmax(axis=1))
     assert not is_turned(x[:, ::4].argmax(axis=1))
+
+
+def _share(np, x):
+    e = np.exp(x - x.max(axis=-1, keepdims=True))
+    return e / e.sum(axis=-1, keepdims=True)
+
+
+def _spread(np, x):
+    logs = np.log(x + 1)
+    return ((logs - logs.mean(axis=-1, keepdims=True)) ** 2).sum(axis=-1)
+
+
+def _compared_first(np, x):
+    length = np.hypot(x, x[::-1])
+    return length * (length < 1).sum(axis=-1, keepdims=True)
+
+
+def _beside_a_roll(np, x):
+    e = np.exp(x)
+    return e / (e * np.roll(x, 3, axis=-1)).sum(axis=-1, keepdims=True) + np.roll(x, -2, axis=-1)
+
+
+def _shifted(np, x):
+    e = np.exp(x)
+    return e[:, 1:] / e[:, :-1].sum(axis=-1, keepdims=True)
+
+
+def _longer(np, x):
+    e = np.exp(x)
+    return e / e[:, :-5].sum(axis=-1, keepdims=True)
+
+
+def _cheap(np, x):
+    doubled = x * 2
+    return doubled / doubled.sum(axis=-1, keepdims=True)
+
+
+KEPT = {_share: 1, _spread: 1, _compared_first: 1, _beside_a_roll: 1, _shifted: 0, _longer: 0, _cheap: 0}
+
+
+@pytest.mark.parametrize("program", KEPT)
+def test_a_costly_value_is_kept_between_passes_over_the_same_row(program, each_cpu):
+    for length in 37, 1000, KEPT_ROW // 8, KEPT_ROW // 8 + 1:
+        host = numpy.random.default_rng(0).random((5, length))
+        x = fuselazy.asarray(host)
+        (kernel,) = fuselazy.explain(program(fuselazy, x))._kernels
+        assert len(kernel.repeats) == KEPT[program]
+        with guard_pages():
+            assert_same(program(fuselazy, x), program(numpy, host), rtol=1e-12)

@@ -151,3 +151,6 @@ class Kernel(NamedTuple):
     ranges: Ranges | None = None
     running: tuple[Store, ...] = ()  # of reductions of the main loop, whose results so far follow each step
     short_rows: bool = False  # whether the axis on which all loops hang has only a few elements within it
+    repeats: tuple[
+        tuple[int, int], ...
+    ] = ()  # costly values, each with its equal in an earlier pass over a row

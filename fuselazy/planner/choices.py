@@ -51,6 +51,8 @@ MANY_ROWS = 32
 MAX_TURNED_ROW = 16
 MAX_TURNED_BACK = 12  # if the kernel also stores such rows
 ROWS_AT_ONCE = 64
+MIN_KEPT_COST = 16  # of a value that one pass over a row keeps for the next
+MAX_KEPT_ROWS = 2
 # For a spatial index. Its first use costs an import of Numba and a compile, so it must save a fair time.
 MIN_PAIRS = 1 << 26
 MIN_QUERIES = 512

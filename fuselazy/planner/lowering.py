@@ -15,6 +15,7 @@ from ..loops.basic import in_basic_dtypes
 from . import choices
 from .axes import Axes
 from .groups import Group, Use
+from .repeats import find_repeats
 from .short_rows import has_short_rows
 
 Choice = dict[int, int]  # a position on each of some unrolled axes
@@ -96,6 +97,7 @@ class _Lowering:
         kernel, sizes = in_basic_dtypes(kernel, self.sizes)
         if has_short_rows(kernel, sizes):
             kernel = kernel._replace(short_rows=True)
+        kernel = kernel._replace(repeats=find_repeats(kernel, sizes))
         return Lowered(kernel, sizes, tuple(self.inputs), tuple(self.constants))
 
     def _selection(self, picks: Picks) -> ir.Selection:

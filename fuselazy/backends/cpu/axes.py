@@ -12,15 +12,15 @@ from .builder import Vector
 from .elements import Place
 from .gathers import steps_until_change
 from .memory import ONE_LANE, Lanes
+from .repeats import RepeatPrinter
 from .schedule import ALIGNED_ROW, WIDEST
-from .tables import TablePrinter
 
 MAX_NEST = 4
 CAREFUL_STRETCH = 512  # elements; rare cases tend to come together
 SHORT_PART = 2  # elements between two cuts, which then go one by one
 
 
-class AxisPrinter(TablePrinter):
+class AxisPrinter(RepeatPrinter):
     def _flattened(self, axes: Sequence[int]) -> Sequence[int]:
         """The leading axes that one counter should run through. LLVM takes seconds over a deep nest."""
         leading = axes[: 1 - MAX_NEST]

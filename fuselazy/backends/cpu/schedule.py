@@ -41,6 +41,7 @@ COPIES = 4
 MAX_SQUARE = 16  # the side of one that is turned in registers
 MAX_TURNED = 8  # loads; each takes much code
 STREAMED_BYTES = 24 << 20  # results of this size would not be in the cache when they are next read
+KEPT_ROW = 1 << 18  # bytes of a value that one pass keeps for another
 LONG_ROW = 4096  # elements
 ALIGNED_ROW = 256  # elements; a shorter one would lose more by its masked start than it gains
 
@@ -92,6 +93,11 @@ class Schedule(Analysis):
         self.first_size = len(Header) + kernel.buffers
         self.first_chunk = self.first_size + kernel.sizes
         self.first_constant = self.first_chunk + len(self.chunked)
+
+    def loop_results(self, loop: int) -> list[int]:
+        """Also what it keeps, which after a shortcut it may not need itself."""
+        kept = [number for number in self.kept if self.homes[number] in self.kernel.loops[loop].axes]
+        return super().loop_results(loop) + kept
 
     def width(self, axis: int) -> int:
         """Doubles take two registers, so the width of a sum does not depend on what is fused with it."""
@@ -247,6 +253,11 @@ class Schedule(Analysis):
         ]
 
     @functools.cached_property
+    def kept(self) -> list[int]:
+        """The values that a later pass over the row looks up."""
+        return sorted({earlier for _, earlier in self.kernel.repeats})
+
+    @functools.cached_property
     def loaded(self) -> set[Index]:
         return {value.at for value in self.kernel.values if isinstance(value, Load)}
 
@@ -288,6 +299,7 @@ class Schedule(Analysis):
         if kernel.selection is not None:
             lanes = 1 if self.vector_axis is None else self.width(self.vector_axis)
             regions["positions"] = regions["values"] = sizes[kernel.selection.k.slot] * lanes * 8
+        regions |= dict.fromkeys(self.kept, KEPT_ROW)
         if self.crossing:
             for number in self.crossing.loads:
                 regions[number] = self.crossing.height * WIDEST * kernel.values[number].dtype.itemsize

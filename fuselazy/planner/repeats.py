@@ -1,0 +1,63 @@
+"""Finding costly values that two passes over a row both compute, as a softmax does with its exponentials."""
+
+from collections.abc import Container, Hashable, Sequence
+
+from ..graph.operations import OPERATIONS
+from ..loops.analysis import Analysis
+from ..loops.ir import Apply, Cast, Kernel, Load, Size
+from . import choices
+
+
+def _passes(analysis: Analysis) -> dict[int, list[int]]:
+    """The axes that run along one row, in the order in which they do, with the values that each is for."""
+    kernel, parent = analysis.kernel, analysis.kernel.loops[0].parent
+    are_siblings = all(loop.parent == parent and loop.across and len(loop.axes) == 1 for loop in kernel.loops)
+    if not are_siblings or parent < kernel.outer - 2 or not all(analysis.reductions):
+        return {}
+    loops = sorted(range(len(kernel.loops)), key=lambda loop: min(analysis.reductions[loop]))
+    last = {axis: [store.value for store in kernel.stores] for axis in range(parent + 1, kernel.outer)}
+    return {kernel.loops[loop].axes[0]: analysis.loop_results(loop) for loop in loops} | last
+
+
+def _meanings(analysis: Analysis, sizes: Sequence[int], passes: Container[int]) -> list[int]:
+    """For each value, a number that it shares with those that give the same row in another pass."""
+    meanings: list[int] = []
+    seen: dict[Hashable, int] = {}
+    for number, (value, home) in enumerate(zip(analysis.kernel.values, analysis.homes)):
+        key: Hashable = number
+        if home in passes and isinstance(value, Load):
+            strides = [sizes[step.slot] if isinstance(step, Size) else step for _, step in value.at.steps]
+            around = [axis for axis, _ in value.at.steps[:-1]]
+            key = value.dtype, value.buffer, sizes[value.at.offset.slot], sizes[home], *around, *strides
+        elif home in passes and isinstance(value, Apply | Cast):
+            name = value.operation if isinstance(value, Apply) else None
+            key = name, value.dtype, tuple([meanings[operand] for operand in value.operands])
+        meanings.append(seen.setdefault(key, number))
+    return meanings
+
+
+def _cost(analysis: Analysis, number: int, known: Container[int]) -> int:
+    values = [analysis.kernel.values[each] for each in analysis.needed([number], known)]
+    return sum(OPERATIONS[value.operation].cost for value in values if isinstance(value, Apply))
+
+
+def find_repeats(kernel: Kernel, sizes: Sequence[int]) -> tuple[tuple[int, int], ...]:
+    """Each value that is worth looking up, with the one in an earlier pass that it repeats."""
+    if not kernel.loops or kernel.rows is not None or kernel.short_rows:
+        return ()
+    analysis = Analysis(kernel)
+    if len(passes := _passes(analysis)) < 2:
+        return ()
+    meanings = _meanings(analysis, sizes, passes)
+    firsts: dict[int, int] = {}  # by meaning
+    repeats: dict[int, int] = {}
+    for axis, wanted in passes.items():
+        known = {number for number, home in enumerate(analysis.homes) if home != axis}
+        computed = analysis.needed(wanted, known)
+        for number in reversed(computed):  # so that what follows from a costly value is kept in its place
+            is_repeat = meanings[number] in firsts and len(repeats) < choices.MAX_KEPT_ROWS
+            if is_repeat and number in computed and _cost(analysis, number, known) >= choices.MIN_KEPT_COST:
+                repeats[number] = firsts[meanings[number]]
+                computed = analysis.needed(wanted, known | repeats.keys())
+        firsts = {meanings[number]: number for number in computed} | firsts
+    return tuple(repeats.items())
