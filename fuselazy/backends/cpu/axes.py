@@ -109,8 +109,9 @@ class AxisPrinter(RepeatPrinter):
             reached = first.get() + count.get()
             go_on_if(reached < stop)
             left = (stop - reached) & (width - 1)
-            with builder.count(reached, stop - left, width) as index:
-                body(place.enter(axis, index, Lanes(width)))
+            # Unless it counts from zero, LLVM steps a pointer for each operand of bytes.
+            with builder.count(self.zero, stop - left - reached, width) as step:
+                body(place.enter(axis, reached + step, Lanes(width)))
             first.set(stop - left)
             count.set(left)
 

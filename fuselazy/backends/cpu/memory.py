@@ -6,6 +6,8 @@ Strided lanes go one by one: the gather and scatter instructions are slower than
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy
+
 from ...graph.formulas import minimum
 from ...graph.terms import BOOL, BYTE, INT32, INT64, DType
 from .builder import Builder, Variable, Vector, type_suffix
@@ -27,7 +29,8 @@ class Lanes(NamedTuple):
     def mask(self, builder: Builder) -> Vector:
         width, used = self.width, self.in_use(builder)
         if not builder.has_masks:
-            return lane_numbers(builder, width, BYTE) < used.cast(BYTE)
+            dtype = numpy.dtype(f"i{min(max(32 // width, 1), WORD)}")  # as wide as the lanes mostly are
+            return lane_numbers(builder, width, dtype) < used.cast(dtype)
         ones = builder.result(f"lshr i64 -1, {(64 - used).text}")
         narrow = ones if width == 64 else builder.result(f"trunc i64 {ones} to i{width}")
         return builder.value(BOOL, width, f"bitcast i{width} {narrow} to <{width} x i1>")
@@ -111,10 +114,11 @@ def _as_words(builder: Builder, dtype: DType, lanes: Lanes) -> tuple[Vector, lis
 
 def _load_by_words(builder: Builder, dtype: DType, pointer: str, lanes: Lanes) -> Vector:
     mask, rest = _as_words(builder, dtype, lanes)
-    last = builder.literal(0, dtype).splat(len(rest) + 1)
+    last, bits = builder.literal(0, INT32), numpy.dtype(f"u{dtype.itemsize}")
     for place, lane in enumerate(rest):
-        last = last.with_lane(place, Variable(builder, dtype, 1, builder.element(pointer, dtype, lane)).get())
-    return mask.where(_masked_load(builder, INT32, pointer, mask), last.viewed(INT32)).viewed(dtype)
+        part = Variable(builder, bits, 1, builder.element(pointer, bits, lane)).get()
+        last |= part.cast(INT32) << 8 * dtype.itemsize * place
+    return mask.where(_masked_load(builder, INT32, pointer, mask), last).viewed(dtype)
 
 
 def _store_by_words(value: Vector, pointer: str, lanes: Lanes) -> None:
