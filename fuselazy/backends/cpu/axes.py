@@ -13,7 +13,7 @@ from .elements import Place
 from .gathers import steps_until_change
 from .memory import ONE_LANE, Lanes
 from .repeats import RepeatPrinter
-from .schedule import ALIGNED_ROW, WIDEST
+from .schedule import ALIGNED_ROW
 
 MAX_NEST = 4
 CAREFUL_STRETCH = 512  # elements; rare cases tend to come together
@@ -132,7 +132,7 @@ class AxisPrinter(RepeatPrinter):
         self, place: Place, axis: int, span: tuple[Vector, Vector], body: Callable[[Place], None]
     ) -> None:
         """A wide body with no rare cases. A masked one takes over where there are any, and at the end."""
-        builder, stop, width = self.builder, span[1], min(WIDEST, 2 * self.schedule.width(axis))
+        builder, stop, width = self.builder, span[1], self.schedule.hasty_width(axis)
         reached = builder.variable(span[0])
         with builder.repeat() as go_on_if:
             with builder.repeat() as hurry_if:

@@ -129,6 +129,11 @@ class Schedule(Analysis):
         goes_by_lanes = any(at.home == axis and not isinstance(at.steps[-1][1], int) for at in accesses)
         return not goes_by_lanes and not any(isinstance(value, Gather) for value in kernel.values)
 
+    def hasty_width(self, axis: int) -> int:
+        """Without masks, doubling a huge body costs more in compiling than it is likely to gain."""
+        is_doubled = self._target.has_masks or self.costs[axis] <= HUGE_BODY
+        return min(WIDEST, self.width(axis) * (1 + is_doubled))
+
     def careful_width(self, axis: int) -> int:
         """Of the body that stands in for a hasty one. A huge one compiles sooner if it is narrow."""
         return self.width(axis) // (2 if self.costs[axis] > HUGE_BODY else 1)
