@@ -32,6 +32,13 @@ def test_part_vectors_of_every_length(dtype, each_cpu):
         check(program, dtype, (5, length + 1), (length,))
 
 
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2"])
+def test_narrow_elements_at_any_stride(dtype, each_cpu):
+    for step in -3, -2, -1, 2, 3, 4, 5:
+        for count in 64, 256, 333:  # the first and the last element lie beside a guard
+            check(lambda a, b, step=step: a[::step] + b, dtype, (count - 1) * abs(step) + 1, count)
+
+
 @pytest.mark.parametrize("dtype", ["?", "i2", "f4", "f8"])
 def test_transposed_operands(dtype, each_cpu):
     for rows, columns in (5, 300), (16, 64), (300, 7), (47, 129), (291, 333):

@@ -15,6 +15,7 @@ from .builder import Builder, Variable, Vector, type_suffix
 Stride = int | Vector  # in elements, from one lane to the next
 
 MAX_UNROLLED_LANES = 16
+MAX_CHANNELS = 4
 CACHE_LINE = 64
 WORD = 4  # bytes
 
@@ -179,6 +180,23 @@ def turned(rows: Sequence[Vector]) -> Sequence[Vector]:
     return rows
 
 
+def _load_if_usual(
+    dtype: DType, pointer: str, stride: Vector, width: int, other: Callable[[], Vector]
+) -> Vector:
+    """So many lanes are worth a branch for a flip, for every other pixel, and for one channel of an image."""
+    builder = stride.builder
+    result = Variable(builder, dtype, width)
+    with builder.when(stride == -1):
+        last = builder.element(pointer, dtype, builder.literal(1 - width))
+        result.set(Variable(builder, dtype, width, last).get().shuffle(range(width)[::-1]))
+    for usual in range(2, MAX_CHANNELS + 1):
+        with builder.when(stride == usual):
+            result.set(_load_interleaved(builder, dtype, pointer, usual, Lanes(width)))
+    with builder.when((stride != -1) & ((stride < 2) | (stride > MAX_CHANNELS))):
+        result.set(other())
+    return result.get()
+
+
 def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: Lanes) -> Vector:
     if dtype == BOOL:
         return load(builder, BYTE, pointer, stride, lanes).cast(BOOL)
@@ -197,8 +215,13 @@ def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: La
     def element(lane: Vector) -> Vector:
         return load(builder, dtype, builder.element(pointer, dtype, lane * stride), 1, ONE_LANE)
 
-    if not whole or width > MAX_UNROLLED_LANES:
+    def in_a_loop() -> Vector:
         return lane_by_lane(builder, lanes, [dtype], lambda lane: [element(lane)])[0]
+
+    if not whole or isinstance(stride, int):
+        return in_a_loop()
+    if width > MAX_UNROLLED_LANES:
+        return _load_if_usual(dtype, pointer, stride, width, in_a_loop)
     for lane in range(width):
         result = result.with_lane(lane, element(builder.literal(lane)))
     return result

@@ -15,6 +15,8 @@ from .elements import ElementPrinter, Place, Table
 from .memory import ONE_LANE, Lanes
 from .schedule import MAX_SQUARE
 
+SMALL_SQUARE = 4
+
 
 class TablePrinter(ElementPrinter):
     def _in_table(self, place: Place, number: int, table: Table) -> str:
@@ -89,10 +91,10 @@ class TablePrinter(ElementPrinter):
         """Write out the table of a store along short rows."""
         builder, axis, width = self.builder, store.at.home, place.lanes.width
         dtype, length = memory.in_memory(self.kernel.values[store.value].dtype), self.sizes[axis]
-        side, (first, stride) = (
-            self._square_side(place, dtype),
-            self._offset(place.enter(axis, self.zero), store.at),
-        )
+        # AVX2's masked stores are slow on AMD, so there the squares are small, and the last one overlaps.
+        overlaps = not self.target.has_masks
+        side = SMALL_SQUARE if overlaps else self._square_side(place, dtype)
+        first, stride = self._offset(place.enter(axis, self.zero), store.at)
         assert stride is not None
 
         def column(index: Vector, lane: Vector, lanes: int) -> Vector:
@@ -102,14 +104,15 @@ class TablePrinter(ElementPrinter):
         def target(index: Vector, lane: Vector) -> str:
             return builder.element(self.buffers[store.buffer], dtype, first + lane * stride + index)
 
-        is_whole = place.lanes.in_use(builder) == width
+        is_whole = (place.lanes.in_use(builder) == width) & (length >= (side if overlaps else 0))
         with (
             builder.count(self.zero, is_whole.where(builder.literal(width), 0), side) as lane,
             builder.count(self.zero, length, side) as start,
         ):
-            part = self._side_lanes(side, length - start)
-            for step, row in enumerate(memory.turned([column(start + n, lane, side) for n in range(side)])):
-                memory.store(row, target(start, lane + step), 1, part)
+            part = Lanes(side) if overlaps else self._side_lanes(side, length - start)
+            left = minimum(start, length - side) if overlaps else start
+            for step, row in enumerate(memory.turned([column(left + n, lane, side) for n in range(side)])):
+                memory.store(row, target(left, lane + step), 1, part)
         with (
             builder.count(self.zero, is_whole.where(0, place.lanes.in_use(builder))) as lane,
             builder.count(self.zero, length) as index,
