@@ -71,6 +71,7 @@ SHORT_ROWS = {
     "reduced": lambda a, w: (a * w).sum(axis=-1) + a.argmax(axis=-1),
     "stored": lambda a, w: (a - a.max(axis=-1, keepdims=True)) * w + (a == w).sum(axis=-1, keepdims=True),
     "compared": lambda a, w: a[..., ::-1, :] == a.max(axis=-1, keepdims=True),
+    "costly": lambda a, w: (a + w) % 7 - ((a + w) % 7).min(axis=-1, keepdims=True) * a,
     "narrower": lambda a, w: a[..., 1:] * a.min(axis=-1, keepdims=True),
 }
 

@@ -52,7 +52,7 @@ MAX_TURNED_ROW = 16
 MAX_TURNED_BACK = 12  # if the kernel also stores such rows
 ROWS_AT_ONCE = 64
 MIN_KEPT_COST = 16  # of a value that one pass over a row keeps for the next
-MAX_KEPT_ROWS = 2
+MAX_KEPT_ROWS = 4
 # For a spatial index. Its first use costs an import of Numba and a compile, so it must save a fair time.
 MIN_PAIRS = 1 << 26
 MIN_QUERIES = 512

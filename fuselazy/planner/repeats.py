@@ -38,12 +38,16 @@ def _meanings(analysis: Analysis, sizes: Sequence[int], passes: Container[int]) 
 
 def _cost(analysis: Analysis, number: int, known: Container[int]) -> int:
     values = [analysis.kernel.values[each] for each in analysis.needed([number], known)]
+    if analysis.kernel.short_rows and any(
+        isinstance(value, Load) and len(value.at.steps) > 1 for value in values
+    ):
+        return choices.MIN_KEPT_COST  # such a row has to be turned for each pass that loads it
     return sum(OPERATIONS[value.operation].cost for value in values if isinstance(value, Apply))
 
 
 def find_repeats(kernel: Kernel, sizes: Sequence[int]) -> tuple[tuple[int, int], ...]:
     """Each value that is worth looking up, with the one in an earlier pass that it repeats."""
-    if not kernel.loops or kernel.rows is not None or kernel.short_rows:
+    if not kernel.loops or kernel.rows is not None:
         return ()
     analysis = Analysis(kernel)
     if len(passes := _passes(analysis)) < 2:

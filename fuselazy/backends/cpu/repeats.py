@@ -2,22 +2,14 @@
 
 from collections.abc import Iterable
 
-from . import memory
-from .builder import Variable, Vector
-from .elements import Place
+from .builder import Vector
+from .elements import InMemory, Place
+from .memory import Lanes
 from .schedule import KEPT_ROW
 from .tables import TablePrinter
 
 
 class RepeatPrinter(TablePrinter):
-    def _fits(self, number: int) -> Vector:
-        return (
-            self.sizes[self.schedule.homes[number]] <= KEPT_ROW // self.kernel.values[number].dtype.itemsize
-        )
-
-    def _in_row(self, number: int, index: Vector) -> str:
-        return self.builder.element(self.regions[number], self.kernel.values[number].dtype, index)
-
     def _compute(self, place: Place, wanted: Iterable[int]) -> None:  # type: ignore[override]
         homes, known, wanted = self.schedule.homes, set(place.values), list(wanted)
         for later, earlier in self.kernel.repeats:
@@ -25,18 +17,29 @@ class RepeatPrinter(TablePrinter):
                 place.values[later] = self._recall(place, later, earlier)
         super()._compute(place, wanted)
         for earlier in self.schedule.kept:
-            if earlier in place.values and earlier not in known:
-                index = self._fits(earlier).where(place.indices[homes[earlier]], 0)
-                memory.store(place.values[earlier], self._in_row(earlier, index), 1, place.lanes)
+            if earlier in place.values and earlier not in known and earlier not in place.tables:
+                self._slot(place, earlier, homes[earlier]).set(place.values[earlier])
+
+    def _fits(self, number: int) -> Vector:
+        longest = KEPT_ROW // self.kernel.values[number].dtype.itemsize
+        return self.sizes[self.schedule.homes[number]] <= longest
+
+    def _slot(self, place: Place, number: int, axis: int) -> InMemory:
+        """Where a value is kept, for this index of a pass. A row that is too long gets just one place."""
+        dtype, index, lanes = self.kernel.values[number].dtype, place.indices[axis], place.lanes
+        if self.schedule.turns_rows:
+            index, lanes = index * lanes.width, Lanes(lanes.width)
+        else:
+            index = self._fits(number).where(index, 0)
+        return InMemory(self.builder, dtype, self.builder.element(self.regions[number], dtype, index), lanes)
 
     def _recall(self, place: Place, later: int, earlier: int) -> Vector:
         """A row that would not stay in the cache is computed again."""
-        builder, dtype, fits = self.builder, self.kernel.values[later].dtype, self._fits(earlier)
-        result = Variable(builder, dtype, place.lanes.width)
-        with builder.when(fits):
-            pointer = self._in_row(earlier, place.indices[self.schedule.homes[later]])
-            result.set(memory.load(builder, dtype, pointer, 1, place.lanes))
-        with builder.when(~fits, rarely=True):
+        kept = self._slot(place, earlier, self.schedule.homes[later]).get()
+        if self.schedule.turns_rows:
+            return kept
+        result = self.builder.variable(kept)
+        with self.builder.when(~self._fits(earlier), rarely=True):
             apart = place._replace(values=dict(place.values))
             super()._compute(apart, [later])
             result.set(apart.values[later])

@@ -65,6 +65,8 @@ class Schedule(Analysis):
         self.turns_rows = kernel.short_rows and target.masks_words
         if self.turns_rows:
             kernel = _row_in_each_lane(kernel)
+        elif kernel.short_rows:
+            kernel = kernel._replace(repeats=())
         super().__init__(kernel)
         self._target = target
         innermost = kernel.outer - 1
@@ -224,6 +226,8 @@ class Schedule(Analysis):
         """The loads that a vector of rows repeats, with their inner axes. They are repacked first."""
         rows, packed = self.kernel.rows, {}
         for number, value in enumerate(self.kernel.values):
+            if number in self._spared:
+                continue
             if isinstance(value, Load) and rows in self.dependencies[number] and rows != value.at.home:
                 below = [axis for axis in self.path(value.at.home) if axis > rows]
                 own = [axis for axis in below if axis in self.dependencies[number]]
@@ -261,6 +265,14 @@ class Schedule(Analysis):
     def kept(self) -> list[int]:
         """The values that a later pass over the row looks up."""
         return sorted({earlier for _, earlier in self.kernel.repeats})
+
+    @functools.cached_property
+    def _spared(self) -> set[int]:
+        """What short rows never compute, since it is looked up or serves only what is."""
+        if not (self.turns_rows and self.kernel.repeats):
+            return set()
+        needed = self.needed([store.value for store in self.kernel.stores], dict(self.kernel.repeats))
+        return set(range(len(self.kernel.values))).difference(needed)
 
     @functools.cached_property
     def loaded(self) -> set[Index]:
@@ -304,13 +316,15 @@ class Schedule(Analysis):
         if kernel.selection is not None:
             lanes = 1 if self.vector_axis is None else self.width(self.vector_axis)
             regions["positions"] = regions["values"] = sizes[kernel.selection.k.slot] * lanes * 8
-        regions |= dict.fromkeys(self.kept, KEPT_ROW)
+        if not self.turns_rows:
+            regions |= dict.fromkeys(self.kept, KEPT_ROW)
         if self.crossing:
             for number in self.crossing.loads:
                 regions[number] = self.crossing.height * WIDEST * kernel.values[number].dtype.itemsize
         if kernel.rows is not None:
             width = self.width(kernel.rows)
             counts = {number: math.prod(sizes[axis] for axis in axes) for number, axes in self.packed.items()}
+            counts |= {number: sizes[self.homes[number]] for number in self.kept}
             for number, count in (counts | dict.fromkeys(self.shared, BLOCK)).items():
                 # A square may reach past a short table.
                 regions[number] = (count + MAX_SQUARE) * width * kernel.values[number].dtype.itemsize
