@@ -159,3 +159,32 @@ def test_options_with_no_kernel_fall_back():
     with counting() as used:
         agrees(program)
     assert used.fallbacks == 2
+
+
+@pytest.mark.parametrize("place", [None, 0, 4095, 4096, 70_000, 299_999])
+def test_one_element_anywhere_decides_any_and_all(place):
+    def program(np):
+        host = numpy.zeros((3, 300_000))
+        host[1, [] if place is None else place] = 1
+        x = np.asarray(host)
+        found, late, doubled = (x > 0).any(axis=1), (x < np.arange(300_000) - 299_990).any(axis=1), x * 2
+        return (
+            (x > 0).any(),
+            (x == 0).all(),
+            found ^ late,
+            doubled * (doubled == 0).all(axis=1)[:, None],
+            doubled,
+        )
+
+    agrees(program)
+
+
+def test_a_decided_any_leaves_what_shares_its_pass_whole(all_lazy):
+    host = random(50, 10_000)
+    x = fuselazy.asarray(host)
+    doubled = x * 2
+    results = doubled, (doubled > 0).any(axis=1), (doubled > 1.999).any(axis=1), (doubled > 1).sum(axis=1)
+    fuselazy.flush(*results)
+    assert_same(
+        results, (host * 2, (host > 0).any(axis=1), (host * 2 > 1.999).any(axis=1), (host > 0.5).sum(axis=1))
+    )

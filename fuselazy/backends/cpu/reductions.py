@@ -1,6 +1,8 @@
 """Printing reductions."""
 
 import contextlib
+import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 
 from ...graph.formulas import maximum, minimum
@@ -14,6 +16,8 @@ from .axes import AxisPrinter
 from .builder import Variable, Vector
 from .elements import Place
 from .entry import Header
+
+BETWEEN_LOOKS = 4096  # elements
 
 
 class ReductionPrinter(AxisPrinter):
@@ -77,7 +81,22 @@ class ReductionPrinter(AxisPrinter):
 
     def _reduce_into(self, place: Place, loop: int, states: States) -> None:
         with self._leading_axes(place, loop) as inner, self._blocks(loop) as span:
-            self._reduce_block(inner, loop, span, states)
+            if self.schedule.may_stop_early(loop):
+                self._reduce_until_decided(inner, loop, span, states)
+            else:
+                self._reduce_block(inner, loop, span, states)
+
+    def _reduce_until_decided(
+        self, place: Place, loop: int, span: tuple[Vector, Vector], states: States
+    ) -> None:
+        """A bool that has left its first value never returns to it."""
+        reached, firsts = self.builder.variable(span[0]), all_variables(self._new_states(loop, 1))
+        with self.builder.repeat() as go_on_if:
+            start = reached.get()
+            undecided = [now.get() == first.get() for now, first in zip(all_variables(states), firsts)]
+            go_on_if((start < span[1]) & functools.reduce(operator.or_, undecided))
+            reached.set(stop := minimum(start + BETWEEN_LOOKS, span[1]))
+            self._reduce_block(place, loop, (start, stop), states)
 
     @contextlib.contextmanager
     def _leading_axes(self, place: Place, loop: int) -> Iterator[Place]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...graph.operations import OPERATIONS
 from ...graph.reducers import BLOCK
-from ...graph.terms import FLOAT64
+from ...graph.terms import BOOL, FLOAT64
 from ...loops.analysis import Analysis
 from ...loops.ir import (
     TOP,
@@ -214,6 +214,13 @@ class Schedule(Analysis):
         selects = self.kernel.selection is not None and loop == self.main_loop
         is_light = self.kernel.rows is not None and not self.turns_rows and self.costs[axis] <= LIGHT_BODY
         return COPIES if is_light and is_innermost and not selects else 1
+
+    def may_stop_early(self, loop: int) -> bool:
+        """Whether it does nothing but `any` and `all`, which one element can decide."""
+        _, axes, across, _ = self.kernel.loops[loop]
+        kinds = {(value.reducer, value.dtype) for value in self.reductions[loop].values()}
+        is_pure = not self.stores_inside(axes[0]) and all(self.homes[each] not in axes for each in self.kept)
+        return across and is_pure and bool(kinds) and kinds <= {("max", BOOL), ("min", BOOL)}
 
     def may_be_one_block(self, loop: int) -> bool:
         """Whether a light sum over features gets a second body, for when they are few."""
