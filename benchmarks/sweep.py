@@ -7,7 +7,7 @@ an answer is wrong. Only a whole sweep is written to the docs. It needs Linux.
 """
 
 import argparse
-import itertools
+import statistics
 import sys
 from typing import NamedTuple
 
@@ -25,13 +25,14 @@ MOST_GROWTH = 12
 GIGABYTES = 7.5
 NUMPY_SECONDS = 2  # it sits out a size at which it would take longer
 FEWEST_PAIRS = 10**7  # pairwise inputs always fit in cache, so their growth counts from here
+TURNS = 5
 SAMPLE = 1 << 20  # elements of a large answer that are compared
 
 
 class Point(NamedTuple):
     ours: float | None  # seconds, if it fitted in memory
     numpy: float | None
-    is_large: bool
+    growth: float | None  # of our time, from a tenth of the size, if that is out of cache
     is_wrong: bool
 
 
@@ -47,37 +48,52 @@ def _timed(call):
         return None, 0, None
 
 
-def measure(name, size, with_numpy):
+def _growth(smaller, larger):
+    """The two take turns, since a shared machine's speed can change by half within seconds."""
+
+    def warm_seconds(call):
+        call()
+        return timing.seconds(call)
+
+    try:
+        return statistics.median(warm_seconds(larger) / warm_seconds(smaller) for _ in range(TURNS))
+    except MemoryError:
+        return numpy.inf
+
+
+def measure(name, size, with_numpy, smaller):
+    """Also returns our call if it is out of cache, which is the next size's `smaller`."""
     program, inputs = catalogue.PROGRAMS[name], catalogue.inputs_of(name, size)
     input_bytes = sum(x.nbytes for x in inputs)
     theirs, _, want = _timed(lambda: program(numpy, *inputs)) if with_numpy else (None, 0, None)
     for place in range(len(inputs)):  # one at a time, so that only one is held twice
         inputs[place] = fuselazy.asarray(inputs[place])
     fuselazy.flush(*inputs)
-    ours, result_bytes, got = _timed(lambda: numpy.asarray(program(fuselazy, *inputs)))
-    inputs.clear()
-    fuselazy.release_memory()
+
+    def call():
+        return numpy.asarray(program(fuselazy, *inputs))
+
+    ours, result_bytes, got = _timed(call)
+    point = Point(
+        ours, theirs, smaller and _growth(smaller, call), bool(ours and theirs) and not agrees(got, want)
+    )
     if name in catalogue.PAIRWISE:
         is_large = size >= FEWEST_PAIRS
     else:
         is_large = input_bytes + result_bytes >= 2 * machine.cache_bytes()
-    return Point(ours, theirs, is_large, bool(ours and theirs) and not agrees(got, want))
+    return point, call if is_large else None
 
 
 def sweep(name, sizes):
-    points = []
+    points, smaller = [], None
     for size in sizes:
+        fuselazy.release_memory()
         previous = points[-1].numpy if points else 0
-        points.append(measure(name, size, previous is not None and 10 * previous <= NUMPY_SECONDS))
-    if sizes[-1] == LARGEST and points[-1].is_large and not points[-2].is_large:
-        points.append(measure(name, 10 * LARGEST, False))  # arrays of bytes leave the cache late
+        point, smaller = measure(name, size, previous is not None and 10 * previous <= NUMPY_SECONDS, smaller)
+        points.append(point)
+    if sizes[-1] == LARGEST and smaller and not points[-1].growth:  # arrays of bytes leave the cache late
+        points.append(measure(name, 10 * LARGEST, False, smaller)[0])
     return points
-
-
-def growth(points):
-    """The worst factor in time for ten times the data, out of cache. Running out of memory is infinite."""
-    steps = [(a.ours, b.ours) for a, b in itertools.pairwise(points) if a.is_large and a.ours]
-    return max(((later or numpy.inf) / earlier for earlier, later in steps), default=None)
 
 
 def _cell(point):
@@ -107,7 +123,7 @@ def main():
     print(report.table(header, []))
     for name in options.names or catalogue.NAMES:
         points = sweep(name, sizes)
-        worst = growth(points)
+        worst = max((point.growth for point in points if point.growth), default=None)
         rows.append([f"`{name}`", *map(_cell, points[: len(sizes)]), f"{worst:.1f}" if worst else ""])
         print("| " + " | ".join(rows[-1]) + " |", flush=True)
         if (worst or 0) > MOST_GROWTH or any(point.is_wrong or not point.ours for point in points):
