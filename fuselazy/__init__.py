@@ -70,7 +70,8 @@ def __getattr__(name: str) -> _typing.Any:
 
 def __dir__() -> list[str]:
     """Without the private subpackages, which importing puts among the globals."""
-    return sorted({*__all__, *_SUBPACKAGES, *(name for name in globals() if name.startswith("__"))})
+    numpys = [name for name in dir(_numpy) if not name.startswith("_")]  # libraries add to them
+    return sorted({*__all__, *numpys, *_SUBPACKAGES, *(name for name in globals() if name.startswith("__"))})
 
 
 class _Package(_types.ModuleType):

@@ -52,6 +52,14 @@ def test_every_public_name_has_numpys_signature_and_docstring():
     assert vars(np)["hypot"] is np.hypot and vars(np.linalg).keys() >= set(numpy.linalg.__all__)
 
 
+def test_a_name_that_a_library_adds_to_numpy_is_listed(monkeypatch):
+    assert "added_later" not in dir(np)
+    monkeypatch.setattr(numpy, "added_later", numpy.expm1, raising=False)  # as numexpr does
+    assert "added_later" in dir(np)
+    assert np.added_later is np.expm1
+    del np.added_later
+
+
 @pytest.mark.parametrize("size", [3, 60_000])
 def test_every_attribute_of_an_array(size):
     ours, theirs = np.ones((size, 1)), numpy.ones((size, 1))
