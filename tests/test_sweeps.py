@@ -72,6 +72,19 @@ def test_a_larger_array_compiles_no_kernel_for_its_sweep():
     assert used.kernels_built == 0
 
 
+def test_a_large_face_of_a_block_stays_in_the_sweep():
+    def smooth(u):
+        for _ in range(2):
+            u[1:] = u[1:] + u[:-1]
+            u[0] = 1.0
+        return u
+
+    host = random(48, 300, 300)
+    u = smooth(computed(host))
+    assert np.explain(u).sweeps == (range(4),)
+    assert_same(u, smooth(host.copy()))
+
+
 def test_boundary_conditions_stay_in_the_sweep():
     hosts = random(400, 60, 50), random(400, 60, 50, seed=1)
     u = diffusion_3d(np, *map(computed, hosts))

@@ -130,7 +130,8 @@ class _Draft:
             return False
         reaches = [reach._replace(buffer=call.buffers[reach.buffer]) for reach in stage.reaches]
         marks = self._front.add(stage.slices, reaches, self._buffers.sizes)
-        few = PARALLEL_WORK * stage.slices // stage.work
+        # A face of a block lies in one slab. That is no loss if it is quick, or small beside the slab.
+        few = stage.slices * max(PARALLEL_WORK / stage.work, self._front.slab_bytes / stage.traffic)
         if marks is None or not self._front.is_even(marks, stage.slices, few):
             return False
         self._calls.append((call, stage, marks))

@@ -46,6 +46,7 @@ class Reach(NamedTuple):
 class Front:
     def __init__(self, nbytes: int, threads: int) -> None:
         self.slabs = SLABS_PER_THREAD * threads
+        self.slab_bytes = nbytes // self.slabs
         self.bands = max(1, min(nbytes // BAND_BYTES, MAX_BANDS) // self.slabs)  # in each slab
         self._shares = numpy.linspace(0, 1, self.slabs * self.bands + 1)
         # By buffer, and for its writes alone or for all accesses: the lowest byte that is still to be
@@ -87,7 +88,7 @@ class Front:
         return numpy.maximum(marks, starts[:, None])
 
     @staticmethod
-    def is_even(marks: Counts, slices: int, few: int) -> bool:
+    def is_even(marks: Counts, slices: int, few: float) -> bool:
         """Whether all threads can share a pass, unless it has only so few slices in any one part."""
         parts = numpy.diff(marks[:, [0, -1]].ravel(), append=slices + marks[0, 0])
         return bool(parts.max() <= max(few, slices * SLABS_PER_THREAD // len(marks)))
