@@ -176,11 +176,15 @@ COMPARED_ROOTS = {
     ]
 }
 
-SHARED_SQRT = _primitive("shared_sqrt", 8)  # and in the place of a root that holds up a pairwise loop
+# And in the place of a root that holds up a pairwise loop.
+HALF_SHARED_SQRT, QUARTER_SHARED_SQRT = (
+    _primitive("half_shared_sqrt", 8),
+    _primitive("quarter_shared_sqrt", 8),
+)
 
 OPERATIONS = COMPARED_ROOTS | {
     row.name: row._replace(kinds=row.kinds + "c" * (row.name in complexes.FORMULAS))
-    for row in [*_UFUNC_ROWS, *_OTHER_ROWS, *_ROWS_OF_LOWERED_KERNELS, SHARED_SQRT]
+    for row in [*_UFUNC_ROWS, *_OTHER_ROWS, *_ROWS_OF_LOWERED_KERNELS, HALF_SHARED_SQRT, QUARTER_SHARED_SQRT]
 }
 
 # `numpy.clip` is a function; the ufunc behind it has no public name.

@@ -56,12 +56,22 @@ def _newton_sqrt(x: Vector) -> Vector:
     return near.except_where((near != far) | may_underflow, lambda: x.primitive("sqrt"))
 
 
-def shared_sqrt(x: Vector) -> Vector:
-    """Of doubles. Half of the lanes go to the divider, and half to the multipliers, which would be idle."""
+def _shared_sqrt(x: Vector, other_way: Callable[[Vector], Vector]) -> Vector:
     if not x.builder.has_masks or x.lanes == 1:
         return x.primitive("sqrt")
     low, high = x.halves()
-    return low.primitive("sqrt").shuffle(range(x.lanes), _newton_sqrt(high))
+    return low.primitive("sqrt").shuffle(range(x.lanes), other_way(high))
 
 
-FUNCTIONS: dict[str, Callable[..., Vector]] = {"quotient": quotient, "shared_sqrt": shared_sqrt}
+def half_shared_sqrt(x: Vector) -> Vector:
+    """Of doubles. Half of the lanes go to the divider, and half to the multipliers, which would be idle."""
+    return _shared_sqrt(x, _newton_sqrt)
+
+
+def quarter_shared_sqrt(x: Vector) -> Vector:
+    return _shared_sqrt(x, half_shared_sqrt if x.lanes >= 32 else _newton_sqrt)
+
+
+FUNCTIONS: dict[str, Callable[..., Vector]] = {
+    each.__name__: each for each in (quotient, half_shared_sqrt, quarter_shared_sqrt)
+}

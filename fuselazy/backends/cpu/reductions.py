@@ -19,6 +19,8 @@ from .entry import Header
 
 BETWEEN_LOOKS = 4096  # elements
 
+Ahead = Sequence[tuple[int, Variable]]  # each of `Schedule.ahead`, and where it waits
+
 
 class ReductionPrinter(AxisPrinter):
     split: Vector  # the part of the main loop that a task has
@@ -80,11 +82,32 @@ class ReductionPrinter(AxisPrinter):
         return self._results(loop, states)
 
     def _reduce_into(self, place: Place, loop: int, states: States) -> None:
-        with self._leading_axes(place, loop) as inner, self._blocks(loop) as span:
-            if self.schedule.may_stop_early(loop):
-                self._reduce_until_decided(inner, loop, span, states)
-            else:
-                self._reduce_block(inner, loop, span, states)
+        with self._leading_axes(place, loop) as inner:
+            ahead = self._start_ahead(inner, loop)
+            with self._blocks(loop) as span:
+                if self.schedule.may_stop_early(loop):
+                    self._reduce_until_decided(inner, loop, span, states)
+                else:
+                    self._reduce_block(inner, loop, span, states, ahead)
+
+    def _later(self, place: Place, axis: int, index: Vector) -> Place:
+        """Past its end, the loop repeats its last iteration, so that no load leaves its array."""
+        return place.enter(axis, minimum(index, self.ranges[axis][1] - 1))
+
+    def _start_ahead(self, place: Place, loop: int) -> Ahead:
+        """Compute what the first iterations would have got from those before them."""
+        axis, ahead = self.kernel.loops[loop].axes[-1], []
+        for lead, number in enumerate(self.schedule.ahead.get(loop, ())):
+            self._compute(at := self._later(place, axis, self.ranges[axis][0] + lead), [number])
+            ahead.append((number, self.builder.variable(at.values[number])))
+        return ahead
+
+    def _step_ahead(self, place: Place, axis: int, index: Vector, ahead: Ahead) -> None:
+        for lead, (number, variable) in enumerate(ahead, 1):
+            at = self._later(place, axis, index + lead)
+            at.values.update({earlier: held.get() for earlier, held in ahead[lead : lead + 1]})
+            self._compute(at, [number])
+            variable.set(at.values[number])
 
     def _reduce_until_decided(
         self, place: Place, loop: int, span: tuple[Vector, Vector], states: States
@@ -151,7 +174,9 @@ class ReductionPrinter(AxisPrinter):
         with self.builder.count(start, stop) as index:
             body(place.enter(axes[-1], index))
 
-    def _run_block(self, place: Place, loop: int, span: tuple[Vector, Vector], states: States) -> States:
+    def _run_block(
+        self, place: Place, loop: int, span: tuple[Vector, Vector], states: States, ahead: Ahead = ()
+    ) -> States:
         """The block's own states. Those that simply run on start from the loop's."""
         _, axes, across, _ = self.kernel.loops[loop]
         axis, reductions = axes[-1], self.schedule.reductions[loop]
@@ -165,6 +190,8 @@ class ReductionPrinter(AxisPrinter):
             running[number] = [self.builder.variable(each, width) for each in first]
 
         def body(at: Place) -> None:
+            at.values.update({number: variable.get() for number, variable in ahead[:1]})
+            self._step_ahead(place, axis, at.indices[axis], ahead)
             self._compute(at, self.schedule.loop_results(loop))
             self._store(at, [axis])
             for number, value in reductions.items():
@@ -181,8 +208,10 @@ class ReductionPrinter(AxisPrinter):
         self._each_element(place, loop, span, body)
         return running
 
-    def _reduce_block(self, place: Place, loop: int, span: tuple[Vector, Vector], states: States) -> None:
-        running, across = self._run_block(place, loop, span, states), self.kernel.loops[loop].across
+    def _reduce_block(
+        self, place: Place, loop: int, span: tuple[Vector, Vector], states: States, ahead: Ahead = ()
+    ) -> None:
+        running, across = self._run_block(place, loop, span, states, ahead), self.kernel.loops[loop].across
         for number, value in self.schedule.reductions[loop].items():
             reducer, state = REDUCERS[value.reducer], get_state(running[number])
             while across and state[0].lanes > 1:

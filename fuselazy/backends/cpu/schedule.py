@@ -25,6 +25,7 @@ from ...loops.ir import (
     Store,
     Value,
 )
+from .chains import chain_cuts
 from .entry import Header
 from .memory import CACHE_LINE
 from .shortcuts import with_shortcuts
@@ -227,6 +228,20 @@ class Schedule(Analysis):
         _, axes, across, _ = self.kernel.loops[loop]
         only_sums = all(value.reducer == "float_sum" for value in self.reductions[loop].values())
         return only_sums and len(axes) == 1 and not across and self.copies(loop) > 1
+
+    @functools.cached_property
+    def ahead(self) -> dict[int, tuple[int, ...]]:
+        """For each loop over pairs, the values that it computes before their iteration."""
+        kernel = self.kernel
+        if kernel.rows is None or kernel.ranges or kernel.selection or kernel.repeats or self.turns_rows:
+            return {}
+        return {
+            number: cuts
+            for number, loop in enumerate(kernel.loops)
+            if not loop.across and not (self.is_tiled and number == self.main_loop)
+            if all(other.parent != loop.axes[-1] for other in kernel.loops)
+            if (cuts := chain_cuts(self, number))
+        }
 
     @functools.cached_property
     def packed(self) -> dict[int, list[int]]:

@@ -3,7 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ...graph.operations import COMPARED_ROOTS, OPERATIONS, PRIMITIVE_PREFIX, SHARED_SQRT
+from ...graph.operations import (
+    COMPARED_ROOTS,
+    HALF_SHARED_SQRT,
+    OPERATIONS,
+    PRIMITIVE_PREFIX,
+    QUARTER_SHARED_SQRT,
+)
 from ...graph.terms import FLOAT64
 from ...loops.analysis import Analysis
 from ...loops.ir import Apply, Kernel, Reduce, Value
@@ -47,9 +53,16 @@ def _share_roots(kernel: Kernel) -> Kernel:
         if isinstance(value, Apply) and value.operation in ("sqrt", "divide"):
             dividing[home] += OPERATIONS[value.operation].cost
     for number, (value, home) in enumerate(zip(values, analysis.homes)):
-        waits = 3 * dividing[home] >= analysis.costs[home]
-        if waits and isinstance(value, Apply) and value.operation == "sqrt" and value.dtype == FLOAT64:
-            values[number] = value._replace(operation=SHARED_SQRT.name)
+        share = dividing[home] / analysis.costs[home]
+        if (
+            share >= 1 / 3
+            and isinstance(value, Apply)
+            and value.operation == "sqrt"
+            and value.dtype == FLOAT64
+        ):
+            values[number] = value._replace(
+                operation=(HALF_SHARED_SQRT if share > 0.45 else QUARTER_SHARED_SQRT).name
+            )
     return kernel._replace(values=tuple(values))
 
 

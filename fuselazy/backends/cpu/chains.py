@@ -1,0 +1,50 @@
+"""Cutting a long chain of operations into parts, which work on different iterations of a loop at once.
+
+A CPU looks only so far ahead. In a pairwise loop each operation waits for the one before it, so that window
+is full before the next iteration comes into view.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from ...graph.operations import OPERATIONS
+from ...loops.analysis import Analysis
+from ...loops.ir import Apply, Reduce
+
+MAX_CUTS = 2
+MAX_VALUES = 64  # a larger body has no registers to spare
+# In the units of `Operation.cost`.
+MIN_CHAIN = 12
+MIN_GAIN = 4  # by which a cut must shorten the longest part
+MAX_REPEATED = 2  # what the parts on both sides of a cut may have in common
+
+
+def _cost(analysis: Analysis, numbers: Iterable[int]) -> int:
+    values = [analysis.kernel.values[number] for number in numbers]
+    operations = sum(OPERATIONS[value.operation].cost for value in values if isinstance(value, Apply))
+    return operations + sum(len(value.terms) - 1 for value in values if isinstance(value, Reduce))
+
+
+def chain_cuts(analysis: Analysis, loop: int) -> tuple[int, ...]:
+    """Of an innermost loop: the value to compute one iteration ahead, and the one to compute two ahead."""
+    axis, results = analysis.kernel.loops[loop].axes[-1], analysis.loop_results(loop)
+    known = {number for number, home in enumerate(analysis.homes) if home != axis}
+    inside = analysis.needed(results, known)
+    total = _cost(analysis, inside)
+    if total < MIN_CHAIN or len(inside) > MAX_VALUES:
+        return ()
+    sources = {number: set(analysis.needed([number], known)) for number in inside}
+    costs = {number: _cost(analysis, each) for number, each in sources.items()}
+    narrow = [
+        number
+        for number in sorted(inside, key=costs.__getitem__, reverse=True)
+        if costs[number] + _cost(analysis, analysis.needed(results, {number, *known})) <= total + MAX_REPEATED
+    ]
+
+    def score(cuts: Sequence[int]) -> tuple[int, int]:
+        parts = [a - b for a, b in itertools.pairwise([total, *map(costs.__getitem__, cuts), 0])]
+        return max(parts) + MIN_GAIN * len(cuts), sum(part**2 for part in parts)
+
+    choices = (cuts for count in range(MAX_CUTS + 1) for cuts in itertools.combinations(narrow, count))
+    chains = (cuts for cuts in choices if all(b in sources[a] for a, b in itertools.pairwise(cuts)))
+    return min(chains, key=score)

@@ -1,0 +1,41 @@
+"""A pairwise loop computes the early parts of a long chain for later iterations."""
+
+import numpy
+import pytest
+from guards import guard_pages
+from support import assert_same, computed, random
+
+import fuselazy as np
+from fuselazy.backends.cpu import schedule
+
+pytestmark = pytest.mark.usefixtures("all_lazy")
+
+
+def cuts_in(*arrays):
+    found, original = [], schedule.chain_cuts
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(schedule, "chain_cuts", lambda *args: found.append(original(*args)) or found[-1])
+        assert np.explain(*arrays, device="cpu").source
+    return max(map(len, found))
+
+
+def pull(np, x, y, weights):
+    squares = ((x[:, None] - y) ** 2).sum(-1) + 0.01
+    return weights / (squares * np.sqrt(squares))
+
+
+@pytest.mark.parametrize(("rows", "others"), [(70, 5), (33, 16), (64, 17), (45, 301), (40, 20_001)])
+def test_no_element_is_shifted_and_no_load_passes_the_end(rows, others, each_cpu):
+    hosts = random(rows, 3), random(others, 3, seed=1), random(others, seed=2)
+    with guard_pages():
+        pulls = pull(np, *map(computed, hosts))
+        got = pulls.max(axis=1), pulls.argmin(axis=1)
+        assert cuts_in(*got) == 2
+        np.flush(*got)
+    want = pull(numpy, *hosts)
+    assert_same(got, (want.max(axis=1), want.argmin(axis=1)))
+
+
+def test_a_short_chain_is_left_whole():
+    x = computed(random(71, 3))
+    assert cuts_in(((x[:, None] - x) ** 2).sum(-1).max(axis=1)) == 0
