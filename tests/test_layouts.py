@@ -46,6 +46,15 @@ def test_transposed_operands(dtype, each_cpu):
         check(lambda a, b, c, d: a + b.T * c[::-1].T + d * a, dtype, *shapes)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f8"])
+def test_an_operand_beside_its_own_transpose(dtype, each_cpu):
+    for side in 256, 257, 512, 781:
+        check(lambda a, b: a * 2 - a.T + b.T, dtype, (side, side), (side, side))
+    check(lambda a: a[:300, :600] - a[:, 1:301].T, dtype, (600, 600))
+    check(lambda a: a - a.transpose(0, 2, 1) * 2, dtype, (3, 530, 530))
+    check(lambda a: a - a.transpose(2, 1, 0) * 2, dtype, (270, 5, 270))
+
+
 @pytest.mark.parametrize("order", [(2, 1, 0), (0, 2, 1), (1, 2, 0)])
 def test_transposed_operands_of_three_axes(order):
     shape = 19, 37, 70

@@ -1,6 +1,7 @@
 """The text of one LLVM function: instructions, variables and control flow."""
 
 import contextlib
+import re
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -21,6 +22,9 @@ _INTEGER_OPCODES = {
 }
 _FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 _INTRINSICS = {"fabs", "copysign", "sqrt", "floor", "ceil", "trunc", "rint", "fma"}
+_NAMES = re.compile(r"%\w+")
+# Instructions that cannot fault and have no effect, so that they may run before the code that guards them.
+_HARMLESS = re.compile(r"(f\w+|icmp|and|or|xor|select|bitcast) |call \w+ @llvm\.(fabs|rint|fma)\.")
 _UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 4000}'
 
 
@@ -261,11 +265,16 @@ class Builder:
         self.doubts: Variable | None = None
         self._lines: list[str] = []
         self._stack: list[str] = []
+        self._opening: dict[
+            str, str
+        ] = {}  # the instructions that are run once, at the start, with their names
+        self._fixed: set[str] = set()  # those names
         self._declarations: dict[str, None] = {}
         self._count = 0
 
     def module(self, header: str, attributes: str) -> str:
-        body = "\n".join(self._stack + self._lines)
+        opening = [f"  {name} = {text}" for text, name in self._opening.items()]
+        body = "\n".join(self._stack + opening + self._lines)
         declarations = "\n".join(self._declarations)
         return f"define {header} #0 {{\n{body}\n}}\n\n{declarations}\n\nattributes #0 = {{ {attributes} }}\n"
 
@@ -282,7 +291,13 @@ class Builder:
         return name
 
     def value(self, dtype: DType, lanes: int, text: str) -> Vector:
-        return Vector(self, dtype, lanes, self.result(text))
+        """What follows from constants alone, such as the kind of an exponent, is moved out of the loops."""
+        is_fixed = lanes == 1 and _HARMLESS.match(text) and self._fixed.issuperset(_NAMES.findall(text))
+        return Vector(self, dtype, lanes, self.once(text) if is_fixed else self.result(text))
+
+    def once(self, text: str) -> str:
+        self._fixed.add(name := self._opening.setdefault(text, self._name("%c")))
+        return name
 
     def literal(self, value: float, dtype: DType = INT64) -> Vector:
         return Vector(self, dtype, 1, _literal_text(value, dtype))

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
+from ...graph.formulas import maximum
 from ...graph.reducers import BLOCK
 from ...graph.terms import BYTE, INT64, DType
 from ...loops import ir
 from ..printing import Printer
 from . import dividing, memory, vector_math
-from .builder import Builder, Vector
+from .builder import Builder, Vector, type_name
 from .entry import Header
 from .gathers import gather
 from .memory import ONE_LANE, Lanes
@@ -81,8 +82,17 @@ class ElementPrinter(Printer):
     def _word(self, number: int) -> str:
         return self.builder.element("%arguments", INT64, self.builder.literal(number))
 
-    def _argument(self, number: int, dtype: DType = INT64) -> Vector:
-        return memory.load(self.builder, dtype, self._word(number), 1, ONE_LANE)
+    def _argument(self, number: int) -> Vector:
+        return memory.load(self.builder, INT64, self._word(number), 1, ONE_LANE)
+
+    def _constant(self, value: ir.Constant) -> Vector:
+        builder, dtype = self.builder, memory.in_memory(value.dtype)
+        word = builder.once(
+            f"getelementptr i64, ptr %arguments, i64 {self.schedule.first_constant + value.slot}"
+        )
+        return Vector(builder, dtype, 1, builder.once(f"load {type_name(dtype)}, ptr {word}")).cast(
+            value.dtype
+        )
 
     def _pointer(self, number: int) -> str:
         return self.builder.result(f"load ptr, ptr {self._word(number)}")
@@ -125,15 +135,29 @@ class ElementPrinter(Printer):
                 memory.prefetch(builder, pointer, nbytes, fits.where(next_row, 0), level=2)
             elif self.schedule.costs[at.home] > HEAVY_BODY and at in self.schedule.loaded:
                 memory.prefetch(builder, pointer, nbytes, AHEAD, level=2)  # its loads are too far apart
-        elif self.schedule.is_tiled:  # down a column, where the next block of rows comes next
-            block = self._stride(at.steps[-1][1]) * builder.literal(BLOCK * itemsize)
-            memory.prefetch(builder, pointer, nbytes, (block < AHEAD).where(AHEAD, block), level=2)
-        else:  # down a short column, where the next columns do
-            memory.prefetch(builder, pointer, nbytes, AHEAD // 3, level=2)
+        elif self.schedule.is_tiled:
+            memory.prefetch(builder, pointer, nbytes, self._into_next_block(place, at, stride, itemsize))
+        else:  # down a short column, where the next columns come next
+            memory.prefetch(builder, pointer, nbytes, AHEAD // 4)
+
+    def _into_next_block(self, place: Place, at: ir.Index, stride: int, itemsize: int) -> Vector:
+        """From an element of a tile's block of rows. If the rows adjoin, go through the next one in order."""
+        assert place.vector_axis is not None
+        (left, right), pitch = self.ranges[place.vector_axis], self.zero + self._stride(at.steps[-1][1])
+        block = maximum(pitch * (BLOCK * itemsize), self.builder.literal(AHEAD))
+        if place.lanes.used is not None:  # the rows may be so short that more arithmetic would show
+            return block
+        row = (place.indices[at.home] - self.ranges[at.home][0]) & (BLOCK - 1)
+        column = (place.indices[place.vector_axis] - left) * stride
+        adjoin = (pitch == (right - left) * stride) & (block > AHEAD)
+        skew = adjoin.where(column * (BLOCK - 1), 0) + row * adjoin.where(
+            place.lanes.width * stride - pitch, 0
+        )
+        return block + skew * itemsize
 
     def _leaf(self, place: Place, value: ir.Constant | ir.Position | ir.Load | ir.Gather) -> Vector:
         if isinstance(value, ir.Constant):
-            return self._argument(self.schedule.first_constant + value.slot, value.dtype)
+            return self._constant(value)
         if isinstance(value, ir.Load):
             address = self._address(place, value.buffer, value.at, value.dtype)
             return memory.load(self.builder, value.dtype, *address)

@@ -63,7 +63,7 @@ class _Printer(SelectionPrinter, TransposePrinter):
         if inner == kernel.outer:
             return
         if schedule.crossing and schedule.crossing.loads:
-            self._bands(place, schedule.crossing)
+            self._tiles(place, schedule.crossing)
         elif inner == kernel.outer - 1 and schedule.main_loop is not None and schedule.is_tiled:
             self._tiled_loop(place, schedule.main_loop)
         elif inner == schedule.vector_axis:

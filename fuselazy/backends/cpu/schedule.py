@@ -46,6 +46,7 @@ KEPT_ROW = 1 << 18  # bytes of a value that one pass keeps for another
 LONG_ROW = 4096  # elements
 ALIGNED_ROW = 256  # elements; a shorter one would lose more by its masked start than it gains
 
+_IN_DOUBLES = ("sin", "cos", "tan")  # they reduce their argument in doubles
 _CUTTING = ("greater_equal", "wrap", "fold")
 
 
@@ -53,6 +54,7 @@ class Crossing(NamedTuple):
     axis: int  # an outer one on which operands are contiguous, though the lanes run along another
     loads: list[int]  # those that are turned in registers
     height: int  # of a band
+    is_mirrored: bool  # one of them is also read along its rows, as in `a + a.T`
 
 
 def _row_in_each_lane(kernel: Kernel) -> Kernel:
@@ -133,9 +135,15 @@ class Schedule(Analysis):
         return not goes_by_lanes and not any(isinstance(value, Gather) for value in kernel.values)
 
     def hasty_width(self, axis: int) -> int:
-        """Without masks, doubling a huge body costs more in compiling than it is likely to gain."""
-        is_doubled = self._target.has_masks or self.costs[axis] <= HUGE_BODY
-        return min(WIDEST, self.width(axis) * (1 + is_doubled))
+        """Four registers for each value. Without masks, a huge body would compile too slowly for that."""
+        if not self._target.has_masks:
+            return min(WIDEST, self.width(axis) * (1 + (self.costs[axis] <= HUGE_BODY)))
+        values = [self.kernel.values[number] for number in self._varying(axis)]
+        has_doubles = any(
+            value.dtype.itemsize == 8 or (isinstance(value, Apply) and value.operation in _IN_DOUBLES)
+            for value in values
+        )
+        return min(WIDEST, self.width(axis) * (2 if has_doubles else 4))
 
     def careful_width(self, axis: int) -> int:
         """Of the body that stands in for a hasty one. A huge one compiles sooner if it is narrow."""
@@ -328,7 +336,14 @@ class Schedule(Analysis):
             else MAX_SQUARE
         )
         in_bands = not self.cuts(inner) and all(store.at.home == inner for store in kernel.stores)
-        return Crossing(axis, loads[:MAX_TURNED] if in_bands else [], height)
+        buffers = {
+            value.buffer for n, value in enumerate(kernel.values) if n in loads and isinstance(value, Load)
+        }
+        is_mirrored = in_bands and any(
+            isinstance(value, Load) and value.buffer in buffers and value.at.steps[-1:] == ((inner, 1),)
+            for value in kernel.values
+        )
+        return Crossing(axis, loads[:MAX_TURNED] if in_bands else [], height, is_mirrored)
 
     def regions(self, sizes: Sequence[Any]) -> dict[str | int | Store, Any]:
         """The bytes of each part of a thread's scratch, from numbers or from the kernel's own terms."""

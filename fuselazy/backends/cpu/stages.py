@@ -40,6 +40,8 @@ def stage_of(kernel: ir.Kernel, sizes: Sequence[int], nbytes: Sequence[int]) -> 
     schedule = Schedule(kernel, target.host())
     if kernel.selection or kernel.ranges or kernel.running or not schedule.chunked:
         return None
+    if schedule.crossing and schedule.crossing.is_mirrored:  # a task leaves its slice
+        return None
     tasks = cut_into_tasks(schedule, sizes, _slice_size(kernel, sizes))
     slot = kernel.outer if tasks.splits > 1 else 0  # of the highest digit in a task's number
     axis = schedule.chunked[slot]

@@ -77,6 +77,9 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
         crossed = schedule.crossing.axis
         chunks[crossed] = min(extents[crossed], TRANSPOSE_TILE)
         iterations = TRANSPOSE_TILE**2 // 2 // chunks[crossed]
+        if schedule.crossing.is_mirrored and extents[crossed] == extents[outer - 1] > TRANSPOSE_TILE:
+            chunks[outer - 1] = TRANSPOSE_TILE
+            return chunks
     for axis in reversed(range(outer)):
         n = extents[axis]
         chunk = max(1, iterations * chunks[axis])

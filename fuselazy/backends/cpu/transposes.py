@@ -15,8 +15,23 @@ from .schedule import Crossing
 
 
 class TransposePrinter(AxisPrinter):
+    def _tiles(self, place: Place, crossing: Crossing) -> None:
+        """All the loops of a task. A square tile goes with its mirror image, which is then in cache."""
+        if not crossing.is_mirrored:
+            self._bands(place, crossing)
+            return
+        axes = crossing.axis, self.kernel.outer - 1
+        rows, columns = (self.ranges[axis] for axis in axes)
+        height, width = (self._argument(self.schedule.first_chunk + axis) for axis in axes)
+        has_image = (height == width) & (self.sizes[axes[0]] == self.sizes[axes[1]]) & (rows[0] != columns[0])
+        count = has_image.where((rows[0] < columns[0]).where(self.zero + 2, 0), 1)
+        with self.builder.count(self.zero, count) as turn:
+            for axis, own, other in zip(axes, (rows, columns), (columns, rows)):
+                self.ranges[axis] = (turn == 0).where(own[0], other[0]), (turn == 0).where(own[1], other[1])
+            self._bands(place, crossing)
+
     def _bands(self, place: Place, crossing: Crossing) -> None:
-        """All the loops of a task. What whole bands and whole vectors leave over goes row by row."""
+        """What whole bands and whole vectors leave over goes row by row."""
         builder, inner = self.builder, self.kernel.outer - 1
         (top, bottom), (left, right) = self.ranges[crossing.axis], self.ranges[inner]
         width = self.schedule.width(inner)
@@ -35,7 +50,7 @@ class TransposePrinter(AxisPrinter):
                 self._vectors(at, inner, (first, right), self._element)
 
     def _band(self, place: Place, crossing: Crossing) -> None:
-        axis, loads, height = crossing
+        axis, loads, height, _ = crossing
         for number in loads:
             self._turn(place, number, self.builder.literal(height), 2 * memory.CACHE_LINE)
         rows = place.indices[axis], place.indices[axis] + height
