@@ -40,6 +40,8 @@ LIMITS_OF_LARGE_ARRAYS = [
     (launch, "PARALLEL_WORK", 0),
     (launch, "TURN_WORK", 500),
     (tasks, "TRANSPOSE_TILE", 4),
+    (tasks, "LARGE_PLANE", 1000),
+    (tasks, "STRIP_PLANES", 3),
     (schedule, "STREAMED_BYTES", 1),
     (schedule, "LONG_ROW", 1),
     (sweeps, "MIN_BYTES", 0),

@@ -85,6 +85,16 @@ def test_a_large_face_of_a_block_stays_in_the_sweep():
     assert_same(u, smooth(host.copy()))
 
 
+def test_a_block_of_large_planes_goes_by_strips():
+    def step(u):
+        u[1:-1, 1:-1, 1:] = u[2:, 1:-1, 1:] - u[:-2, 2:, :-1]
+        return u
+
+    host = random(37, 350, 300)
+    with guard_pages():
+        assert_same(step(computed(host)), step(host.copy()))
+
+
 def test_boundary_conditions_stay_in_the_sweep():
     hosts = random(400, 60, 50), random(400, 60, 50, seed=1)
     u = diffusion_3d(np, *map(computed, hosts))

@@ -143,7 +143,11 @@ def _prepare(
         if output.inherits is not None:
             old, parts = output.inherits
             for part in parts:
-                device.copier(buffer, part, slots[old].buffer, part)()
+                copy = device.copier(buffer, part, slots[old].buffer, part)
+                if part.size < buffer.size:  # a gap waits, so that all threads share the page faults
+                    copies.append(copy)
+                else:
+                    copy()
         return buffer, buffer
     buffer = slots[output.donor].buffer
     if output.staged is None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..backends.cpu import compiler, target
 from ..backends.cpu.launch import PARALLEL_WORK
+from ..backends.cpu.memory import CACHE_LINE
 from ..backends.cpu.relay import Relay, Route, relay_text
 from ..backends.cpu.stages import COPY, Stage, copy_stages, stage_of
 from ..backends.cpu.wavefront import Counts, Front
@@ -135,7 +136,7 @@ class _Draft:
         if marks is None or not self._front.is_even(marks, stage.slices, few):
             return False
         self._calls.append((call, stage, marks))
-        self._traffic += stage.traffic
+        self._traffic += min(stage.traffic, CACHE_LINE * stage.work)  # a face spans much, but touches little
         return len(self._calls) <= MAX_STAGES and self._traffic <= MAX_TRAFFIC
 
     def _add_step(self, number: int) -> bool:

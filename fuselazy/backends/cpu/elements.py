@@ -124,10 +124,13 @@ class ElementPrinter(Printer):
         return pointer, stride, place.lanes
 
     def _prefetch(self, place: Place, at: ir.Index, pointer: str, stride: int, itemsize: int) -> None:
-        """The hardware foresees whole vectors in a row, and does best alone there. Others it may not."""
+        """The hardware foresees whole vectors in a row, and mostly does best alone there. Others it may not."""
         builder, nbytes = self.builder, place.lanes.width * stride * itemsize
         if at.home == place.vector_axis:
-            if stride > 1 or place.lanes.used is not None:
+            is_stream = stride == 1 and at in self.schedule.loaded and at not in self.schedule.reread
+            if is_stream and self.target.likes_prefetches:
+                memory.prefetch(builder, pointer, nbytes, 2 * AHEAD // 3)
+            elif stride > 1 or place.lanes.used is not None:
                 memory.prefetch(builder, pointer, nbytes, AHEAD)
             elif at in self.schedule.reread:  # memory would idle while the later passes work in the cache
                 next_row = self._stride(at.steps[-2][1]) * builder.literal(itemsize)

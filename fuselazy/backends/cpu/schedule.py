@@ -43,7 +43,7 @@ MAX_SQUARE = 16  # the side of one that is turned in registers
 MAX_TURNED = 8  # loads; each takes much code
 STREAMED_BYTES = 24 << 20  # results of this size would not be in the cache when they are next read
 KEPT_ROW = 1 << 18  # bytes of a value that one pass keeps for another
-LONG_ROW = 4096  # elements
+LONG_ROW = 256  # elements; four times that where a vector is half a cache line
 ALIGNED_ROW = 256  # elements; a shorter one would lose more by its masked start than it gains
 
 _IN_DOUBLES = ("sin", "cos", "tan")  # they reduce their argument in doubles
@@ -161,12 +161,13 @@ class Schedule(Analysis):
     def should_stream(self, sizes: Sequence[int]) -> bool:
         """Whether they are large, and their rows are long or are made of whole cache lines."""
         total, outer = 0, self.kernel.outer
+        is_long = sizes[outer - 1] >= LONG_ROW * (1 if self._target.has_masks else 4) if outer else False
         for store in self.streamed():
             itemsize = self.kernel.values[store.value].dtype.itemsize
             starts = [store.at.offset, *(step for _, step in store.at.steps[:-1])]
             steps = [each if isinstance(each, int) else sizes[each.slot] for each in starts]
             is_ragged = any(step * itemsize % CACHE_LINE for step in [*steps, sizes[outer - 1]])
-            if is_ragged and (sizes[outer - 1] < LONG_ROW or self.kernel.loops):
+            if is_ragged and (not is_long or self.kernel.loops):
                 return False
             total += itemsize * math.prod(sizes[:outer])
         return total >= STREAMED_BYTES

@@ -30,6 +30,11 @@ class Target(NamedTuple):
         return self.has("fma") or self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def likes_prefetches(self) -> bool:
+        """Whether plain streams gain by them. Zen 5 gains a tenth or more, where Zen 4 lost up to a third."""
+        return self.cpu == "znver5"
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has_masks else 32 if self.has("avx2") else 16
 

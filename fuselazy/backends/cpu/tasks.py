@@ -5,10 +5,12 @@ shapes alone, never on the number of threads, so a sum is grouped in the same wa
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...loops.ir import TOP
+from ...loops.ir import TOP, Gather, Load, Size
+from .memory import CACHE_LINE
 from .schedule import TILE, TILE_LANES, WIDEST, Schedule
 
 MIN_TASK = 1 << 14  # elements
@@ -18,6 +20,9 @@ FEW_TASKS = 64  # with fewer, the main loop is split too
 MAX_PARTIAL_BYTES = 4 << 20
 ELEMENTS_PER_PLACE = 256
 TRANSPOSE_TILE = 256
+LARGE_PLANE = 768 << 10  # bytes
+STRIP = 1 << 14  # elements of one plane
+STRIP_PLANES = 32
 
 
 class Tasks(NamedTuple):
@@ -65,8 +70,28 @@ def cut_into_tasks(schedule: Schedule, extents: Sequence[int], most: int = MAX_T
         splits *= _ceil_div(extents[axis], chunk)
     itemsizes = [schedule.kernel.values[store.value].dtype.itemsize for store in schedule.kernel.stores]
     stored = sum(itemsizes) * math.prod(extents[:outer])  # even a fill is worth sharing, if it is large
+    if _skips_lines(schedule, extents):
+        stored = CACHE_LINE * math.prod(extents[:outer])
     work = schedule.work(extents, schedule.costs)[TOP] + stored // 4
     return Tasks(chunks, outer_count, splits, splits * state_bytes if splits > 1 else 0, work)
+
+
+def _skips_lines(schedule: Schedule, sizes: Sequence[int]) -> bool:
+    """Whether each element that it stores has a cache line to itself, as on the side of a block."""
+    kernel = schedule.kernel
+    return any(
+        isinstance(step, Size)
+        and abs(sizes[step.slot]) * kernel.values[store.value].dtype.itemsize >= CACHE_LINE
+        for store in kernel.stores
+        for _, step in store.at.steps[-1:]
+    )
+
+
+def _is_stencil_of_large_planes(schedule: Schedule, extents: Sequence[int]) -> bool:
+    kernel = schedule.kernel
+    reads = Counter((v.buffer, v.dtype.itemsize) for v in kernel.values if isinstance(v, Load | Gather))
+    plane = math.prod(extents[1 : kernel.outer])
+    return not kernel.loops and any(n > 1 and plane * size > LARGE_PLANE for (_, size), n in reads.items())
 
 
 def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -> list[int]:
@@ -80,6 +105,9 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
         if schedule.crossing.is_mirrored and extents[crossed] == extents[outer - 1] > TRANSPOSE_TILE:
             chunks[outer - 1] = TRANSPOSE_TILE
             return chunks
+    elif outer > 1 and _is_stencil_of_large_planes(schedule, extents):
+        # A strip of several planes, so that each is still in cache when the next needs it.
+        chunks[0], iterations = min(extents[0], STRIP_PLANES), min(iterations, STRIP)
     for axis in reversed(range(outer)):
         n = extents[axis]
         chunk = max(1, iterations * chunks[axis])

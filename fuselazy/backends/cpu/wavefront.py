@@ -13,7 +13,7 @@ import numpy
 
 BAND_BYTES = 64 << 10  # of the largest array
 MAX_BANDS = 2048
-SLABS_PER_THREAD = 4
+SLABS_PER_THREAD = 2
 MAX_LAG = 4 << 20  # bytes; a pass that is further behind the front would no longer find its data in cache
 
 Counts = numpy.ndarray[Any, numpy.dtype[numpy.int64]]
