@@ -124,7 +124,7 @@ class ElementPrinter(Printer):
         return pointer, stride, place.lanes
 
     def _prefetch(self, place: Place, at: ir.Index, pointer: str, stride: int, itemsize: int) -> None:
-        """The hardware foresees whole vectors in a row, and mostly does best alone there. Others it may not."""
+        """The hardware foresees whole vectors in a row, and may do best alone there. Others it may not."""
         builder, nbytes = self.builder, place.lanes.width * stride * itemsize
         if at.home == place.vector_axis:
             is_stream = stride == 1 and at in self.schedule.loaded and at not in self.schedule.reread
