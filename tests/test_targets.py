@@ -6,7 +6,9 @@ from support import computed, random
 
 import fuselazy as np
 from fuselazy.backends.cpu.compiler import compile_object
+from fuselazy.backends.cpu.mailboxes import mailbox_text
 from fuselazy.backends.cpu.printer import llvm_text
+from fuselazy.backends.cpu.relay import relay_text
 from fuselazy.backends.cpu.target import Target
 
 AVX512 = "+avx2,+fma,+avx512f,+avx512bw,+avx512dq,+avx512vl"
@@ -27,6 +29,7 @@ def test_kernels_build(name):
         x.T[::2] // 3,
         (x - x.max(1, keepdims=True)).sum(0),
         x.argmin(axis=1),
+        np.exp(-((x[:, :1] - x[0]) ** 2) / 3).sum(1),
         image // numpy.array([1, 2, 3], "u1"),
         np.gcd(image[:150], 12) * x[:150, :200, None].astype("f2"),
     ]
@@ -34,3 +37,5 @@ def test_kernels_build(name):
     assert len(kernels) >= len(results)
     for kernel in kernels:
         assert compile_object(llvm_text(kernel, target), target).startswith(magic)
+    for text in relay_text, mailbox_text:
+        assert compile_object(text(target), target).startswith(magic)

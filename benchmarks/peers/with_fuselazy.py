@@ -7,7 +7,7 @@ import catalogue
 
 import fuselazy
 from fuselazy.loops.ir import Kernel
-from fuselazy.runtime import kernel_cache, plan_cache, sweeps
+from fuselazy.runtime import cpu_support, kernel_cache, plan_cache
 
 PROGRAMS = {name: partial(program, fuselazy) for name, program in catalogue.PROGRAMS.items()}
 release = fuselazy.release_memory
@@ -25,7 +25,7 @@ def start():
 
 
 def _kind_of_code(device, key, build, source):
-    return "code" if isinstance(source, Kernel) or build.__module__ == sweeps.__name__ else "search_code"
+    return "code" if isinstance(source, Kernel) or build.__module__ == cpu_support.__name__ else "search_code"
 
 
 def account(call):

@@ -20,6 +20,7 @@ from ..loops.ir import Kernel
 from ..planner.plan import Plan
 from ..settings import share_of
 from . import host_memory
+from .cpu_support import open_mailboxes
 from .device import Device
 from .sweeps import Sweep, find_sweeps
 from .transfers import on_host
@@ -52,7 +53,9 @@ class Cpu(Device):
     def launch(
         self, function: compiler.Function, template: Template, addresses: list[int], constants: list[int]
     ) -> Launch:
-        return Launch(function, template, addresses, constants)
+        launch = Launch(function, template, addresses, constants)
+        open_mailboxes(self, launch.helpers)
+        return launch
 
     def allocate(self, dtype: DType, shape: Shape) -> Buffer:
         return host_memory.allocate(dtype, shape)

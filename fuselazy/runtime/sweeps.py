@@ -8,17 +8,17 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..backends.cpu import compiler, target
 from ..backends.cpu.launch import PARALLEL_WORK
 from ..backends.cpu.memory import CACHE_LINE
-from ..backends.cpu.relay import Relay, Route, relay_text
-from ..backends.cpu.stages import COPY, Stage, copy_stages, stage_of
+from ..backends.cpu.relay import Relay, Route
+from ..backends.cpu.stages import Stage, copy_stages, stage_of
 from ..backends.cpu.wavefront import Counts, Front
 from ..graph.buffers import Buffer
 from ..graph.nodes import Node
 from ..graph.outline import Outline
 from ..planner.plan import Output, Plan, Step
-from . import kernel_cache, room
+from . import room
+from .cpu_support import open_mailboxes, support_code
 from .plan_cache import ReadyStep
 
 if TYPE_CHECKING:
@@ -44,33 +44,27 @@ class Sweep(NamedTuple):
     overwrites: bool
     calls: tuple[_Call, ...]
     route: Route
-    keys: tuple[str, str]  # of the relay and of the copy
 
     def prepare(
         self, device: "Device", steps: Sequence[ReadyStep], slots: dict[int, Any]
     ) -> tuple[Relay, list[tuple[Node, Buffer]]]:
         """The launch, and the buffer that each output gets from it. `steps` has all those of the plan."""
         room.check(device, [slots[entry] for entry, is_new in self.buffers if is_new])
-        relay = kernel_cache.loaded(device, self.keys[0], _compile_relay, target.host(), counted=False)
+        relay = support_code(device, "relay")
         buffers = [room.allocate(device, slots[e]) if new else slots[e].buffer for e, new in self.buffers]
         addresses, calls = list(map(device.address, buffers)), []
         for number, places in self.calls:
             if number is None:
-                function, bits = (
-                    kernel_cache.loaded(device, self.keys[1], device.compile, COPY, counted=False),
-                    [],
-                )
+                function, bits = support_code(device, "copy"), []
             else:
                 kernel, _, _, constants = steps[number].step.lowered
                 function = device.function_for(steps[number].key, kernel)
                 bits = [slots[entry].bits for entry in constants]
             calls.append((function, [addresses[place] for place in places], bits))
         results = [(slots[entry], buffers[place]) for entry, place in self.outputs]
-        return Relay(relay, self.route, calls), results
-
-
-def _compile_relay(host: target.Target) -> bytes:
-    return compiler.compile_object(relay_text(host), host)
+        launch = Relay(relay, self.route, calls)
+        open_mailboxes(device, launch.helpers)
+        return launch, results
 
 
 class _Buffers:
@@ -159,7 +153,7 @@ class _Draft:
         stage = stage_of(*step.lowered[:2], [buffers.sizes[place] for place in places])
         return self._add_stage(_Call(number, tuple(places)), stage)
 
-    def grow(self, first: int, keys: tuple[str, str]) -> Sweep | None:
+    def grow(self, first: int) -> Sweep | None:
         """With as many steps as can join."""
         outputs, length, calls, count = [], 0, 0, 0
         for number, step in enumerate(self._plan.steps[first:], first):
@@ -176,7 +170,7 @@ class _Draft:
             return None
         buffers, (kept, stages, marks) = self._buffers.firsts[:count], zip(*self._calls[:calls])
         overwrites = not all(buffers[place][1] for _, place in outputs)
-        return Sweep(length, tuple(buffers), tuple(outputs), overwrites, kept, Route(stages, marks), keys)
+        return Sweep(length, tuple(buffers), tuple(outputs), overwrites, kept, Route(stages, marks))
 
 
 def _largest(outline: Outline, step: Step) -> int:
@@ -200,8 +194,7 @@ def find_sweeps(device: "Device", outline: Outline, plan: Plan) -> dict[int, Swe
     while first < len(largest):
         sweep = None
         if largest[first] and any(largest[first + 1 : first + LOOK_AHEAD]):
-            keys = kernel_cache.key_of(device, ("relay",)), kernel_cache.key_of(device, ("copy",))
-            sweep = _Draft(outline, plan, Front(largest[first], device.threads())).grow(first, keys)
+            sweep = _Draft(outline, plan, Front(largest[first], device.threads())).grow(first)
         length = sweep.length if sweep else 1
         if sweep and _reuses(sweep, largest):
             sweeps[first] = sweep

@@ -261,6 +261,7 @@ class Builder:
         self.masks_words = target.masks_words
         # Without the instructions LLVM would call a run-time library that we do not have.
         self.converts_halves = target.has("f16c") or target.triple.startswith(("aarch64", "arm64"))
+        self._is_x86 = target.triple.startswith("x86_64")
         self.functions = functions  # the primitives that take more than an instruction
         self.doubts: Variable | None = None
         self._lines: list[str] = []
@@ -333,6 +334,11 @@ class Builder:
 
     def call_void(self, name: str, *arguments: object) -> None:
         self.emit(self._call_text(name, "void", arguments))
+
+    def pause(self) -> None:
+        """In a loop that waits, so that a thread which shares the core has it to itself."""
+        if self._is_x86:
+            self.call_void("llvm.x86.sse2.pause")
 
     def _enter(self, label: str, branch: str | None = None) -> None:
         self.emit(branch or f"br label %{label}")

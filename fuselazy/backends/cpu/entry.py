@@ -14,7 +14,7 @@ from .builder import Builder, Vector
 
 ENTRY = "run"
 SIGNATURE = f"i64 @{ENTRY}(ptr %arguments, ptr %scratch, i64 %turn)"
-SPINS = 200_000
+SPINS = 20_000
 
 
 class Header(enum.IntEnum):
@@ -53,4 +53,5 @@ def taking_tasks(builder: Builder) -> Iterator[Vector]:
     with builder.count(zero, (turn == 0).where(zero, SPINS)):
         finished = builder.value(INT64, 1, f"load atomic i64, ptr {done} acquire, align 8")
         builder.leave_if(finished == tasks, builder.literal(1))
+        builder.pause()
     builder.emit("ret i64 0")

@@ -1,6 +1,5 @@
 """Packing a kernel's arguments, and running it on the threads."""
 
-import functools
 import time
 from array import array
 from collections.abc import Sequence
@@ -13,14 +12,14 @@ from ...loops.analysis import Phase
 from ...settings import share_of
 from ..progress import progress
 from ..words import as_words
-from . import target, threads
+from . import mailboxes, target, threads
 from .compiler import Function
 from .entry import Header
 from .schedule import Schedule
 from .tasks import Tasks
 
 # In the units of `Operation.cost`.
-PARALLEL_WORK = 1_500_000  # below it, waking a thread costs more than it gains
+PARALLEL_WORK = 800_000  # below it, a second thread costs more than it gains
 TURN_WORK = 200_000_000
 
 _TASKS, _PHASE = Header.TASKS.value, Header.PHASE.value
@@ -68,11 +67,6 @@ def template_of(schedule: Schedule, sizes: Sequence[int], tasks: Tasks) -> Templ
     )
 
 
-def _take_tasks(function: Function, arguments: "array[int]", scratch: int) -> None:
-    # A worker that comes late touches only the counter, so it need not keep the buffers alive.
-    function.call(arguments.buffer_info()[0], scratch, 0)
-
-
 class Launch:
     """One run of a kernel. All that can fail happens before `run`."""
 
@@ -100,11 +94,10 @@ class Launch:
         """Return when every task is done. After an interrupt, calling it again does only what is left."""
         self.started = True
         helpers, self.helpers = self.helpers, 0  # each piece of scratch goes to one thread at a time
+        scratches = [self.scratch + number * self.scratch_bytes for number in range(1, helpers + 1)]
         for arguments in self.phases:
-            is_shared = arguments[_PHASE] != _FINISH and arguments[_TASKS] > 1  # merging is little work
-            for number in range(1, helpers * is_shared + 1):
-                scratch = self.scratch + number * self.scratch_bytes
-                threads.post(functools.partial(_take_tasks, self.function, arguments, scratch))
+            if scratches and arguments[_PHASE] != _FINISH and arguments[_TASKS] > 1:  # merging is little work
+                mailboxes.hand_out(self.function, arguments, scratches)
             if not self.function.call(arguments.buffer_info()[0], self.scratch, self.turn):
                 self._keep_on(arguments)
 

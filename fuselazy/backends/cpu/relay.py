@@ -124,6 +124,7 @@ class Relay:
         self._route, self._calls = route, words * route.slabs
         places = [address_of(route.marks), self._calls.buffer_info()[0], len(words)]
         self._launches.insert(0, Launch(function, route.template, places, []))
+        self.helpers = self._launches[0].helpers
 
     @property
     def started(self) -> bool:

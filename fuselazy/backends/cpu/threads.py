@@ -4,6 +4,7 @@ import contextlib
 import functools
 import queue
 import threading
+from array import array
 from collections.abc import Callable
 
 from ... import system
@@ -11,19 +12,20 @@ from ..progress import progress
 
 Job = Callable[[], object]
 
-_jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
 _workers: list[threading.Thread] = []
+posts = array("Q", [0])
 
 
-def _work(jobs: queue.SimpleQueue[Job]) -> None:
+def _work(own: queue.SimpleQueue[Job]) -> None:
     while True:
-        jobs.get()()
+        own.get()()
 
 
 def available(wanted: int) -> int:
     """Start workers until there are so many, and return how many of them there are."""
     while len(_workers) < wanted:
-        worker = threading.Thread(target=_work, args=(_jobs,), name="fuselazy", daemon=True)
+        worker = threading.Thread(target=_work, args=(jobs,), name="fuselazy", daemon=True)
         try:
             worker.start()
         except RuntimeError:  # the system has no more threads, or Python is shutting down
@@ -33,7 +35,9 @@ def available(wanted: int) -> int:
 
 
 def post(job: Job) -> None:
-    _jobs.put(job)
+    """Workers that watch a mailbox see the count change, and come back for it."""
+    jobs.put(job)
+    posts[0] += 1
 
 
 def share(call: Callable[[int, int], int], count: int, chunk: int, threads: int) -> None:
@@ -80,8 +84,8 @@ def share(call: Callable[[int, int], int], count: int, chunk: int, threads: int)
 
 def _forget_workers() -> None:
     """Threads do not survive a fork."""
-    global _jobs
-    _jobs = queue.SimpleQueue()
+    global jobs
+    jobs = queue.SimpleQueue()
     _workers.clear()
 
 
