@@ -80,3 +80,26 @@ def test_the_address_of_an_array_is_the_one_that_numpy_gives():
     base = numpy.arange(100.0)
     for host in (base, base[7:], base[::-1], numpy.frombuffer(b"ab", "u1"), numpy.ma.array(base)[3:]):
         assert address_of(host) == host.ctypes.data
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize(
+    "value", [0, -0.0, 2.5, True, 300, 2**70, "selected", "another dtype", "another mask"]
+)
+def test_a_write_through_a_whole_mask_is_the_node_of_the_long_way(value):
+    def written(array, key):
+        array = array.copy("K")
+        made = {
+            "selected": lambda: array[key(mask)] * array[key(mask)],
+            "another dtype": lambda: array[key(mask)] > 0,
+            "another mask": lambda: array[key(~~mask)],
+        }
+        try:
+            array[key(mask)] = made[value]() if value in made else value
+        except OverflowError as error:
+            return str(error)
+        return described(array)
+
+    mask = np.asarray(numpy.eye(200, dtype=bool))
+    for array in arrays():
+        assert written(array, lambda mask: mask) == written(array, lambda mask: (mask,))

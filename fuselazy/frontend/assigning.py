@@ -5,8 +5,9 @@ from typing import Any
 import numpy
 
 from ..graph import build
+from ..graph.buffers import HostArray
 from ..graph.nodes import lock
-from ..graph.terms import BOOL
+from ..graph.terms import BOOL, DType
 from ..graph.views import Shape
 from ..runtime.transfers import on_host
 from ..settings import settings
@@ -27,6 +28,7 @@ from .building import (
     errors_are_trapped,
     keep_bounded,
     operand,
+    ready_operand,
     takes_lazy_writes,
     wants_kernel,
     write,
@@ -41,12 +43,18 @@ from .indexing import (
     shows_element,
     under_mask,
 )
-from .operands import is_integer
+from .operands import is_integer, is_large
 from .reading import export, read
 from .recorded import write_through
 from .unsettled import is_unsettled, settled
 
 _SIMPLE_KEYS = (int, slice, tuple)
+
+
+def _in_cell(number: Any, dtype: DType) -> HostArray:
+    cell = numpy.empty((), dtype)
+    cell[...] = number
+    return cell
 
 
 def _converted(value: Any, target: ndarray) -> Any:
@@ -57,9 +65,7 @@ def _converted(value: Any, target: ndarray) -> Any:
             None if converted is None or (value.dtype != target.dtype and errors_are_trapped()) else converted
         )
     if type(value) in (bool, *PYTHON_NUMBERS) or isinstance(value, numpy.generic):
-        cell = numpy.empty((), target.dtype)
-        cell[...] = value
-        return plain(cell)
+        return plain(_in_cell(value, target.dtype))
     if foreign.is_foreign(value):
         return as_input(value)
     if type(value) in (list, tuple):
@@ -70,13 +76,16 @@ def _converted(value: Any, target: ndarray) -> Any:
 
 def _fits(shape: Shape, target: Shape) -> bool:
     """Whether assignment can broadcast it. Unlike a ufunc, it drops extra leading axes of length 1."""
+    if shape == target or not shape:
+        return True
     padded = (1,) * (len(shape) - len(target)) + target
     return all(n in (1, m) for n, m in zip(reversed(shape), reversed(padded)))
 
 
 def _last_axes(value: build.Operand, ndim: int) -> build.Operand:
     node, view = value
-    return node, view.transpose(range(max(len(view.shape) - ndim, 0), len(view.shape)))
+    extra = len(view.shape) - ndim
+    return (node, view.transpose(range(extra, extra + ndim))) if extra > 0 else value
 
 
 def _write_at_once(target: ndarray, key: Any, value: Any) -> bool:
@@ -186,6 +195,24 @@ def _assign_selected(array: ndarray, items: tuple[Any, ...], value: Any) -> bool
     if values is None:
         return False
     _write_where(array, flags, array.ndim - mask.ndim, operand(values, array.dtype))
+    return True
+
+
+def assign_by_whole_mask(array: ndarray, mask: ndarray, value: Any) -> bool:
+    """The usual write through a mask, which has the array's shape: of a number, or of what it selected."""
+    flags, old = ready_operand(mask), ready_operand(array)
+    if not flags or not old or flags[0].form.dtype != BOOL or flags[1].shape != old[1].shape:
+        return False
+    if not (old[1].shape and is_large(old[1].size) and array._writeable and takes_lazy_writes(array)):
+        return False
+    dtype, selection = old[0].form.dtype, masks.selection_of(value)
+    if type(value) in (bool, int, float):
+        values = build.scalar(_in_cell(value, dtype))
+    elif selection and selection.mask == flags and not selection.trailing and value.dtype == dtype:
+        values = selection.values
+    else:
+        return False
+    write(array, build.apply("where", (BOOL, dtype, dtype, dtype), [flags, values, old], old[1]))
     return True
 
 

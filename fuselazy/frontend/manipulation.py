@@ -12,7 +12,7 @@ from ..graph.views import View, contiguous, dense
 from ..settings import settings
 from . import fallback
 from .array import layout_of, ndarray, plain, stand_in, view_of
-from .building import as_input, errors_are_trapped, operand, result, wants_kernel
+from .building import as_input, errors_are_trapped, operand, ready_operand, result, wants_kernel
 from .flags import flags_of
 
 _ONE_BYTE = numpy.empty(1, "uint8")
@@ -132,8 +132,8 @@ def copy(self: ndarray, order: Any = "C") -> ndarray:
         is_whole = view == _copy_layout(view, "C") and view.size == node.form.size >= max(
             settings.eager_below, 2
         )
-        if is_whole and node.buffer is not None and not node.buffer.exposed:
-            return result((node, view))
+        if is_whole and (value := ready_operand(self)):
+            return result(value)
     return converted(self, self.dtype, order_letter(order, "C"))
 
 

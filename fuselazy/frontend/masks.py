@@ -21,7 +21,7 @@ from ..graph.views import View
 from ..runtime import budget
 from . import fallback
 from .array import is_on_gpu, is_pending, is_stored, ndarray, stored
-from .building import as_input, can_change, errors_are_trapped, operand, result, wants_kernel
+from .building import as_input, can_change, errors_are_trapped, operand, ready_operand, result, wants_kernel
 from .operands import is_large
 from .reading import read
 from .unsettled import Unsettled, settled
@@ -77,7 +77,7 @@ def _is_same_value(a: Node, b: Node) -> bool:
 
 
 def is_same_mask(a: Operand, b: Operand) -> bool:
-    if a[1] == b[1] and _is_same_value(a[0], b[0]):
+    if a == b or (a[1] == b[1] and _is_same_value(a[0], b[0])):
         return True
     on_host = all(node.buffer is not None and node.buffer.flat is not None for node, _ in (a, b))
     return on_host and numpy.array_equal(read(_array(a)), read(_array(b)))  # as two snapshots of one are
@@ -95,7 +95,9 @@ def spread(values: Any, mask: Operand, axis: int = 0) -> Any:
 def _at_every_element(value: Any, selection: Selection) -> Any:
     """What stands for an input on all elements, or None."""
     if type(value) is Selection:
-        fits = len(value.trailing) == len(selection.trailing) and is_same_mask(value.mask, selection.mask)
+        fits = value is selection or (
+            len(value.trailing) == len(selection.trailing) and is_same_mask(value.mask, selection.mask)
+        )
         return _array(value.values) if fits else None
     if type(value) is not ndarray or value.ndim <= len(selection.trailing):
         return value
@@ -133,15 +135,18 @@ class Selected(Unsettled):
     @staticmethod
     def through(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
         inputs = [selection_of(each) or as_input(each) for each in inputs]
-        selections = [each for each in inputs if type(each) is Selection]
-        if not selections:
+        selection, steps, everywhere = None, 0, []
+        for each in inputs:
+            if each is None:
+                return None
+            if type(each) is Selection:
+                selection, steps = selection or each, max(steps, each.steps + 1)
+        if selection is None or steps > MAX_STEPS or errors_are_trapped():
             return None
-        selection, steps = selections[0], 1 + max(each.steps for each in selections)
-        if steps > MAX_STEPS or any(each is None for each in inputs) or errors_are_trapped():
-            return None
-        everywhere = [_at_every_element(each, selection) for each in inputs]
-        if any(each is None for each in everywhere):
-            return None
+        for each in inputs:
+            if (value := _at_every_element(each, selection)) is None:
+                return None
+            everywhere.append(value)
         try:
             values = function(*everywhere)
         except ValueError:  # it may be about elements that are not selected, or it will come again
@@ -210,11 +215,23 @@ def select(array: ndarray, mask: Any) -> Selected | None:
     mask = as_input(mask)
     if not wants_kernel([as_input(array)]) or not budget.selections.have_room():
         return None
-    values, flags = operand(array, array.dtype), operand(mask, BOOL)
+    return _put_off((array, mask), operand(array, array.dtype), operand(mask, BOOL))
+
+
+def _put_off(arrays: Sequence[ndarray], values: Operand, flags: Operand) -> Selected:
     compressed = _once(lambda: _compress(_array(values), _array(flags)))
-    origins = [weakref.ref(each._storage) if is_stored(each) else None for each in (array, mask)]
+    origins = [weakref.ref(each._storage) if is_stored(each) else None for each in arrays]
     budget.selections.add(compressed, list(zip((values[0], flags[0]), origins)))
     return _selected(Selection(flags, values, compressed))
+
+
+def select_by_whole_mask(array: ndarray, mask: ndarray) -> Selected | None:
+    """The usual case of `select`: a large mask of the array's shape. None for any other index."""
+    flags, values = ready_operand(mask), ready_operand(array)
+    if not flags or not values or flags[0].form.dtype != BOOL or flags[1].shape != values[1].shape:
+        return None
+    is_worth_it = values[1].shape and is_large(values[1].size) and budget.selections.have_room()
+    return _put_off((array, mask), values, flags) if is_worth_it else None
 
 
 def values_to_assign(value: Any, mask: Operand, target: View) -> Any:

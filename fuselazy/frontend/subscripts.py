@@ -13,7 +13,7 @@ from ..graph.nodes import CPU, computed, lock
 from ..graph.views import View
 from ..runtime import host_memory
 from ..settings import settings
-from . import assigning, indexing, intake
+from . import assigning, indexing, intake, masks
 from .array import NO_WINDOW, Window, ndarray, plain, view_of
 from .small import NUMBERS, small_operands
 
@@ -130,6 +130,8 @@ def _note_element(array: ndarray) -> None:
 
 
 def _get_part(self: ndarray, key: Any) -> Any:
+    if type(key) is ndarray and (selected := masks.select_by_whole_mask(self, key)) is not None:
+        return selected
     items = key if type(key) is tuple else (key,)
     for item in items:
         if type(item) not in _BASIC:
@@ -253,6 +255,8 @@ def _write_small_part(array: ndarray, key: Any, value: Any) -> bool:
 
 
 def _set_part(self: ndarray, key: Any, value: Any) -> None:
+    if type(key) is ndarray and assigning.assign_by_whole_mask(self, key, value):
+        return
     items = _with_integers(key)
     if items is not None and _is_element(items, len(self._view.shape)):
         _note_element(self)
