@@ -29,7 +29,7 @@ def test_kernels_build(name):
         x.T[::2] // 3,
         (x - x.max(1, keepdims=True)).sum(0),
         x.argmin(axis=1),
-        np.exp(-((x[:, :1] - x[0]) ** 2) / 3).sum(1),
+        np.exp(-((x[:350, :1] - x[0]) ** 2) / 3).sum(1),
         image // numpy.array([1, 2, 3], "u1"),
         np.gcd(image[:150], 12) * x[:150, :200, None].astype("f2"),
     ]

@@ -56,6 +56,11 @@ def _keeping(better: Callable[[Term, Term], Term]) -> Callable[[Term, Term], Ter
     return lambda best, x: (x != x).where(x, better(x, best).where(x, best))
 
 
+def _keeping_leanly(better: Callable[[Term, Term], Term]) -> Callable[[Term, Term], Term]:
+    """The same in fewer operations, which all wait for the old value. Of two zeros it may keep the other."""
+    return lambda best, x: (best == best).where(better(best, x).where(best, x), best)
+
+
 _LEAST, _MOST = _keeping(operator.lt), _keeping(operator.gt)
 
 
@@ -182,6 +187,8 @@ _ROWS = [
     ),
     _extreme_index("argmin", _LEAST, operator.ge, highest),
     _extreme_index("argmax", _MOST, operator.le, lowest),
+    _extreme_index("lean_argmin", _keeping_leanly(operator.lt), operator.ge, highest),
+    _extreme_index("lean_argmax", _keeping_leanly(operator.gt), operator.le, lowest),
     _plain("fmin", _LEAST, highest),
     _plain("fmax", _MOST, lowest),
     _plain("float_fmin", formulas.fmin, lambda dtype: numpy.nan)._replace(

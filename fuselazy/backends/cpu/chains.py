@@ -1,15 +1,16 @@
-"""Cutting a long chain of operations into parts, which work on different iterations of a loop at once.
+"""Putting independent work beside a long chain of operations, each of which waits for the one before it.
 
-A CPU looks only so far ahead. In a pairwise loop each operation waits for the one before it, so that window
-is full before the next iteration comes into view.
+A CPU looks only so far ahead, and such a chain fills that window. So the chains of an elementwise formula go
+level by level, and the one chain of a pairwise loop is cut into parts that work on different iterations.
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ...graph.operations import OPERATIONS
 from ...loops.analysis import Analysis
-from ...loops.ir import Apply, Reduce
+from ...loops.ir import TOP, Apply, Cast, Gather, Reduce
 
 MAX_CUTS = 2
 MAX_VALUES = 64  # a larger body has no registers to spare
@@ -17,6 +18,23 @@ MAX_VALUES = 64  # a larger body has no registers to spare
 MIN_CHAIN = 12
 MIN_GAIN = 4  # by which a cut must shorten the longest part
 MAX_REPEATED = 2  # what the parts on both sides of a cut may have in common
+
+
+def levels(analysis: Analysis, most_alive: int) -> list[int] | None:
+    """For each value of an elementwise kernel, the longest chain that ends there.
+
+    None if that order would keep more values alive than the registers hold.
+    """
+    found: list[int] = []
+    last_use: dict[int, int] = {}
+    for value in analysis.kernel.values:
+        operands = value.operands if isinstance(value, Apply | Cast | Gather | Reduce) else ()
+        found.append(level := 1 + max([found[each] for each in operands], default=0))
+        last_use |= {
+            each: max(level, last_use.get(each, 0)) for each in operands if analysis.homes[each] != TOP
+        }
+    alive = Counter(level for number, last in last_use.items() for level in range(found[number], last))
+    return found if max(alive.values(), default=0) <= most_alive else None
 
 
 def _cost(analysis: Analysis, numbers: Iterable[int]) -> int:

@@ -14,7 +14,7 @@ from . import memory
 from .builder import Builder, Vector
 from .compiler import Function
 from .entry import SIGNATURE, Header, taking_tasks
-from .launch import Launch, Template, header
+from .launch import TURN_WORK, Launch, Template, header
 from .stages import Stage
 from .target import Target
 from .wavefront import Counts
@@ -95,7 +95,7 @@ class Route:
             headers=[header(tasks, Phase.WHOLE) + array("Q", span) for tasks, *span in rounds],
             numbers=array("Q", [len(stages), rows]),
             useful_threads=self.slabs,
-            turn=1,
+            turn=max(1, TURN_WORK * self.slabs // sum(stage.work for stage in stages)),
             scratch_bytes=max(stage.template.scratch_bytes for stage in stages),
         )
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ...graph.operations import OPERATIONS
@@ -25,7 +25,7 @@ from ...loops.ir import (
     Store,
     Value,
 )
-from .chains import chain_cuts
+from .chains import chain_cuts, levels
 from .entry import Header
 from .memory import CACHE_LINE
 from .shortcuts import with_shortcuts
@@ -103,6 +103,15 @@ class Schedule(Analysis):
         """Also what it keeps, which after a shortcut it may not need itself."""
         kept = [number for number in self.kept if self.homes[number] in self.kernel.loops[loop].axes]
         return super().loop_results(loop) + kept
+
+    def needed(self, wanted: Iterable[int], known: Container[int]) -> list[int]:
+        numbers = super().needed(wanted, known)
+        return numbers if self._levels is None else sorted(numbers, key=self._levels.__getitem__)
+
+    @functools.cached_property
+    def _levels(self) -> list[int] | None:
+        is_heavy = not self.kernel.loops and self.costs[self.kernel.outer - 1] > HEAVY_BODY
+        return levels(self, most_alive=16 if self._target.has_masks else 8) if is_heavy else None
 
     def width(self, axis: int) -> int:
         """Doubles take two registers, so the width of a sum does not depend on what is fused with it."""

@@ -45,6 +45,13 @@ def _sum_from_first_term(value: Value, values: Sequence[Value]) -> Value:
     return value._replace(reducer="running_sum") if is_square else value
 
 
+def _lean_search(value: Value, kernel: Kernel) -> Value:
+    """Where each lane has a result of its own, other work fills the time for which a step waits."""
+    if not isinstance(value, Reduce) or value.reducer not in ("argmin", "argmax") or value.loop is None:
+        return value
+    return value if kernel.loops[value.loop].across else value._replace(reducer=f"lean_{value.reducer}")
+
+
 def _share_roots(kernel: Kernel) -> Kernel:
     """In a pairwise loop that mostly waits for the divider. Others wait for memory, or meet many zeros."""
     analysis, values = Analysis(kernel), list(kernel.values)
@@ -70,5 +77,5 @@ def with_shortcuts(kernel: Kernel) -> Kernel:
     values = kernel.values
     for rule in _compare_squares, _sum_from_first_term:
         values = tuple([rule(value, values) for value in values])
-    kernel = kernel._replace(values=values)
+    kernel = kernel._replace(values=tuple([_lean_search(value, kernel) for value in values]))
     return kernel if kernel.rows is None else _share_roots(kernel)
