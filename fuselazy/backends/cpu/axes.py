@@ -15,6 +15,7 @@ from .memory import ONE_LANE, Lanes
 from .repeats import RepeatPrinter
 from .schedule import ALIGNED_ROW
 
+MANY_BUFFERS = 8
 MAX_NEST = 4
 CAREFUL_STRETCH = 512  # elements; rare cases tend to come together
 SHORT_PART = 2  # elements between two cuts, which then go one by one
@@ -32,6 +33,10 @@ class AxisPrinter(RepeatPrinter):
         """One loop through all the indices of these axes."""
         if len(axes) == 1:
             with self.builder.count(*self.ranges[axes[0]]) as index:
+                # LLVM would spend a third of the compile on stepping so many addresses from row to row.
+                # It cannot see through `freeze`, and multiplies instead.
+                if self.kernel.buffers > MANY_BUFFERS and not self.kernel.loops:
+                    index = self.builder.value(index.dtype, 1, f"freeze {index}")
                 yield place.enter(axes[0], index)
             return
         lengths = [self.ranges[axis][1] - self.ranges[axis][0] for axis in axes]
