@@ -8,6 +8,7 @@ from programs import STEPS, Program, as_if_large, quietly
 from support import agrees, computed, counting, random, run_python
 
 import fuselazy as np
+from benchmarks.programs import conjugate_gradient
 from fuselazy.keops import LazyTensor
 from fuselazy.planner import choices, footprint
 from fuselazy.runtime import budget, plan_cache
@@ -88,6 +89,15 @@ def test_pending_work_holds_dead_inputs_only_up_to_the_budget(pattern):
         assert total[5, 5] + sum(result[0] for result in results) / 1000 == 100
     assert used.peak_bytes < 256 * MB + 2 * host.nbytes
     assert used.kernels_launched <= (100 if pattern != "running total" else 8) + 2
+
+
+def test_a_loop_that_reads_a_sum_at_each_step_holds_few_old_steps():
+    host = random(1000, 1000)
+    b = computed(host)
+    with counting() as used:
+        x = numpy.asarray(conjugate_gradient(np, b))
+    assert numpy.allclose(x, conjugate_gradient(numpy, host), rtol=1e-9, atol=1e-9)
+    assert used.peak_bytes < 100 * MB
 
 
 def test_recording_a_row_at_each_step_does_not_keep_every_step():

@@ -10,11 +10,13 @@ from typing import Any
 from ..graph.nodes import Kind, Node, lock
 from ..graph.outline import HELD, ROOT, Outline, outline_of
 from ..graph.storage import Storage, pending_storages
+from .counters import counters
 from .flush import compute
 from .pool import traffic
 
 BUDGET = 256 << 20  # or twice the largest such input, if that is more
 MARGIN = 64 << 20  # we look only now and then, and the compiler needs room too
+LOOP_BUDGET = 56 << 20  # or four times the largest, in a loop that flushes anyway and so has less to fuse
 SELECTIONS_SHARE = 64 << 20
 CHECK_EVERY = 8 << 20  # bytes allocated
 BYTES_PER_NODE = 4096  # a large graph is looked at less often, which keeps the total time linear
@@ -36,8 +38,8 @@ def _dead_bytes(outline: Outline, nodes: Sequence[Node]) -> list[int]:
     return dead
 
 
-def _exceeds(dead: Sequence[int], limit: int) -> bool:
-    return sum(dead) > max(limit, 2 * max(dead, default=0))
+def _exceeds(dead: Sequence[int], limit: int, times_largest: int = 2) -> bool:
+    return sum(dead) > max(limit, times_largest * max(dead, default=0))
 
 
 class _Selections:
@@ -75,6 +77,7 @@ selections = _Selections()
 
 class _Thread(threading.local):
     is_paused = False
+    flushes = 0  # how many there had been at the last look
 
 
 _thread = _Thread()
@@ -99,6 +102,7 @@ def check() -> None:
 def enforce() -> None:
     """Past the budget, compute the pending arrays that are smaller than the dead inputs they hold."""
     visited = selections.measure()
+    keeps_flushing, _thread.flushes = counters.flushes != _thread.flushes, counters.flushes
     with lock:
         if not (waiting := pending_storages()):
             traffic.fresh_bytes = -BYTES_PER_NODE * visited
@@ -107,7 +111,7 @@ def enforce() -> None:
         del waiting
         dead = _dead_bytes(outline, nodes)
     traffic.fresh_bytes = -BYTES_PER_NODE * (visited + len(nodes))
-    if not _exceeds(dead, BUDGET - MARGIN):
+    if not (_exceeds(dead, BUDGET - MARGIN) or (keeps_flushing and _exceeds(dead, LOOP_BUDGET, 4))):
         return
     total = sum(dead)
     roots = []
