@@ -36,6 +36,17 @@ def test_no_element_is_shifted_and_no_load_passes_the_end(rows, others, each_cpu
     assert_same(got, (want.max(axis=1), want.argmin(axis=1)))
 
 
+def test_a_force_has_the_same_bits_as_each_of_its_parts(each_cpu):
+    x, y, weights = map(computed, (random(45, 3), random(301, 3, seed=1), random(301, seed=2)))
+
+    def terms():
+        return (x[:, None] - y) * pull(np, x, y, weights)[..., None]
+
+    with guard_pages():
+        force = numpy.array(terms().sum(axis=1))
+    assert_same([terms()[..., axis].sum(axis=1) for axis in range(3)], list(force.T))
+
+
 def test_a_short_chain_is_left_whole():
     x = computed(random(71, 3))
     assert cuts_in(((x[:, None] - x) ** 2).sum(-1).max(axis=1)) == 0

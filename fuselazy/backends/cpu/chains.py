@@ -9,15 +9,24 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ...graph.operations import OPERATIONS
+from ...graph.terms import FLOAT64
 from ...loops.analysis import Analysis
-from ...loops.ir import TOP, Apply, Cast, Gather, Reduce
+from ...loops.ir import TOP, Apply, Cast, Gather, Kernel, Reduce
 
 MAX_CUTS = 2
 MAX_VALUES = 64  # a larger body has no registers to spare
 # In the units of `Operation.cost`.
 MIN_CHAIN = 12
 MIN_GAIN = 4  # by which a cut must shorten the longest part
-MAX_REPEATED = 2  # what the parts on both sides of a cut may have in common
+MAX_REPEATED = 4  # what the parts on both sides of a cut may have in common
+
+
+def is_crowded(kernel: Kernel) -> bool:
+    """Whether a loop keeps so many doubles, as a force does, that it has few registers to spare."""
+    loops = [
+        v.loop for v in kernel.values if isinstance(v, Reduce) and v.loop is not None and v.dtype == FLOAT64
+    ]
+    return max(Counter(loops).values(), default=0) >= 3
 
 
 def levels(analysis: Analysis, most_alive: int) -> list[int] | None:

@@ -25,7 +25,7 @@ from ...loops.ir import (
     Store,
     Value,
 )
-from .chains import chain_cuts, levels
+from .chains import chain_cuts, is_crowded, levels
 from .entry import Header
 from .memory import CACHE_LINE
 from .shortcuts import with_shortcuts
@@ -213,6 +213,8 @@ class Schedule(Analysis):
             return 1
         if kernel.selection is not None:
             return 1 + has_features
+        if is_crowded(kernel) and not has_features:
+            return 1
         return 4 if has_features and all(value.dtype != FLOAT64 for value in values) else 2
 
     def cuts(self, axis: int) -> list[tuple[int, Apply, Position]]:

@@ -13,6 +13,7 @@ from ...graph.operations import (
 from ...graph.terms import FLOAT64
 from ...loops.analysis import Analysis
 from ...loops.ir import Apply, Kernel, Reduce, Value
+from .chains import is_crowded
 
 _MIRRORED = {"less": "greater", "less_equal": "greater_equal"}
 _MIRRORED |= {mirrored: name for name, mirrored in _MIRRORED.items()}
@@ -78,4 +79,4 @@ def with_shortcuts(kernel: Kernel) -> Kernel:
     for rule in _compare_squares, _sum_from_first_term:
         values = tuple([rule(value, values) for value in values])
     kernel = kernel._replace(values=tuple([_lean_search(value, kernel) for value in values]))
-    return kernel if kernel.rows is None else _share_roots(kernel)
+    return kernel if kernel.rows is None or is_crowded(kernel) else _share_roots(kernel)
