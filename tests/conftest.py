@@ -110,3 +110,14 @@ def each_cpu(request, monkeypatch):
             pytest.skip(f"this machine cannot run {request.param} code")
         monkeypatch.setattr(target, "host", lambda: host._replace(cpu=cpu, features=features))
         monkeypatch.setattr(plan_cache, "_plans", {})
+
+
+@pytest.fixture(params=["skylake-avx512", "znver4"])
+def each_tuning(request, monkeypatch):
+    """The schedules of these CPUs, on any that has AVX-512."""
+    host = target.host()
+    if not host.has_masks:
+        pytest.skip("this needs AVX-512")
+    monkeypatch.setattr(target, "host", lambda: host._replace(cpu=request.param))
+    monkeypatch.setattr(plan_cache, "_plans", {})
+    return request.param

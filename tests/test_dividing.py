@@ -7,7 +7,6 @@ import pytest
 from support import assert_same, special_values
 
 import fuselazy
-from fuselazy.backends.cpu import target
 
 pytestmark = [pytest.mark.usefixtures("all_lazy"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
@@ -40,24 +39,51 @@ def near_midpoints(digits):
     return [each for each in found if math.isqrt(each).bit_length() == digits + 1]
 
 
-def test_roots_in_a_pairwise_loop_are_correctly_rounded():
+def hard_roots():
     rng, dtype = numpy.random.default_rng(1), numpy.dtype("float64")
     info = numpy.finfo(dtype)
     hard = numpy.array([float(each) for each in near_midpoints(info.nmant + 1)], dtype)
     assert len(hard) > 200
     x = numpy.concatenate([hard, hard[::-1], rng.uniform(1, 4, 20_000), special_values(dtype)], dtype=dtype)
     x = numpy.concatenate([x, abs(rng.integers(0, 256, 160_000, dtype="u1").view(dtype)), x[::-1]])
-    for scale in 1, 2, info.tiny, info.tiny / info.eps**4, info.max / 2.0**120:
-        factors = numpy.full(9, scale, dtype)
+    return x, (1, 2, info.tiny, info.tiny / info.eps**4, info.max / 2.0**120)
+
+
+def check_roots_of_pairs():
+    x, scales = hard_roots()
+    for scale in scales:
+        factors = numpy.full(9, scale, x.dtype)
         roots = fuselazy.sqrt(fuselazy.asarray(x)[:, None] * fuselazy.asarray(factors)).max(axis=1)
         assert_same(roots, numpy.sqrt(x * factors[0]), zero_signs=False)
 
 
-def test_only_a_loop_that_waits_for_its_roots_shares_them():
+def test_roots_in_a_pairwise_loop_are_correctly_rounded():
+    check_roots_of_pairs()
+
+
+def test_roots_are_correctly_rounded_however_they_are_shared(each_tuning):
+    check_roots_of_pairs()
+
+
+def test_a_root_in_a_heavy_formula_is_correctly_rounded(each_tuning):
+    def program(np, x):
+        root = np.sqrt(x)
+        for _ in range(40):
+            root = root * 1.0
+        return root
+
+    x, scales = hard_roots()
+    for scale in scales:
+        for part in x * scale, numpy.resize([0.0, -0.0, -1, numpy.inf, -numpy.inf, numpy.nan, 2], 40_000):
+            got = program(fuselazy, fuselazy.asarray(part))
+            assert ("rsqrt14" in fuselazy.explain(got).source) == (each_tuning == "skylake-avx512")
+            assert_same(got, program(numpy, part))
+
+
+def test_only_a_loop_that_waits_for_its_roots_shares_them(each_tuning):
     x = fuselazy.asarray(numpy.ones(500))
     gaps = abs(x[:, None] - x)
-    if not target.host().has_masks:
-        pytest.skip("this needs AVX-512")
+    waves = fuselazy.sin(fuselazy.sin(fuselazy.sqrt(gaps)))
     assert "rsqrt14" in fuselazy.explain(fuselazy.sqrt(gaps).max(axis=1)).source
-    assert "rsqrt14" not in fuselazy.explain(fuselazy.sin(fuselazy.sqrt(gaps)).max(axis=1)).source
+    assert "rsqrt14" not in fuselazy.explain(waves.max(axis=1)).source
     assert "rsqrt14" not in fuselazy.explain(fuselazy.sqrt(x)).source

@@ -9,14 +9,13 @@ from support import assert_same, special_values, ulp_error
 
 import fuselazy
 from fuselazy.backends.cpu import coefficients, table_math, vector_math
+from fuselazy.graph.operations import COMPARED_ROOTS
 
 mpmath = pytest.importorskip("mpmath")
 pytestmark = [pytest.mark.usefixtures("all_lazy"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 BINARY = ["power", "arctan2", "hypot"]
-UNARY = sorted(
-    set(vector_math.FUNCTIONS) - {*BINARY, "rem", "gcd", "scalar_power", "sqrt_excess", "hypot_excess"}
-)
+UNARY = sorted(set(vector_math.FUNCTIONS) - {*BINARY, "rem", "gcd", "scalar_power", *COMPARED_ROOTS})
 COUNT = 40_000
 
 

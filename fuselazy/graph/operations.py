@@ -159,32 +159,24 @@ _ROWS_OF_LOWERED_KERNELS = [
     ),
 ]
 
-
-def _compared_root(root: str, compare: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    return lambda first, *others: compare(first.primitive(f"{root}_excess", *others), 0)
-
+ORDERINGS = {
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
 
 # What the CPU puts in the place of a root that is compared with a limit, which is the last operand.
 COMPARED_ROOTS = {
-    f"{root} {name}": Operation(f"{root} {name}", _compared_root(root, compare), 18)
-    for root in ("sqrt", "hypot")
-    for name, compare in [
-        ("less", operator.lt),
-        ("less_equal", operator.le),
-        ("greater", operator.gt),
-        ("greater_equal", operator.ge),
-    ]
+    f"{root} {name}": _primitive(f"{root} {name}", 18) for root in ("sqrt", "hypot") for name in ORDERINGS
 }
 
-# And in the place of a root that holds up a pairwise loop.
-HALF_SHARED_SQRT, QUARTER_SHARED_SQRT = (
-    _primitive("half_shared_sqrt", 8),
-    _primitive("quarter_shared_sqrt", 8),
-)
+# And in the place of a root that holds up a loop, by the share of its lanes that the multipliers take.
+SHARED_ROOTS = {share: _primitive(f"sqrt shared {share}", 8) for share in (0.25, 0.5, 1)}
 
 OPERATIONS = COMPARED_ROOTS | {
     row.name: row._replace(kinds=row.kinds + "c" * (row.name in complexes.FORMULAS))
-    for row in [*_UFUNC_ROWS, *_OTHER_ROWS, *_ROWS_OF_LOWERED_KERNELS, HALF_SHARED_SQRT, QUARTER_SHARED_SQRT]
+    for row in [*_UFUNC_ROWS, *_OTHER_ROWS, *_ROWS_OF_LOWERED_KERNELS, *SHARED_ROOTS.values()]
 }
 
 # `numpy.clip` is a function; the ufunc behind it has no public name.

@@ -101,6 +101,10 @@ class Reduce(NamedTuple):
 Value = Load | Gather | Position | Constant | Literal | Cast | Apply | Reduce
 
 
+def operands_of(value: Value) -> tuple[int, ...]:
+    return value.operands if isinstance(value, Gather | Cast | Apply | Reduce) else ()
+
+
 class Loop(NamedTuple):
     parent: int
     axes: tuple[int, ...]

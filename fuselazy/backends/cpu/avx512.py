@@ -60,6 +60,18 @@ def inverse_root(x: Vector) -> Vector:
     return _by_register(instruction, x)
 
 
+def with_special_roots(roots: Vector, x: Vector) -> Vector:
+    """Of doubles: `sqrt(x)` where x is zero, negative, infinite or NaN, and `roots` elsewhere."""
+
+    def instruction(roots: Vector, x: Vector) -> Vector:
+        # A digit for each class of x, from the lowest: two NaNs, 0, 1, -inf, inf, negative, positive.
+        table = x.builder.literal(0x03130122).splat(x.lanes)
+        arguments = roots, x, table, "i32 0", "i8 -1", _USUAL_ROUNDING
+        return x.builder.call("llvm.x86.avx512.mask.fixupimm.pd.512", x.dtype, x.lanes, *arguments)
+
+    return _by_register(instruction, roots, x)
+
+
 def look_up(table: Sequence[float], index: Vector) -> Vector:
     """In a table that fills two registers, by the lowest bits of a float."""
 

@@ -5,11 +5,13 @@ import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 
-from ...graph.formulas import minimum
+from ...graph.formulas import maximum, minimum
 from ...graph.operations import OPERATIONS
+from ...graph.terms import DType
+from ...loops.ir import Gather
 from . import memory
 from .builder import Vector
-from .elements import Place
+from .elements import STREAM_AHEAD, Place
 from .gathers import steps_until_change
 from .memory import ONE_LANE, Lanes
 from .repeats import RepeatPrinter
@@ -19,6 +21,11 @@ MANY_BUFFERS = 8
 MAX_NEST = 4
 CAREFUL_STRETCH = 512  # elements; rare cases tend to come together
 SHORT_PART = 2  # elements between two cuts, which then go one by one
+
+
+def _opaque(index: Vector) -> Vector:
+    """LLVM can spend a third of a compile on stepping addresses along a loop. With this it multiplies."""
+    return index.builder.value(index.dtype, 1, f"freeze {index}")
 
 
 class AxisPrinter(RepeatPrinter):
@@ -33,11 +40,9 @@ class AxisPrinter(RepeatPrinter):
         """One loop through all the indices of these axes."""
         if len(axes) == 1:
             with self.builder.count(*self.ranges[axes[0]]) as index:
-                # LLVM would spend a third of the compile on stepping so many addresses from row to row.
-                # It cannot see through `freeze`, and multiplies instead.
-                if self.kernel.buffers > MANY_BUFFERS and not self.kernel.loops:
-                    index = self.builder.value(index.dtype, 1, f"freeze {index}")
-                yield place.enter(axes[0], index)
+                is_crowded = self.kernel.buffers > MANY_BUFFERS and not self.kernel.loops
+                is_heavy = self.schedule.is_hasty(self.kernel.outer - 1)
+                yield place.enter(axes[0], _opaque(index) if is_crowded or is_heavy else index)
             return
         lengths = [self.ranges[axis][1] - self.ranges[axis][0] for axis in axes]
         with self.builder.count(self.zero, functools.reduce(operator.mul, lengths)) as count:
@@ -70,7 +75,29 @@ class AxisPrinter(RepeatPrinter):
                 start, first = first, by_scalars.where(stop, first)
                 with builder.count(start, first) as index:
                     body((between if is_sloped is None else place).enter(axis, index, ONE_LANE))
-            self._uncut_vectors(between, axis, (first, stop), body)
+            self._uncut_vectors(between, axis, (first, stop), self._prefetching(at, axis, body))
+
+    def _prefetching(self, start: Place, axis: int, body: Callable[[Place], None]) -> Callable[[Place], None]:
+        """Of the gathers that run along a buffer side by side, the one in front meets the cache misses."""
+        fronts: dict[tuple[int, DType], Vector] = {}
+        for value in self.kernel.values if self.target.likes_prefetches else ():
+            if (
+                isinstance(value, Gather)
+                and value.at.steps[-1:] == ((axis, 1),)
+                and value.shift in start.values
+            ):
+                front = self._offset(start, value.at)[0] + start.values[value.shift] - start.indices[axis]
+                if front.lanes == 1:
+                    key = value.buffer, value.dtype
+                    fronts[key] = maximum(fronts[key], front) if key in fronts else front
+
+        def prefetching_body(at: Place) -> None:
+            for (buffer, dtype), front in fronts.items():
+                pointer = self.builder.element(self.buffers[buffer], dtype, front + at.indices[axis])
+                memory.prefetch(self.builder, pointer, at.lanes.width * dtype.itemsize, STREAM_AHEAD)
+            body(at)
+
+        return prefetching_body
 
     def _until_cut(self, at: Place, axis: int, steps: Vector) -> tuple[Vector, Vector | None]:
         """Compute the cuts here, and say for how many steps none is passed.
@@ -143,7 +170,7 @@ class AxisPrinter(RepeatPrinter):
             with builder.repeat() as hurry_if:
                 index = reached.get()
                 hurry_if(index + width <= stop)
-                at = place.enter(axis, index, Lanes(width))
+                at = place.enter(axis, _opaque(index), Lanes(width))
                 with builder.hastily(width) as doubts:
                     self._compute(at, [store.value for store in self.kernel.stores])
                 hurry_if(~doubts.get().any())
@@ -155,7 +182,9 @@ class AxisPrinter(RepeatPrinter):
             with self._masked_vectors(
                 place, axis, (first, reached.get()), self.schedule.careful_width(axis)
             ) as at:
-                body(at)
+                self.skips = False
+                body(at.enter(axis, _opaque(at.indices[axis])))
+                self.skips = True
 
     @contextlib.contextmanager
     def _masked_vectors(

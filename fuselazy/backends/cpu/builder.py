@@ -256,6 +256,7 @@ class Flags:
 
 class Builder:
     def __init__(self, target: Target, functions: Mapping[str, Callable[..., Vector]]) -> None:
+        self._target = target
         self.has_fma = target.has_fma
         self.has_masks = target.has_masks
         self.masks_words = target.masks_words
@@ -271,13 +272,31 @@ class Builder:
         ] = {}  # the instructions that are run once, at the start, with their names
         self._fixed: set[str] = set()  # those names
         self._declarations: dict[str, None] = {}
+        self._subroutines: dict[str, str] = {}
         self._count = 0
 
-    def module(self, header: str, attributes: str) -> str:
+    def _definition(self, header: str) -> str:
         opening = [f"  {name} = {text}" for text, name in self._opening.items()]
-        body = "\n".join(self._stack + opening + self._lines)
-        declarations = "\n".join(self._declarations)
-        return f"define {header} #0 {{\n{body}\n}}\n\n{declarations}\n\nattributes #0 = {{ {attributes} }}\n"
+        return "\n".join([f"define {header} #0 {{", *self._stack, *opening, *self._lines, "}\n"])
+
+    def module(self, header: str, attributes: str) -> str:
+        parts = [self._definition(header), *self._subroutines.values(), *self._declarations]
+        return "\n".join([*parts, f"\nattributes #0 = {{ {attributes} }}\n"])
+
+    def subroutine(self, function: Callable[..., Vector], *operands: Vector) -> Vector:
+        """Call one copy of rare code, so that it is compiled once. The result is like the first operand."""
+        dtype, lanes = operands[0].dtype, max(each.lanes for each in operands)
+        name = ".".join([function.__name__, *(type_suffix(each.dtype, each.lanes) for each in operands)])
+        if name not in self._subroutines:
+            inner = Builder(self._target, self.functions)
+            inner._declarations, inner._subroutines = self._declarations, self._subroutines
+            parameters = [Vector(inner, x.dtype, x.lanes, f"%p{n}") for n, x in enumerate(operands)]
+            result = function(*parameters).splat(lanes)
+            inner.emit(f"ret {result}")
+            listed = ", ".join(map(str, parameters))
+            self._subroutines[name] = inner._definition(f"internal {result.type} @{name}({listed})")
+        listed = ", ".join(map(str, operands))
+        return self.value(dtype, lanes, f"call {type_name(dtype, lanes)} @{name}({listed})")
 
     def _name(self, prefix: str) -> str:
         self._count += 1

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from ...graph.operations import OPERATIONS
 from ...graph.terms import FLOAT64
 from ...loops.analysis import Analysis
-from ...loops.ir import TOP, Apply, Cast, Gather, Kernel, Reduce
+from ...loops.ir import TOP, Apply, Kernel, Reduce, operands_of
 
 MAX_CUTS = 2
 MAX_VALUES = 64  # a larger body has no registers to spare
@@ -29,19 +29,21 @@ def is_crowded(kernel: Kernel) -> bool:
     return max(Counter(loops).values(), default=0) >= 3
 
 
-def levels(analysis: Analysis, most_alive: int) -> list[int] | None:
-    """For each value of an elementwise kernel, the longest chain that ends there.
-
-    None if that order would keep more values alive than the registers hold.
-    """
+def depths(kernel: Kernel) -> list[int]:
+    """For each value of an elementwise kernel, the longest chain that ends there."""
     found: list[int] = []
-    last_use: dict[int, int] = {}
-    for value in analysis.kernel.values:
-        operands = value.operands if isinstance(value, Apply | Cast | Gather | Reduce) else ()
-        found.append(level := 1 + max([found[each] for each in operands], default=0))
-        last_use |= {
-            each: max(level, last_use.get(each, 0)) for each in operands if analysis.homes[each] != TOP
-        }
+    for value in kernel.values:
+        found.append(1 + max([found[each] for each in operands_of(value)], default=0))
+    return found
+
+
+def levels(analysis: Analysis, most_alive: int) -> list[int] | None:
+    """The depths, or None if their order would keep more values alive than the registers hold."""
+    found, last_use = depths(analysis.kernel), dict[int, int]()
+    for value, level in zip(analysis.kernel.values, found):
+        for each in operands_of(value):
+            if analysis.homes[each] != TOP:
+                last_use[each] = max(level, last_use.get(each, 0))
     alive = Counter(level for number, last in last_use.items() for level in range(found[number], last))
     return found if max(alive.values(), default=0) <= most_alive else None
 

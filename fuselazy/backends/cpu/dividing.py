@@ -1,9 +1,11 @@
 """Exact quotients and roots from multiplications. No CPU divides vectors of integers, and roots are slow."""
 
+import functools
 from collections.abc import Callable
 
 import numpy
 
+from ...graph.operations import SHARED_ROOTS
 from ...graph.terms import FLOAT32, FLOAT64, UINT64
 from . import avx512
 from .builder import Vector
@@ -52,26 +54,23 @@ def _newton_sqrt(x: Vector) -> Vector:
     root = (-root).fma(root, x).fma(slope, root)
     step = (-root).fma(root, x) * slope
     near, far = step.fma(1 - 2.0**-26, root), step.fma(1 + 2.0**-26, root)
-    may_underflow = x < 2.0**-900
-    return near.except_where((near != far) | may_underflow, lambda: x.primitive("sqrt"))
+    may_underflow = root < 2.0**-450
+    is_doubtful = (far < near) | (far > near) | may_underflow  # the special cases have all become NaN
+    return avx512.with_special_roots(near, x).except_where(is_doubtful, lambda: x.primitive("sqrt"))
 
 
-def _shared_sqrt(x: Vector, other_way: Callable[[Vector], Vector]) -> Vector:
+def _shared_sqrt(share: float, x: Vector) -> Vector:
+    """Of doubles. This share of the lanes goes to the multipliers, and the rest to the divider."""
     if not x.builder.has_masks or x.lanes == 1:
         return x.primitive("sqrt")
+    if share == 1:
+        return _newton_sqrt(x)
     low, high = x.halves()
-    return low.primitive("sqrt").shuffle(range(x.lanes), other_way(high))
+    return low.primitive("sqrt").shuffle(
+        range(x.lanes), _shared_sqrt(2 * share if x.lanes >= 32 else 1, high)
+    )
 
 
-def half_shared_sqrt(x: Vector) -> Vector:
-    """Of doubles. Half of the lanes go to the divider, and half to the multipliers, which would be idle."""
-    return _shared_sqrt(x, _newton_sqrt)
-
-
-def quarter_shared_sqrt(x: Vector) -> Vector:
-    return _shared_sqrt(x, half_shared_sqrt if x.lanes >= 32 else _newton_sqrt)
-
-
-FUNCTIONS: dict[str, Callable[..., Vector]] = {
-    each.__name__: each for each in (quotient, half_shared_sqrt, quarter_shared_sqrt)
+FUNCTIONS: dict[str, Callable[..., Vector]] = {"quotient": quotient} | {
+    row.name: functools.partial(_shared_sqrt, share) for share, row in SHARED_ROOTS.items()
 }

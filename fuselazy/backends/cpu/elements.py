@@ -18,6 +18,7 @@ from .schedule import HEAVY_BODY, Schedule
 from .target import Target
 
 AHEAD = 3072  # bytes
+STREAM_AHEAD = 2048
 CACHED_ROW = 1 << 16  # bytes
 
 
@@ -128,20 +129,36 @@ class ElementPrinter(Printer):
         builder, nbytes = self.builder, place.lanes.width * stride * itemsize
         if at.home == place.vector_axis:
             is_stream = stride == 1 and at in self.schedule.loaded and at not in self.schedule.reread
-            if is_stream and self.target.likes_prefetches:
-                memory.prefetch(builder, pointer, nbytes, 2 * AHEAD // 3)
+            if is_stream and self.target.likes_prefetches and not self.schedule.crossing:
+                memory.prefetch(builder, pointer, nbytes, STREAM_AHEAD)
             elif stride > 1 or place.lanes.used is not None:
                 memory.prefetch(builder, pointer, nbytes, AHEAD)
-            elif at in self.schedule.reread:  # memory would idle while the later passes work in the cache
-                next_row = self._stride(at.steps[-2][1]) * builder.literal(itemsize)
-                fits = self.sizes[at.home] <= CACHED_ROW // itemsize
-                memory.prefetch(builder, pointer, nbytes, fits.where(next_row, 0), level=2)
+            elif at in self.schedule.reread:
+                self._prefetch_in_pass(place, at, pointer, itemsize)
             elif self.schedule.costs[at.home] > HEAVY_BODY and at in self.schedule.loaded:
                 memory.prefetch(builder, pointer, nbytes, AHEAD, level=2)  # its loads are too far apart
         elif self.schedule.is_tiled:
             memory.prefetch(builder, pointer, nbytes, self._into_next_block(place, at, stride, itemsize))
         else:  # down a short column, where the next columns come next
             memory.prefetch(builder, pointer, nbytes, AHEAD // 4)
+
+    def _prefetch_in_pass(self, place: Place, at: ir.Index, pointer: str, itemsize: int) -> None:
+        """Memory would idle while passes work in the cache. One asks for the next row, one for the result."""
+        builder, width, passes = self.builder, place.lanes.width, self.schedule.reread[at]
+        fits = self.sizes[at.home] <= CACHED_ROW // itemsize
+        if at.home == passes[0]:
+            next_row = self._stride(at.steps[-2][1]) * builder.literal(itemsize)
+            memory.prefetch(builder, pointer, width * itemsize, fits.where(next_row, 0), level=2)
+        is_first_load = next(each for each in self.schedule.reread if each.home == at.home) == at
+        if not is_first_load or at.home != passes[-2] or self.streamed:
+            return
+        for store in self.schedule.row_stores:
+            dtype, indices = self.kernel.values[store.value].dtype, dict(place.indices)
+            indices[store.at.home] = fits.where(indices[at.home], 0)
+            if all(axis in indices for axis, _ in store.at.steps):
+                first, _ = self._offset(place._replace(indices=indices), store.at)
+                row = builder.element(self.buffers[store.buffer], dtype, first)
+                memory.prefetch(builder, row, width * dtype.itemsize, 0, level=2)
 
     def _into_next_block(self, place: Place, at: ir.Index, stride: int, itemsize: int) -> Vector:
         """From an element of a tile's block of rows. If the rows adjoin, go through the next one in order."""

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -24,10 +23,13 @@ from ...loops.ir import (
     Size,
     Store,
     Value,
+    operands_of,
 )
-from .chains import chain_cuts, is_crowded, levels
+from .chains import chain_cuts, depths, is_crowded, levels
 from .entry import Header
-from .memory import CACHE_LINE
+from .gates import Gate, find_gates
+from .memory import CACHE_LINE, WORD
+from .rounds import Rounds, find_rounds
 from .shortcuts import with_shortcuts
 from .target import Target
 
@@ -38,6 +40,7 @@ LIGHT_BODY = 10  # in the units of `Operation.cost`
 LONG_CHAIN = 18
 HEAVY_BODY = 40
 HUGE_BODY = 400
+FEW_CHAINS = 4  # side by side, which leave the CPU waiting
 COPIES = 4
 MAX_SQUARE = 16  # the side of one that is turned in registers
 MAX_TURNED = 8  # loads; each takes much code
@@ -64,7 +67,7 @@ def _row_in_each_lane(kernel: Kernel) -> Kernel:
 
 class Schedule(Analysis):
     def __init__(self, kernel: Kernel, target: Target) -> None:
-        kernel = with_shortcuts(kernel)
+        kernel = with_shortcuts(kernel, target)
         self.turns_rows = kernel.short_rows and target.masks_words
         if self.turns_rows:
             kernel = _row_in_each_lane(kernel)
@@ -72,6 +75,7 @@ class Schedule(Analysis):
             kernel = kernel._replace(repeats=())
         super().__init__(kernel)
         self._target = target
+        self._known_varying: dict[int, list[int]] = {}
         innermost = kernel.outer - 1
         # The outer axis that is vectorised: the rows, or the innermost unless a reduction wants the lanes.
         self.vector_axis = kernel.rows if kernel.rows is not None and kernel.rows < kernel.outer else None
@@ -106,10 +110,10 @@ class Schedule(Analysis):
 
     def needed(self, wanted: Iterable[int], known: Container[int]) -> list[int]:
         numbers = super().needed(wanted, known)
-        return numbers if self._levels is None else sorted(numbers, key=self._levels.__getitem__)
+        return numbers if self.levels is None else sorted(numbers, key=self.levels.__getitem__)
 
     @functools.cached_property
-    def _levels(self) -> list[int] | None:
+    def levels(self) -> list[int] | None:
         is_heavy = not self.kernel.loops and self.costs[self.kernel.outer - 1] > HEAVY_BODY
         return levels(self, most_alive=16 if self._target.has_masks else 8) if is_heavy else None
 
@@ -136,8 +140,11 @@ class Schedule(Analysis):
         inside = [value for value, home in zip(kernel.values, self.homes) if home == axis]
         costs = [OPERATIONS[value.operation].cost for value in inside if isinstance(value, Apply)]
         chains = sum(cost for cost in costs if cost >= LONG_CHAIN)
-        # Without AVX-512's tables one function is chain enough, and so is much plain arithmetic.
-        if not (chains >= HEAVY_BODY if self._target.has_masks else chains or sum(costs) > 2 * HEAVY_BODY):
+        is_long = sum(costs) > 2 * HEAVY_BODY
+        if self._target.has_masks:
+            if chains < HEAVY_BODY and not (is_long and len(costs) < FEW_CHAINS * max(depths(kernel))):
+                return False
+        elif not chains and not is_long:  # without AVX-512's tables one function is chain enough
             return False
         accesses = [each.at for each in (*kernel.values, *kernel.stores) if isinstance(each, Load | Store)]
         goes_by_lanes = any(at.home == axis and not isinstance(at.steps[-1][1], int) for at in accesses)
@@ -165,7 +172,11 @@ class Schedule(Analysis):
             return []
         if any(loop.parent == axis for loop in self.kernel.loops):
             return []
-        return [store for store in self.kernel.stores if store.at.steps[-1:] == ((axis, 1),)]
+        return [] if self.reread and self._target.is_skylake else self.row_stores
+
+    @property
+    def row_stores(self) -> list[Store]:
+        return [store for store in self.kernel.stores if store.at.steps[-1:] == ((self.kernel.outer - 1, 1),)]
 
     def should_stream(self, sizes: Sequence[int]) -> bool:
         """Whether they are large, and their rows are long or are made of whole cache lines."""
@@ -192,18 +203,19 @@ class Schedule(Analysis):
 
     def _varying(self, axis: int) -> list[int]:
         """The values that differ from lane to lane. A position counts only through its uses."""
+        if axis in self._known_varying:
+            return self._known_varying[axis]
         cuts = {number for number, _, _ in self.cuts(axis)}
         varying: dict[int, None] = {}
         for number, value in enumerate(self.kernel.values):
             if number in cuts or axis not in self.dependencies[number] or isinstance(value, Position):
                 continue
-            operands = value.operands if isinstance(value, Gather | Cast | Apply | Reduce) else ()
-            sources = (each for each in operands if axis in self.dependencies[each])
+            sources = (each for each in operands_of(value) if axis in self.dependencies[each])
             if isinstance(value, Load | Gather) or any(
                 each in varying or isinstance(self.kernel.values[each], Position) for each in sources
             ):
                 varying[number] = None
-        return list(varying)
+        return self._known_varying.setdefault(axis, list(varying))
 
     def _row_vectors(self, values: Sequence[Value]) -> int:
         """Several share each load and hide each other's latency, but any of them sets off an insertion."""
@@ -250,10 +262,27 @@ class Schedule(Analysis):
         return only_sums and len(axes) == 1 and not across and self.copies(loop) > 1
 
     @functools.cached_property
+    def rounds(self) -> list[Rounds]:
+        kernel = self.kernel
+        if kernel.rows is not None or kernel.repeats:  # other code takes values from the midst of these
+            return []
+        found = find_rounds(self, self.needed([store.value for store in kernel.stores], ()))
+        return [each for each in found if not self.cuts(self.homes[each.body[0]])]
+
+    @functools.cached_property
+    def gates(self) -> list[Gate]:
+        inner, rows = self.kernel.outer - 1, self.kernel.rows
+        if rows is not None:
+            return find_gates(self, self.width(rows) * WORD // self._target.vector_bytes)
+        return find_gates(self, self.hasty_width(inner) // self.width(inner) if self.is_hasty(inner) else 1)
+
+    @functools.cached_property
     def ahead(self) -> dict[int, tuple[int, ...]]:
         """For each loop over pairs, the values that it computes before their iteration."""
         kernel = self.kernel
         if kernel.rows is None or kernel.ranges or kernel.selection or kernel.repeats or self.turns_rows:
+            return {}
+        if self.gates:  # what is computed ahead cannot be skipped
             return {}
         return {
             number: cuts
@@ -321,11 +350,14 @@ class Schedule(Analysis):
         return {value.at for value in self.kernel.values if isinstance(value, Load)}
 
     @functools.cached_property
-    def reread(self) -> set[Index]:
-        """The accesses to rows that several passes go through, one after another."""
+    def reread(self) -> dict[Index, list[int]]:
+        """The accesses to rows that several passes go through, with the axes of those passes in order."""
         loads = [value for value in self.kernel.values if isinstance(value, Load) and len(value.at.steps) > 1]
-        passes = Counter(buffer for buffer, _ in {(load.buffer, load.at.home) for load in loads})
-        return {load.at for load in loads if passes[load.buffer] > 1} if self.kernel.loops else set()
+        ends = {self.kernel.loops[n].axes[-1]: min(each) for n, each in enumerate(self.reductions) if each}
+        passes: dict[int, dict[int, None]] = {}
+        for load in sorted(loads, key=lambda load: ends.get(load.at.home, math.inf)):
+            passes.setdefault(load.buffer, {})[load.at.home] = None
+        return {load.at: [*passes[load.buffer]] for load in loads if ends and len(passes[load.buffer]) > 1}
 
     @functools.cached_property
     def crossing(self) -> Crossing | None:

@@ -3,17 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ...graph.operations import (
-    COMPARED_ROOTS,
-    HALF_SHARED_SQRT,
-    OPERATIONS,
-    PRIMITIVE_PREFIX,
-    QUARTER_SHARED_SQRT,
-)
+from ...graph.operations import COMPARED_ROOTS, OPERATIONS, PRIMITIVE_PREFIX, SHARED_ROOTS
 from ...graph.terms import FLOAT64
 from ...loops.analysis import Analysis
-from ...loops.ir import Apply, Kernel, Reduce, Value
+from ...loops.ir import Apply, Kernel, Reduce, Value, operands_of
 from .chains import is_crowded
+from .target import Target
 
 _MIRRORED = {"less": "greater", "less_equal": "greater_equal"}
 _MIRRORED |= {mirrored: name for name, mirrored in _MIRRORED.items()}
@@ -53,30 +48,34 @@ def _lean_search(value: Value, kernel: Kernel) -> Value:
     return value if kernel.loops[value.loop].across else value._replace(reducer=f"lean_{value.reducer}")
 
 
-def _share_roots(kernel: Kernel) -> Kernel:
-    """In a pairwise loop that mostly waits for the divider. Others wait for memory, or meet many zeros."""
+def _share_of_roots(kernel: Kernel, target: Target, dividing: int, cost: int) -> float:
+    """What the multipliers take of the roots in a body with this cost, so much of which is the divider's."""
+    if target.is_skylake:
+        if kernel.rows is None:  # a light body waits for memory
+            return 1 if cost > 4 * dividing >= cost / 2 else 0
+        return 0 if 8 * dividing < cost else 0.5 if is_crowded(kernel) else 1
+    if kernel.rows is None or is_crowded(kernel) or 3 * dividing < cost:
+        return 0
+    return 0.5 if dividing > 0.45 * cost else 0.25
+
+
+def _share_roots(kernel: Kernel, target: Target) -> Kernel:
+    """In a loop that would wait for the divider."""
     analysis, values = Analysis(kernel), list(kernel.values)
     dividing: Counter[int] = Counter()
     for value, home in zip(values, analysis.homes):
         if isinstance(value, Apply) and value.operation in ("sqrt", "divide"):
             dividing[home] += OPERATIONS[value.operation].cost
     for number, (value, home) in enumerate(zip(values, analysis.homes)):
-        share = dividing[home] / analysis.costs[home]
-        if (
-            share >= 1 / 3
-            and isinstance(value, Apply)
-            and value.operation == "sqrt"
-            and value.dtype == FLOAT64
-        ):
-            values[number] = value._replace(
-                operation=(HALF_SHARED_SQRT if share > 0.45 else QUARTER_SHARED_SQRT).name
-            )
+        is_root = isinstance(value, Apply) and value.operation == "sqrt" and value.dtype == FLOAT64
+        if is_root and (share := _share_of_roots(kernel, target, dividing[home], analysis.costs[home])):
+            values[number] = Apply(FLOAT64, SHARED_ROOTS[share].name, operands_of(value))
     return kernel._replace(values=tuple(values))
 
 
-def with_shortcuts(kernel: Kernel) -> Kernel:
+def with_shortcuts(kernel: Kernel, target: Target) -> Kernel:
     values = kernel.values
     for rule in _compare_squares, _sum_from_first_term:
         values = tuple([rule(value, values) for value in values])
     kernel = kernel._replace(values=tuple([_lean_search(value, kernel) for value in values]))
-    return kernel if kernel.rows is None or is_crowded(kernel) else _share_roots(kernel)
+    return _share_roots(kernel, target) if kernel.rows is not None or target.is_skylake else kernel

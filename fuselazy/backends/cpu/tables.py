@@ -11,14 +11,15 @@ from ...graph.terms import DType
 from ...loops import ir
 from . import memory
 from .builder import Vector
-from .elements import ElementPrinter, Place, Table
+from .elements import Place, Table
 from .memory import ONE_LANE, Lanes
+from .rolling import RollingPrinter
 from .schedule import MAX_SQUARE
 
 SMALL_SQUARE = 4
 
 
-class TablePrinter(ElementPrinter):
+class TablePrinter(RollingPrinter):
     def _in_table(self, place: Place, number: int, table: Table) -> str:
         index = self.zero
         for axis, (start, stop) in zip(*table):

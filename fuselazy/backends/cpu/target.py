@@ -30,9 +30,14 @@ class Target(NamedTuple):
         return self.has("fma") or self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def is_skylake(self) -> bool:
+        """The server core. It divides slowly, and a store past the caches holds up its loads."""
+        return self.cpu in ("skylake-avx512", "cascadelake", "cooperlake")
+
+    @property
     def likes_prefetches(self) -> bool:
-        """Whether plain streams gain by them. Zen 5 gains a tenth or more, where Zen 4 lost up to a third."""
-        return self.cpu == "znver5"
+        """Whether plain streams gain by them. These gain a tenth or more, where Zen 4 lost up to a third."""
+        return self.is_skylake or self.cpu == "znver5"
 
     @property
     def vector_bytes(self) -> int:

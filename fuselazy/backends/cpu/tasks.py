@@ -124,7 +124,8 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
                 if n >= FEW_TASKS * TILE:  # too many columns to split the rows, so this bounds a task
                     chunk = min(chunk, max(WIDEST, 4 * iterations))
             if chunk < n:
-                chunk = _ceil_div(_ceil_div(n, _ceil_div(n, chunk)), WIDEST) * WIDEST
+                unit = schedule.width(axis) if axis == schedule.kernel.rows else WIDEST
+                chunk = _ceil_div(_ceil_div(n, _ceil_div(n, chunk)), unit) * unit
         chunks[axis] = max(chunks[axis], min(n, chunk))
         iterations = chunk // n
     return chunks

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy
 
 from ...graph.formulas import two_sum
+from ...graph.operations import ORDERINGS
 from ...graph.terms import FLOAT64, INT32
 from ..printing import set_state
 from . import avx512, coefficients, table_math
@@ -339,7 +340,7 @@ def _power_of_magnitude(a: Vector, y: Vector) -> Vector:
     if not a.builder.has_masks:
         return _power_in_doubles(a, y)
     return table_math.single_power(a, y).except_where(
-        abs(y) > table_math.MAX_EXPONENT, lambda: _power_in_doubles(a, y)
+        abs(y) > table_math.MAX_EXPONENT, lambda: a.builder.subroutine(_power_in_doubles, a, y)
     )
 
 
@@ -348,7 +349,7 @@ def power(x: Vector, y: Vector) -> Vector:
         return _integer_power(x, y)
     magnitude = _power_of_magnitude(abs(x), y)
     is_plain = (y != 0) & (abs(y) < 2.0**60) & ~x.primitive("signbit")
-    return magnitude.except_where(~is_plain, lambda: _special_power(x, y, magnitude))
+    return magnitude.except_where(~is_plain, lambda: x.builder.subroutine(_special_power, x, y, magnitude))
 
 
 def _special_power(x: Vector, y: Vector, magnitude: Vector) -> Vector:
@@ -415,32 +416,30 @@ def _scaled_hypot(x: Vector, y: Vector) -> Vector:
 def hypot(x: Vector, y: Vector) -> Vector:
     squares = x.fma(x, y * y)
     vanishes = (squares < _by_width(x, 2.0**-100, 2.0**-900)) & ((x.bits() | y.bits()) << 1 != 0)
-    return squares.primitive("sqrt").except_where(vanishes | ~(squares < INF), lambda: _scaled_hypot(x, y))
+    return squares.primitive("sqrt").except_where(
+        vanishes | ~(squares < INF), lambda: x.builder.subroutine(_scaled_hypot, x, y)
+    )
 
 
-# Roots that are only compared. Each function gives a number with the sign of `root - limit`.
+# Roots that are only compared
 
 
-def _difference(a: Vector, b: Vector) -> Vector:
-    return (a == b).where(0, a - b)
-
-
-def _excess_of_square(square: Vector, limit: Vector) -> Pair:
-    """Also whether it is too close to call, since both squares are rounded."""
+def compare_root(root: Callable[..., Vector], compare: Callable[..., Vector], *operands: Vector) -> Vector:
+    """With a limit, which is the last operand. Squares decide, unless their rounding could matter."""
+    *legs, limit = operands
+    x, y = legs[0], legs[-1]
+    square = x.fma(x, y * y) if root is hypot else x
     info, bound = numpy.finfo(square.dtype), limit * abs(limit)
     margin = (abs(bound) * 4).fma(4 * float(info.eps), float(info.smallest_normal))  # it overflows first
-    excess = square - bound
-    return excess, ~(abs(excess) > margin)
+    above, below = square > bound + margin, square < bound - margin
+    is_clear = above | below if root is hypot else (above | below) & (x >= 0)
+    return (above if compare(1, 0) else below).except_where(
+        ~is_clear, lambda: compare(x.builder.subroutine(root, *legs), limit)
+    )
 
 
-def sqrt_excess(x: Vector, limit: Vector) -> Vector:
-    excess, is_close = _excess_of_square(x, limit)
-    return excess.except_where(is_close | (x < 0), lambda: _difference(x.primitive("sqrt"), limit))
-
-
-def hypot_excess(x: Vector, y: Vector, limit: Vector) -> Vector:
-    excess, is_close = _excess_of_square(x.fma(x, y * y), limit)
-    return excess.except_where(is_close, lambda: _difference(hypot(x, y), limit))
+def _sqrt(x: Vector) -> Vector:
+    return x.primitive("sqrt")
 
 
 # Trigonometry
@@ -534,6 +533,8 @@ def arccos(x: Vector) -> Vector:
 _EXPONENTIAL = (exp, exp2, expm1, sinh, cosh, tanh, log, log1p, log2, log10, arcsinh, arccosh, arctanh)
 _OTHER = (power, scalar_power, rem, gcd, hypot, sin, cos, tan, arcsin, arccos, arctan, arctan2)
 
-FUNCTIONS: dict[str, Callable[..., Vector]] = {
-    each.__name__: each for each in (*_EXPONENTIAL, *_OTHER, sqrt_excess, hypot_excess)
+FUNCTIONS: dict[str, Callable[..., Vector]] = {each.__name__: each for each in (*_EXPONENTIAL, *_OTHER)} | {
+    f"{root.__name__.strip('_')} {name}": functools.partial(compare_root, root, compare)
+    for root in (_sqrt, hypot)
+    for name, compare in ORDERINGS.items()
 }

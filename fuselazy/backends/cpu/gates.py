@@ -1,0 +1,122 @@
+"""Finding costly work that a mask can make needless, as in `where(mask, costly, other)`.
+
+Such work goes behind a *gate*: a branch that a vector skips if none of its lanes needs the work.
+"""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ...graph.operations import OPERATIONS, PRIMITIVE_PREFIX
+from ...graph.terms import BOOL
+from ...loops.analysis import Analysis
+from ...loops.ir import TOP, Apply, Cast, operands_of
+from .memory import WORD
+
+MIN_SAVING = 32  # about what a wrong guess of the branch costs
+MIN_SECOND_SAVING = 4
+
+_CHOICES = ("where", f"{PRIMITIVE_PREFIX}select")
+_JOINS = {"bitwise_and": False, "logical_and": False, "bitwise_or": True, "logical_or": True}
+
+
+class Test(NamedTuple):
+    """A lane is idle if a value of bools equals `idle` there, or the `scalar` value if there is one."""
+
+    flags: int
+    idle: bool = False
+    scalar: int | None = None
+
+
+class Gate(NamedTuple):
+    test: Test
+    results: dict[int, int]  # each with the value that it equals in the idle lanes
+    inside: frozenset[int]  # the results, and all that only their costly operands need
+
+
+def _ways(analysis: Analysis, number: int) -> Iterator[tuple[Test, int, int]]:
+    """Each test that can spare a value an operand, with that operand and what the value then equals."""
+    values = analysis.kernel.values
+    match values[number]:
+        case Apply(dtype, name, (mask, a, b)) if name in _CHOICES:
+            yield Test(mask, False), a, b
+            yield Test(mask, True), b, a
+            if dtype == BOOL and analysis.homes[a] == TOP:  # as in `flags[costly] = False`
+                yield Test(b, scalar=a), mask, b
+        case Apply(_, name, (a, b)) if name in _JOINS and values[a].dtype == values[b].dtype == BOOL:
+            yield Test(a, _JOINS[name]), b, a
+            yield Test(b, _JOINS[name]), a, b
+
+
+class _Finder:
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
+        kernel = analysis.kernel
+        self._readers: list[set[int]] = [set() for _ in kernel.values]
+        for number, value in enumerate(kernel.values):
+            for operand in operands_of(value):
+                self._readers[operand].add(number)
+        self._wanted = {store.value for store in kernel.stores}.union(*kernel.repeats)
+        if kernel.selection is not None:
+            self._wanted |= {kernel.selection.value, kernel.selection.position}
+
+    def gates(self, last: int) -> Iterator[Gate]:
+        """The parts of a complex number are chosen one after the other, and share their gate."""
+        homes = self._analysis.homes
+        for test, operand, idle in _ways(self._analysis, last):
+            results, operands = {last: idle}, [operand]
+            if homes[last - 1] == homes[last] and last not in self._readers[last - 1]:
+                for other, operand, idle in _ways(self._analysis, last - 1):
+                    if other == test:
+                        results[last - 1] = idle
+                        operands.append(operand)
+            yield Gate(
+                test, results, self._inside(results, operands, {test.flags, test.scalar, *results.values()})
+            )
+
+    def _inside(
+        self, results: dict[int, int], operands: Sequence[int], outside: set[int | None]
+    ) -> frozenset[int]:
+        values, homes = self._analysis.kernel.values, self._analysis.homes
+        inside, waiting = set(results), sorted(-each for each in operands)
+        while waiting:  # latest first, so that all the readers of a value are settled before it
+            value = values[number := -heapq.heappop(waiting)]
+            if number in inside or number in outside or number in self._wanted:
+                continue
+            is_private = self._readers[number] <= inside and homes[number] == homes[max(results)]
+            if is_private and isinstance(value, Apply | Cast):
+                inside.add(number)
+                for each in value.operands:
+                    heapq.heappush(waiting, -each)
+        return frozenset(inside)
+
+
+def _saving(analysis: Analysis, gate: Gate) -> int:
+    """For each lane, in the units of `Operation.cost` on values of one word."""
+    values = analysis.kernel.values
+    work = [values[each] for each in gate.inside.difference(gate.results)]
+    return sum(
+        OPERATIONS[each.operation].cost * values[each.operands[-1]].dtype.itemsize // WORD
+        for each in work
+        if isinstance(each, Apply)
+    )
+
+
+def find_gates(analysis: Analysis, vectors: int) -> list[Gate]:
+    """In the order of their results, for a body of so many vectors of words. None lies behind another."""
+    choices = [number for number in range(len(analysis.kernel.values)) if any(_ways(analysis, number))]
+    if not choices:
+        return []
+    finder, gates, taken = _Finder(analysis), list[Gate](), set[int]()
+    ways = [
+        (gate, _saving(analysis, gate) * vectors) for last in choices[::-1] for gate in finder.gates(last)
+    ]
+    # A second branch on the same test is never guessed wrongly, so it may save little.
+    tested = {gate.test for gate, saving in ways if saving >= MIN_SAVING}
+    for gate, saving in ways:
+        if saving >= (MIN_SECOND_SAVING if gate.test in tested else MIN_SAVING) and taken.isdisjoint(
+            gate.inside
+        ):
+            gates.append(gate)
+            taken |= gate.inside
+    return gates[::-1]

@@ -1,0 +1,77 @@
+"""Printing the rounds of a user's loop as a loop."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+
+from ...graph.terms import DType
+from ...loops.ir import Constant, operands_of
+from . import memory
+from .builder import Builder, Variable, Vector, type_name
+from .elements import InMemory, Place
+from .memory import Lanes
+from .rounds import Rounds
+from .skipping import SkippingPrinter
+
+
+def _column(builder: Builder, dtype: DType, lanes: int, count: int) -> Callable[[Vector], InMemory]:
+    """A place on the stack for each round."""
+    first = builder.stack(f"[{count} x {type_name(memory.in_memory(dtype), lanes)}]")
+    return lambda index: InMemory(builder, dtype, builder.element(first, dtype, index * lanes), Lanes(lanes))
+
+
+class RollingPrinter(SkippingPrinter):
+    def _compute(self, place: Place, wanted: Iterable[int]) -> None:  # type: ignore[override]
+        wanted = list(wanted)
+        for rounds in self.schedule.rounds:
+            is_here = self.schedule.homes[rounds.body[0]] == place.vector_axis
+            if is_here and rounds.body[0] in (needed := self.schedule.needed(wanted, place.values)):
+                members, values = rounds.members, self.kernel.values
+                read = {each for n in needed if n not in members for each in operands_of(values[n])}
+                self._roll(place, rounds, members & read.union(wanted))
+        super()._compute(place, wanted)
+
+    def _input(self, place: Place, numbers: Sequence[int]) -> Callable[[Vector], Vector]:
+        """How to get, from the index of a round, its own of these values."""
+        builder, known = self.builder, [place.values[number] for number in numbers]
+        if len(set(numbers)) == 1:
+            return lambda index: known[0]
+        dtype, values = known[0].dtype, [self.kernel.values[number] for number in numbers]
+        slots = [value.slot for value in values if isinstance(value, Constant)]
+        if len(slots) == len(values) and len({b - a for a, b in itertools.pairwise(slots)}) == 1:
+            first, step = self._word(self.schedule.first_constant + slots[0]), slots[1] - slots[0]
+            return lambda index: memory.load(
+                builder, dtype, builder.element(first, index.dtype, index * step), 1, memory.ONE_LANE
+            )
+        column = _column(builder, dtype, max(each.lanes for each in known), len(known))
+        for index, value in enumerate(known):
+            column(builder.literal(index)).set(value)
+        return lambda index: column(index).get()
+
+    def _roll(self, place: Place, rounds: Rounds, wanted: set[int]) -> None:
+        builder, known, lanes = self.builder, place.values, place.lanes.width
+        (body, carried, instances), values = rounds, self.kernel.values
+        super()._compute(place, rounds.outside)
+        inputs = {
+            number: self._input(place, [each[number] for each in instances]) for number in rounds.inputs
+        }
+        # What is wanted from the last round can stay in registers.
+        latest = {n: Variable(builder, values[n].dtype, lanes) for n in body if n in wanted}
+        latest |= {was: builder.variable(known[instances[0][n]], lanes) for n, was in carried.items()}
+        columns = {
+            number: _column(builder, values[number].dtype, lanes, len(instances))
+            for number in body
+            if any(each[number] in wanted for each in instances[:-1])
+        }
+        with builder.count(self.zero, builder.literal(len(instances))) as index:
+            own = {number: get(index) for number, get in inputs.items()}
+            own |= {number: latest[was].get() for number, was in carried.items()}
+            super()._compute(place._replace(values=own), [*latest, *columns])
+            for number, variable in latest.items():
+                variable.set(own[number])
+            for number, column in columns.items():
+                column(index).set(own[number])
+        for number, column in columns.items():
+            for count, each in enumerate(instances):
+                if each[number] in wanted:
+                    known[each[number]] = column(builder.literal(count)).get()
+        known.update({number: variable.get() for number, variable in latest.items()})

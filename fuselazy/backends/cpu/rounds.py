@@ -1,0 +1,135 @@
+"""Finding the rounds of a user's loop in a kernel, which has them one after another.
+
+Printed as a loop again they compile far sooner, and their state stays in registers.
+"""
+
+import heapq
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from ...graph.operations import OPERATIONS
+from ...loops.analysis import Analysis
+from ...loops.ir import TOP, Apply, Cast, operands_of
+
+MIN_ROUNDS = 4
+# In the units of `Operation.cost`.
+MIN_BODY = 4
+MIN_SPARED = 96
+INPUT_SIZE = 3  # what it costs that each round has its own of an input, which then waits on the stack
+
+LIKENESS_DEPTH = 3
+MAX_ALIKE = 4  # values in one round that are alike to that depth
+MAX_TRIES = 48
+
+
+class Rounds(NamedTuple):
+    """The last round stands for all of them, so its values are the keys."""
+
+    body: list[int]
+    carried: dict[int, int]  # the operands from the round before, each with the value of the body that it was
+    instances: list[dict[int, int]]  # for each round in order: its own values and their operands
+
+    @property
+    def members(self) -> set[int]:
+        return {instance[number] for instance in self.instances for number in self.body}
+
+    @property
+    def inputs(self) -> list[int]:
+        """The operands that come from outside in every round."""
+        return sorted(self.instances[-1].keys() - self.carried.keys() - {*self.body})
+
+    @property
+    def outside(self) -> set[int]:
+        """What must be known before the first round."""
+        inputs = {instance[number] for number in self.inputs for instance in self.instances}
+        return inputs | {self.instances[0][number] for number in self.carried}
+
+
+def _form(analysis: Analysis, number: int) -> Hashable:
+    """None for a value that cannot be part of a round."""
+    values = analysis.kernel.values
+    if not isinstance(value := values[number], Apply | Cast):
+        return None
+    dtypes = [values[each].dtype for each in (number, *value.operands)]
+    return value.operation if isinstance(value, Apply) else "cast", analysis.homes[number], *dtypes
+
+
+class _Finder:
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
+        self._operands = [operands_of(value) for value in analysis.kernel.values]
+        self._forms = [_form(analysis, number) for number in range(len(self._operands))]
+
+    def pairs(self, numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
+        """Values that may be the same step of two rounds. Not of the last, which may leave some work out."""
+        kinds: Sequence[Hashable] = self._forms
+        for _ in range(LIKENESS_DEPTH):
+            found: dict[Hashable, int] = {}
+            kinds = [
+                found.setdefault(form and (form, *[kinds[each] for each in operands]), len(found))
+                for form, operands in zip(self._forms, self._operands)
+            ]
+        alike: dict[Hashable, list[int]] = {}
+        for number in sorted(numbers, reverse=True):
+            if self._forms[number]:
+                alike.setdefault(kinds[number], []).append(number)
+        for each in alike.values():
+            for gap in range(1, min(MAX_ALIKE, len(each) // MIN_ROUNDS) + 1):
+                yield each[gap], each[2 * gap]
+
+    def _round(self, last: int, before: int) -> tuple[list[int], dict[int, int]]:
+        """The body that ends in `last`, latest first, and what it carries over."""
+        earlier, later, waiting = {last: before}, {before: last}, [-last]
+        body, carried = list[int](), {}
+        while waiting:
+            other = earlier[number := -heapq.heappop(waiting)]
+            if later.get(number) in body:
+                carried[number] = later[number]
+            elif other < number and self._forms[number] and self._forms[number] == self._forms[other]:
+                body.append(number)
+                for operand, its_earlier in zip(self._operands[number], self._operands[other]):
+                    if operand not in earlier:
+                        earlier[operand], later[its_earlier] = its_earlier, operand
+                        heapq.heappush(waiting, -operand)
+        return body, carried
+
+    def _instance(self, body: Sequence[int], found: dict[int, int]) -> dict[int, int] | None:
+        """All of a round, from some of its values. None if it is not like the body."""
+        for number in body:
+            if number not in found or self._forms[found[number]] != self._forms[number]:
+                return None
+            for operand, own in zip(self._operands[number], self._operands[found[number]]):
+                if found.setdefault(operand, own) != own:
+                    return None
+        return found
+
+    def _size(self, number: int) -> int:
+        value = self._analysis.kernel.values[number]
+        return OPERATIONS[value.operation].cost if isinstance(value, Apply) else 1
+
+    def rounds(self, last: int, before: int) -> Rounds | None:
+        body, carried = self._round(last, before)
+        instances, seeds = [], {last: last}
+        while body and (instance := self._instance(body, seeds)):
+            instances.append(instance)
+            seeds = {was: instance[number] for number, was in carried.items()}
+        found, homes = Rounds(body, carried, instances[::-1]), self._analysis.homes
+        if len(instances) < MIN_ROUNDS or any(homes[number] != homes[last] for number in body):
+            return None
+        passed = [n for n in found.inputs if homes[n] != TOP and instances[0][n] != instances[1][n]]
+        size = sum(map(self._size, body)) - INPUT_SIZE * len(passed)
+        if size < MIN_BODY or size * (len(instances) - 1) < MIN_SPARED:
+            return None
+        return found if found.members.isdisjoint(self._analysis.needed(found.outside, ())) else None
+
+
+def find_rounds(analysis: Analysis, live: Sequence[int]) -> list[Rounds]:
+    """Among these values. Each loop comes after those that it needs."""
+    if sum(analysis.costs.values()) < MIN_SPARED:
+        return []
+    finder, loops, taken = _Finder(analysis), [], set[int]()
+    for _, (last, before) in zip(range(MAX_TRIES), finder.pairs(live)):
+        if last not in taken and (found := finder.rounds(last, before)) and taken.isdisjoint(found.members):
+            loops.append(found)
+            taken |= found.members
+    return sorted(loops, key=lambda found: found.body[0])

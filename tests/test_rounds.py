@@ -1,0 +1,141 @@
+"""The rounds of a user's loop become a loop in the kernel."""
+
+import numpy
+import pytest
+from guards import guard_pages
+from support import assert_same, computed, random
+
+import fuselazy as np
+from fuselazy.backends.cpu import target
+from fuselazy.backends.cpu.schedule import Schedule
+
+pytestmark = pytest.mark.usefixtures("all_lazy")
+
+
+def rounds_in(*arrays):
+    kernels = np.explain(*arrays, device="cpu")._kernels
+    return [len(each.instances) for kernel in kernels for each in Schedule(kernel, target.host()).rounds]
+
+
+def step(x, y, k):
+    return (x * y + k) / (x * x + 2) - y
+
+
+def simple(np, x, y):
+    for k in range(14):
+        x = step(x, y, k)
+    return [x]
+
+
+def two_states(np, x, y):
+    for k in range(14):
+        x, y = step(x, y, k), step(y, x, 0.5) * 0.5
+    return [x, y]
+
+
+def earlier_rounds_kept(np, x, y):
+    history = [x]
+    for k in range(14):
+        history.append(step(history[-1], y, k))
+    return [history[-1] + history[5] * history[2], history[9]]
+
+
+def own_inputs(np, x, y):
+    for k in range(10):
+        x = step(step(x, y[k : k + 1], k), y[:, k : k + 1], 1) * 0.5 + (y > k / 14)[::-1] * (x + 1) * 0.25
+    return [x]
+
+
+def uneven_constants(np, x, y):
+    for k in range(16):
+        x = step(x, y, k)
+        y = y + 0 if k == 2 else y
+    return [x]
+
+
+def other_dtypes(np, x, y):
+    weights = [y.astype("f4"), (y * 9).astype("i4")]
+    for k in range(11):
+        x = step(step(x, y, k), y, 1) + weights[k > 4]
+    return [x]
+
+
+def masked(np, x, y):
+    active, steps = y < 2, np.zeros(y.shape, "i8")
+    for _ in range(12):
+        x = np.where(active, step(x, y, 1), x)
+        active = active & (abs(x) < 0.4)
+        steps = steps + active
+    return [steps]
+
+
+def two_loops(np, x, y):
+    return simple(np, np.sqrt(abs(simple(np, x, y)[0])), -y)
+
+
+def reduced(np, x, y):
+    return [simple(np, x, y)[0].max(axis=1), simple(np, y, x)[0].argmin(axis=0)]
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        simple,
+        two_states,
+        earlier_rounds_kept,
+        own_inputs,
+        uneven_constants,
+        other_dtypes,
+        masked,
+        two_loops,
+        reduced,
+    ],
+)
+def test_a_loop_gives_the_same_bits(program, each_cpu):
+    hosts = random(37, 101), random(37, 101, seed=1)
+    with guard_pages():
+        got = program(np, *map(computed, hosts))
+        assert rounds_in(*got)
+        np.flush(*got)
+    assert_same(got, program(numpy, *hosts))
+
+
+def test_more_rounds_make_no_more_code():
+    def divisions(count):
+        x = y = computed(random(5000))
+        for k in range(count):
+            x = step(x, y, k)
+        return np.explain(x, device="cpu").source.count("fdiv")
+
+    assert divisions(24) == divisions(14) < divisions(6)
+
+
+def test_a_sum_of_many_arrays_stays_as_it_is():
+    x = computed(random(5000))
+    assert not rounds_in(sum(x[k : k - 40] * (k + 0.5) for k in range(40)))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_loops(seed):
+    def program(np, *state):
+        rng, state, kept = numpy.random.default_rng(seed), list(state), []
+        operations = [
+            np.add,
+            np.subtract,
+            np.multiply,
+            np.minimum,
+            lambda a, b: np.where(a > b, 1 / a / b / 3, b),
+        ]
+        body = rng.integers(0, [len(operations), 4, 5], (rng.integers(4, 9), 3))
+        for count in range(14):
+            for place, (operation, left, right) in enumerate(body):
+                operand = 1 + count / 8 if right == 4 else state[right]
+                state[place % 3] = operations[operation](state[left], operand) * 0.5 + state[(place - 1) % 3]
+            kept += state[:1] * (rng.random() < 0.1)
+        return [*state[:3], *kept]
+
+    hosts = [random(1003, seed=each) for each in range(4)]
+    got = program(np, *map(computed, hosts))
+    np.flush(*got)
+    with numpy.errstate(all="ignore"):
+        assert_same(got, program(numpy, *hosts), zero_signs=False)
