@@ -56,8 +56,13 @@ _CUTTING = ("greater_equal", "wrap", "fold")
 class Crossing(NamedTuple):
     axis: int  # an outer one on which operands are contiguous, though the lanes run along another
     loads: list[int]  # those that are turned in registers
-    height: int  # of a band
+    side: int  # of the largest square that is turned
     is_mirrored: bool  # one of them is also read along its rows, as in `a + a.T`
+
+    @property
+    def tile(self) -> int:
+        """The side of what is turned at a time. It is a multiple of every width."""
+        return 8 * self.side
 
 
 def _row_in_each_lane(kernel: Kernel) -> Kernel:
@@ -374,7 +379,7 @@ class Schedule(Analysis):
         if not found:
             return None
         axis, loads = max(found.items(), key=lambda item: len(item[1]))
-        height = (
+        side = (
             MAX_SQUARE // 2
             if all(kernel.values[number].dtype.itemsize == 8 for number in loads)
             else MAX_SQUARE
@@ -387,7 +392,7 @@ class Schedule(Analysis):
             isinstance(value, Load) and value.buffer in buffers and value.at.steps[-1:] == ((inner, 1),)
             for value in kernel.values
         )
-        return Crossing(axis, loads[:MAX_TURNED] if in_bands else [], height, is_mirrored)
+        return Crossing(axis, loads[:MAX_TURNED] if in_bands else [], side, is_mirrored)
 
     def regions(self, sizes: Sequence[Any]) -> dict[str | int | Store, Any]:
         """The bytes of each part of a thread's scratch, from numbers or from the kernel's own terms."""
@@ -401,7 +406,9 @@ class Schedule(Analysis):
             regions |= dict.fromkeys(self.kept, KEPT_ROW)
         if self.crossing:
             for number in self.crossing.loads:
-                regions[number] = self.crossing.height * WIDEST * kernel.values[number].dtype.itemsize
+                regions[number] = (
+                    (self.crossing.tile + 1) * self.crossing.tile * kernel.values[number].dtype.itemsize
+                )
         if kernel.rows is not None:
             width = self.width(kernel.rows)
             counts = {number: math.prod(sizes[axis] for axis in axes) for number, axes in self.packed.items()}

@@ -1,17 +1,25 @@
 """Printing an elementwise kernel that reads some operands down their columns.
 
-It takes a band of rows at a time, one vector wide. Those operands are turned in registers, and wait in a
-table for their row. The hardware foresees none of these accesses, so each asks for a later band's line.
+It takes a tile at a time. Those operands are read along their own rows, turned in registers, and left in a
+table, so all memory is visited in runs. The hardware foresees little of such short ones, so each run asks for
+a later one.
 """
 
 import contextlib
+from collections.abc import Iterator
 
+from ...graph.formulas import maximum, minimum
 from ...loops import ir
 from . import memory
 from .axes import AxisPrinter
-from .elements import Place, Table
+from .builder import Vector
+from .elements import AHEAD, Place, Table
 from .memory import Lanes
 from .schedule import Crossing
+
+ROWS_AHEAD = 2
+
+Span = tuple[Vector, Vector]
 
 
 class TransposePrinter(AxisPrinter):
@@ -31,33 +39,53 @@ class TransposePrinter(AxisPrinter):
             self._bands(place, crossing)
 
     def _bands(self, place: Place, crossing: Crossing) -> None:
-        """What whole bands and whole vectors leave over goes row by row."""
+        """What whole vectors leave over goes row by row, and so does a band that is too low for a square."""
         builder, inner = self.builder, self.kernel.outer - 1
         (top, bottom), (left, right) = self.ranges[crossing.axis], self.ranges[inner]
-        width = self.schedule.width(inner)
-        low_edge = top + ((bottom - top) & -crossing.height)
-        right_edge = left + ((right - left) & -width)
+        right_edge = left + ((right - left) & -self.schedule.width(inner))
         others = [axis for axis in range(inner) if axis != crossing.axis]
-        with self._scalars(place, others) if others else contextlib.nullcontext(place) as around:
-            with (
-                builder.count(top, low_edge, crossing.height) as row,
-                builder.count(left, right_edge, width) as column,
-            ):
-                self._band(around.enter(crossing.axis, row).enter(inner, column, Lanes(width)), crossing)
-            with self._scalars(around, [crossing.axis]) as at:
-                first = (at.indices[crossing.axis] < low_edge).where(right_edge, left)
+        with (
+            self._scalars(place, others) if others else contextlib.nullcontext(place) as around,
+            builder.count(top, bottom, crossing.tile) as row,
+        ):
+            rows = row, minimum(row + crossing.tile, bottom)
+            edge = (rows[1] - row >= crossing.side).where(right_edge, left)
+            with builder.count(left, edge, crossing.tile) as column:
+                self._tile(around, crossing, rows, (column, minimum(column + crossing.tile, edge)))
+            with builder.count(*rows) as index:
+                at = around.enter(crossing.axis, index)
                 self._compute(at, [store.value for store in self.kernel.stores])
-                self._vectors(at, inner, (first, right), self._element)
+                self._vectors(at, inner, (edge, right), self._element)
 
-    def _band(self, place: Place, crossing: Crossing) -> None:
-        axis, loads, height, _ = crossing
-        for number in loads:
-            self._turn(place, number, self.builder.literal(height), 2 * memory.CACHE_LINE)
-        rows = place.indices[axis], place.indices[axis] + height
-        place = place._replace(tables=dict.fromkeys(loads, Table([axis], [rows])))
-        with self.builder.count(*rows) as row:
-            self._prefetch_row(place.enter(axis, row + height), axis)
-            self._element(place.enter(axis, row))
+    def _tile(self, place: Place, crossing: Crossing, rows: Span, columns: Span) -> None:
+        builder, axis, inner = self.builder, crossing.axis, self.kernel.outer - 1
+        lanes, starts = Lanes(self.schedule.width(inner)), dict(self.regions)
+
+        @contextlib.contextmanager
+        def each_vector(around: Place) -> Iterator[Place]:
+            """Each has a table of its own. A spare row keeps them from competing for places in the cache."""
+            with builder.count(*columns, lanes.width) as column:
+                for number in crossing.loads:
+                    first = (column - columns[0]) * (crossing.tile + 1)
+                    self.regions[number] = builder.element(
+                        starts[number], self.kernel.values[number].dtype, first
+                    )
+                yield around.enter(inner, column, lanes)
+            self.regions = dict(starts)
+
+        for number in crossing.loads:
+            load = self.kernel.values[number]
+            assert isinstance(load, ir.Load)
+            with each_vector(place.enter(axis, rows[0])) as at:
+                pitch = self._stride(load.at.steps[-1][1]) * builder.literal(load.dtype.itemsize)
+                ahead = maximum(pitch * self._square_side(at, load.dtype), builder.literal(AHEAD))
+                self._turn(at, number, rows[1] - rows[0], ahead)
+        with builder.count(*rows) as row:
+            around = place.enter(axis, row)
+            self._compute(around, [store.value for store in self.kernel.stores])
+            with each_vector(around) as at:
+                self._prefetch_row(at.enter(axis, row + ROWS_AHEAD), axis)
+                self._element(at._replace(tables=dict.fromkeys(crossing.loads, Table([axis], [rows]))))
 
     def _element(self, place: Place) -> None:
         self._compute(place, [store.value for store in self.kernel.stores])
