@@ -18,7 +18,7 @@ from .compiler import Function
 from .entry import SIGNATURE, Header
 from .target import Target
 
-PAUSES = 50_000  # a millisecond or two on x86
+PAUSES = 50_000  # 1 to 4 ms on x86
 
 
 class _Word(enum.IntEnum):

@@ -32,8 +32,7 @@ class _Printer(SelectionPrinter, TransposePrinter):
             self._outer_level(Place({ir.TOP: self.zero}, {}), [ir.TOP])
         bits = 8 * self.target.vector_bytes
         attributes = f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
-        is_interleaved = self.schedule.ahead or (self.schedule.levels and self.target.is_skylake)
-        if is_interleaved and self.target.triple.startswith("x86_64"):
+        if self.schedule.is_interleaved and self.target.triple.startswith("x86_64"):
             # Only for a CPU that runs in order does LLVM interleave the chains, and not finish each in turn.
             attributes += ' "tune-cpu"="bonnell"'
         return self.builder.module(SIGNATURE, attributes)

@@ -80,18 +80,18 @@ class _Finder:
     def _round(self, last: int, before: int) -> tuple[list[int], dict[int, int]]:
         """The body that ends in `last`, latest first, and what it carries over."""
         earlier, later, waiting = {last: before}, {before: last}, [-last]
-        body, carried = list[int](), {}
+        body, carried = set[int](), {}
         while waiting:
             other = earlier[number := -heapq.heappop(waiting)]
             if later.get(number) in body:
                 carried[number] = later[number]
             elif other < number and self._forms[number] and self._forms[number] == self._forms[other]:
-                body.append(number)
+                body.add(number)
                 for operand, its_earlier in zip(self._operands[number], self._operands[other]):
                     if operand not in earlier:
                         earlier[operand], later[its_earlier] = its_earlier, operand
                         heapq.heappush(waiting, -operand)
-        return body, carried
+        return sorted(body, reverse=True), carried
 
     def _instance(self, body: Sequence[int], found: dict[int, int]) -> dict[int, int] | None:
         """All of a round, from some of its values. None if it is not like the body."""

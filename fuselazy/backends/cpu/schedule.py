@@ -115,12 +115,18 @@ class Schedule(Analysis):
 
     def needed(self, wanted: Iterable[int], known: Container[int]) -> list[int]:
         numbers = super().needed(wanted, known)
-        return numbers if self.levels is None else sorted(numbers, key=self.levels.__getitem__)
+        return numbers if self._levels is None else sorted(numbers, key=self._levels.__getitem__)
 
     @functools.cached_property
-    def levels(self) -> list[int] | None:
+    def _levels(self) -> list[int] | None:
         is_heavy = not self.kernel.loops and self.costs[self.kernel.outer - 1] > HEAVY_BODY
         return levels(self, most_alive=16 if self._target.has_masks else 8) if is_heavy else None
+
+    @property
+    def is_interleaved(self) -> bool:
+        """Whether LLVM must keep independent chains side by side. Skylake needs that for doubles."""
+        has_doubles = any(value.dtype == FLOAT64 for value in self.kernel.values)
+        return bool(self.ahead or (self._target.is_skylake and has_doubles and self._levels))
 
     def width(self, axis: int) -> int:
         """Doubles take two registers, so the width of a sum does not depend on what is fused with it."""
