@@ -83,7 +83,8 @@ def test_a_root_in_a_heavy_formula_is_correctly_rounded(each_tuning):
 def test_only_a_loop_that_waits_for_its_roots_shares_them(each_tuning):
     x = fuselazy.asarray(numpy.ones(500))
     gaps = abs(x[:, None] - x)
-    waves = fuselazy.sin(fuselazy.sin(fuselazy.sqrt(gaps)))
+    waves = fuselazy.sin(fuselazy.sqrt(gaps))
     assert "rsqrt14" in fuselazy.explain(fuselazy.sqrt(gaps).max(axis=1)).source
-    assert "rsqrt14" not in fuselazy.explain(waves.max(axis=1)).source
+    assert ("rsqrt14" in fuselazy.explain(waves.max(axis=1)).source) == (each_tuning == "skylake-avx512")
+    assert "rsqrt14" not in fuselazy.explain(fuselazy.sin(waves).max(axis=1)).source
     assert "rsqrt14" not in fuselazy.explain(fuselazy.sqrt(x)).source
