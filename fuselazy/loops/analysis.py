@@ -7,7 +7,20 @@ from collections.abc import Container, Iterable, Sequence
 from ..graph.operations import OPERATIONS
 from ..graph.reducers import REDUCERS, Reducer
 from ..graph.terms import DType
-from .ir import TOP, Apply, Cast, Constant, Gather, Kernel, Literal, Load, Position, Reduce, Store
+from .ir import (
+    TOP,
+    Apply,
+    Constant,
+    Gather,
+    Kernel,
+    Literal,
+    Load,
+    Position,
+    Reduce,
+    Store,
+    Value,
+    operands_of,
+)
 
 
 class Phase(enum.IntEnum):
@@ -16,6 +29,10 @@ class Phase(enum.IntEnum):
     WHOLE = 0
     PARTIAL = 1  # reduce one part of it, and save the state
     FINISH = 2  # merge the saved states, and compute what follows from them
+
+
+def cost_of(value: Value) -> int:
+    return OPERATIONS[value.operation].cost if isinstance(value, Apply) else 1
 
 
 class Analysis:
@@ -40,7 +57,7 @@ class Analysis:
             else:
                 home = max(self.homes[operand] for operand in value.operands)
             self.homes.append(home)
-            self.costs[home] += OPERATIONS[value.operation].cost if isinstance(value, Apply) else 1
+            self.costs[home] += cost_of(value)
 
         # A kernel's *main loop* is its only outermost one, if that runs once for each outer iteration.
         # A back end may tile it, or split it over threads and merge the parts afterwards.
@@ -55,8 +72,7 @@ class Analysis:
         for value in self.kernel.values:
             steps = value.at.steps if isinstance(value, Load | Gather | Position) else ()
             axes = frozenset(axis for axis, _ in steps)
-            if isinstance(value, Gather | Cast | Apply | Reduce):
-                axes = axes.union(*[found[operand] for operand in value.operands])
+            axes = axes.union(*[found[operand] for operand in operands_of(value)])
             if isinstance(value, Reduce) and value.loop is not None:
                 axes = axes.difference(self.kernel.loops[value.loop].axes)
             found.append(axes)
@@ -103,8 +119,8 @@ class Analysis:
             value = self.kernel.values[number]
             if isinstance(value, Reduce) and value.loop is not None:
                 stack += self.loop_results(value.loop)
-            elif isinstance(value, Gather | Cast | Apply | Reduce):
-                stack += value.operands
+            else:
+                stack += operands_of(value)
         return sorted(found)
 
     def element_dtype(self, value: Reduce) -> DType:

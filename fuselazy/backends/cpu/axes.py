@@ -149,7 +149,7 @@ class AxisPrinter(RepeatPrinter):
 
     def _until_aligned(self, place: Place, axis: int, span: tuple[Vector, Vector]) -> Vector:
         """The elements before a long row's stores stop straddling cache lines."""
-        stores = [store for store in self.kernel.stores if store.at.steps[-1:] == ((axis, 1),)]
+        stores = self.schedule.row_stores
         if self.kernel.loops or not stores:  # the order of a sum must not depend on addresses
             return self.zero
         (start, stop), dtype = span, self.kernel.values[stores[0].value].dtype

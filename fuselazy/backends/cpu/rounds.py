@@ -4,11 +4,11 @@ Printed as a loop again they compile far sooner, and their state stays in regist
 """
 
 import heapq
+import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from ...graph.operations import OPERATIONS
-from ...loops.analysis import Analysis
+from ...loops.analysis import Analysis, cost_of
 from ...loops.ir import TOP, Apply, Cast, operands_of
 
 MIN_ROUNDS = 4
@@ -103,10 +103,6 @@ class _Finder:
                     return None
         return found
 
-    def _size(self, number: int) -> int:
-        value = self._analysis.kernel.values[number]
-        return OPERATIONS[value.operation].cost if isinstance(value, Apply) else 1
-
     def rounds(self, last: int, before: int) -> Rounds | None:
         body, carried = self._round(last, before)
         instances, seeds = [], {last: last}
@@ -117,7 +113,7 @@ class _Finder:
         if len(instances) < MIN_ROUNDS or any(homes[number] != homes[last] for number in body):
             return None
         passed = [n for n in found.inputs if homes[n] != TOP and instances[0][n] != instances[1][n]]
-        size = sum(map(self._size, body)) - INPUT_SIZE * len(passed)
+        size = sum(cost_of(self._analysis.kernel.values[n]) for n in body) - INPUT_SIZE * len(passed)
         if size < MIN_BODY or size * (len(instances) - 1) < MIN_SPARED:
             return None
         return found if found.members.isdisjoint(self._analysis.needed(found.outside, ())) else None
@@ -128,7 +124,7 @@ def find_rounds(analysis: Analysis, live: Sequence[int]) -> list[Rounds]:
     if sum(analysis.costs.values()) < MIN_SPARED:
         return []
     finder, loops, taken = _Finder(analysis), [], set[int]()
-    for _, (last, before) in zip(range(MAX_TRIES), finder.pairs(live)):
+    for last, before in itertools.islice(finder.pairs(live), MAX_TRIES):
         if last not in taken and (found := finder.rounds(last, before)) and taken.isdisjoint(found.members):
             loops.append(found)
             taken |= found.members

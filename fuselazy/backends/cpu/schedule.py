@@ -35,7 +35,7 @@ from .target import Target
 
 TILE = 1024  # columns whose states stay in cache during a column reduction
 TILE_LANES = 16 * TILE  # the same in a pairwise kernel, where each column has a vector of rows
-WIDEST = 64  # lanes; chunks of a vectorised axis are multiples of this
+WIDEST = 64  # lanes; every width divides it
 LIGHT_BODY = 10  # in the units of `Operation.cost`
 LONG_CHAIN = 18
 HEAVY_BODY = 40

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ...graph.operations import COMPARED_ROOTS, OPERATIONS, PRIMITIVE_PREFIX, SHARED_ROOTS
 from ...graph.terms import FLOAT64
 from ...loops.analysis import Analysis
-from ...loops.ir import Apply, Kernel, Reduce, Value, operands_of
+from ...loops.ir import Apply, Kernel, Reduce, Value
 from .chains import is_crowded
 from .target import Target
 
@@ -61,15 +61,22 @@ def _share_of_roots(kernel: Kernel, target: Target, dividing: int, cost: int) ->
 
 def _share_roots(kernel: Kernel, target: Target) -> Kernel:
     """In a loop that would wait for the divider."""
+    roots = {
+        number: value
+        for number, value in enumerate(kernel.values)
+        if isinstance(value, Apply) and value.operation == "sqrt" and value.dtype == FLOAT64
+    }
+    if not roots:
+        return kernel
     analysis, values = Analysis(kernel), list(kernel.values)
     dividing: Counter[int] = Counter()
     for value, home in zip(values, analysis.homes):
         if isinstance(value, Apply) and value.operation in ("sqrt", "divide"):
             dividing[home] += OPERATIONS[value.operation].cost
-    for number, (value, home) in enumerate(zip(values, analysis.homes)):
-        is_root = isinstance(value, Apply) and value.operation == "sqrt" and value.dtype == FLOAT64
-        if is_root and (share := _share_of_roots(kernel, target, dividing[home], analysis.costs[home])):
-            values[number] = Apply(FLOAT64, SHARED_ROOTS[share].name, operands_of(value))
+    for number, root in roots.items():
+        home = analysis.homes[number]
+        if share := _share_of_roots(kernel, target, dividing[home], analysis.costs[home]):
+            values[number] = root._replace(operation=SHARED_ROOTS[share].name)
     return kernel._replace(values=tuple(values))
 
 
@@ -78,4 +85,4 @@ def with_shortcuts(kernel: Kernel, target: Target) -> Kernel:
     for rule in _compare_squares, _sum_from_first_term:
         values = tuple([rule(value, values) for value in values])
     kernel = kernel._replace(values=tuple([_lean_search(value, kernel) for value in values]))
-    return _share_roots(kernel, target) if kernel.rows is not None or target.is_skylake else kernel
+    return _share_roots(kernel, target)
