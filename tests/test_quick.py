@@ -1,6 +1,8 @@
 """The short ways of building nodes give just what the long ways do. Nothing here needs a kernel."""
 
+import gc
 import itertools
+import weakref
 
 import numpy
 import pytest
@@ -103,3 +105,15 @@ def test_a_write_through_a_whole_mask_is_the_node_of_the_long_way(value):
     mask = np.asarray(numpy.eye(200, dtype=bool))
     for array in arrays():
         assert written(array, lambda mask: mask) == written(array, lambda mask: (mask,))
+
+
+@pytest.mark.parametrize("size", [3, 40_000])
+def test_no_cache_keeps_a_users_ufunc_alive(size):
+    def double(value):
+        return 2 * value
+
+    watched = weakref.ref(double)
+    assert np.frompyfunc(double, 1, 1)(np.array(numpy.arange(size)))[-1] == 2 * (size - 1)
+    del double
+    gc.collect()
+    assert watched() is None

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy
 
+from ..graph.operations import FUSED_UFUNCS
 from . import fallback
 from .array import plain
 from .building import result
@@ -25,7 +26,8 @@ def call_method(ufunc: numpy.ufunc, method: str, args: Sequence[Any], kwargs: Ma
             if hosts is not None:
                 answer = ufunc(*hosts)
                 return plain(answer) if type(answer) is _HostArray else answer
-            if (value := quick_node(ufunc, args)) is not None:
+            # Its cache would keep a user's own ufunc alive, with all that its function refers to.
+            if ufunc in FUSED_UFUNCS and (value := quick_node(ufunc, args)) is not None:
                 return result(value)
         return call_ufunc(ufunc, args, kwargs)
     attempt = ROUTINES.get(f"ufunc.{method}")
