@@ -55,6 +55,12 @@ def test_an_operand_beside_its_own_transpose(dtype, each_cpu):
     check(lambda a: a - a.transpose(2, 1, 0) * 2, dtype, (270, 5, 270))
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f8"])
+def test_tall_and_low_tiles(dtype, each_tuning):
+    for side in 47, 333, 2100:
+        check(lambda a, b: a * 2 - a.T + b.T, dtype, (side, side), (side, side))
+
+
 @pytest.mark.parametrize("order", [(2, 1, 0), (0, 2, 1), (1, 2, 0)])
 def test_transposed_operands_of_three_axes(order):
     shape = 19, 37, 70

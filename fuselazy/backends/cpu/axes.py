@@ -80,7 +80,7 @@ class AxisPrinter(RepeatPrinter):
     def _prefetching(self, start: Place, axis: int, body: Callable[[Place], None]) -> Callable[[Place], None]:
         """Of the gathers that run along a buffer side by side, the one in front meets the cache misses."""
         fronts: dict[tuple[int, DType], Vector] = {}
-        for value in self.kernel.values if self.target.likes_prefetches else ():
+        for value in self.kernel.values if self.target.tuning.prefetches_streams else ():
             if (
                 isinstance(value, Gather)
                 and value.at.steps[-1:] == ((axis, 1),)

@@ -19,6 +19,7 @@ from .target import Target
 
 AHEAD = 3072  # bytes
 STREAM_AHEAD = 2048
+NEXT_COLUMNS = 768
 CACHED_ROW = 1 << 16  # bytes
 
 
@@ -129,7 +130,7 @@ class ElementPrinter(Printer):
         builder, nbytes = self.builder, place.lanes.width * stride * itemsize
         if at.home == place.vector_axis:
             is_stream = stride == 1 and at in self.schedule.loaded and at not in self.schedule.reread
-            if is_stream and self.target.likes_prefetches and not self.schedule.crossing:
+            if is_stream and self.target.tuning.prefetches_streams and not self.schedule.crossing:
                 memory.prefetch(builder, pointer, nbytes, STREAM_AHEAD)
             elif stride > 1 or place.lanes.used is not None:
                 memory.prefetch(builder, pointer, nbytes, AHEAD)
@@ -138,15 +139,17 @@ class ElementPrinter(Printer):
             elif self.schedule.costs[at.home] > HEAVY_BODY and at in self.schedule.loaded:
                 memory.prefetch(builder, pointer, nbytes, AHEAD, level=2)  # its loads are too far apart
         elif self.schedule.is_tiled:
-            memory.prefetch(builder, pointer, nbytes, self._into_next_block(place, at, stride, itemsize))
+            distance = self._into_next_block(place, at, stride, itemsize)
+            # A block of long rows would push this one out of the first cache.
+            memory.prefetch(builder, pointer, nbytes, distance, level=1 + (place.lanes.used is None))
         else:  # down a short column, where the next columns come next
-            memory.prefetch(builder, pointer, nbytes, AHEAD // 4)
+            memory.prefetch(builder, pointer, nbytes, NEXT_COLUMNS, level=2)
 
     def _prefetch_in_pass(self, place: Place, at: ir.Index, pointer: str, itemsize: int) -> None:
         """Memory would idle while passes work in the cache. One asks for the next row, one for the result."""
         builder, width, passes = self.builder, place.lanes.width, self.schedule.reread[at]
         fits = self.sizes[at.home] <= CACHED_ROW // itemsize
-        if at.home == passes[0]:
+        if at.home == passes[self.target.tuning.prefetching_pass]:
             next_row = self._stride(at.steps[-2][1]) * builder.literal(itemsize)
             memory.prefetch(builder, pointer, width * itemsize, fits.where(next_row, 0), level=2)
         is_first_load = next(each for each in self.schedule.reread if each.home == at.home) == at
@@ -173,7 +176,9 @@ class ElementPrinter(Printer):
         skew = adjoin.where(column * (BLOCK - 1), 0) + row * adjoin.where(
             place.lanes.width * stride - pitch, 0
         )
-        return block + skew * itemsize
+        # A prefetch past the end of an array can cost a walk through the page tables.
+        has_next = place.indices[at.home] < self.sizes[at.home] - BLOCK
+        return has_next.where(block + skew * itemsize, NEXT_COLUMNS)
 
     def _leaf(self, place: Place, value: ir.Constant | ir.Position | ir.Load | ir.Gather) -> Vector:
         if isinstance(value, ir.Constant):

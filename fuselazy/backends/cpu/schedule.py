@@ -58,11 +58,13 @@ class Crossing(NamedTuple):
     loads: list[int]  # those that are turned in registers
     side: int  # of the largest square that is turned
     is_mirrored: bool  # one of them is also read along its rows, as in `a + a.T`
+    # Of the tile that is turned at a time. Every width of a vector divides its width.
+    height: int
+    width: int
 
     @property
-    def tile(self) -> int:
-        """The side of what is turned at a time. It is a multiple of every width."""
-        return 8 * self.side
+    def is_low(self) -> bool:
+        return self.height == self.side
 
 
 def _row_in_each_lane(kernel: Kernel) -> Kernel:
@@ -124,9 +126,9 @@ class Schedule(Analysis):
 
     @property
     def is_interleaved(self) -> bool:
-        """Whether LLVM must keep independent chains side by side. Skylake needs that for doubles."""
+        """Whether LLVM must keep independent chains side by side."""
         has_doubles = any(value.dtype == FLOAT64 for value in self.kernel.values)
-        return bool(self.ahead or (self._target.is_skylake and has_doubles and self._levels))
+        return bool(self.ahead or (self._target.tuning.interleaves_doubles and has_doubles and self._levels))
 
     def width(self, axis: int) -> int:
         """Doubles take two registers, so the width of a sum does not depend on what is fused with it."""
@@ -183,7 +185,7 @@ class Schedule(Analysis):
             return []
         if any(loop.parent == axis for loop in self.kernel.loops):
             return []
-        return [] if self.reread and self._target.is_skylake else self.row_stores
+        return self.row_stores if self._target.tuning.streams_after_passes or not self.reread else []
 
     @property
     def row_stores(self) -> list[Store]:
@@ -398,7 +400,8 @@ class Schedule(Analysis):
             isinstance(value, Load) and value.buffer in buffers and value.at.steps[-1:] == ((inner, 1),)
             for value in kernel.values
         )
-        return Crossing(axis, loads[:MAX_TURNED] if in_bands else [], side, is_mirrored)
+        tile = (8 * side, 8 * side) if self._target.tuning.turns_tall_tiles else (side, WIDEST)
+        return Crossing(axis, loads[:MAX_TURNED] if in_bands else [], side, is_mirrored, *tile)
 
     def regions(self, sizes: Sequence[Any]) -> dict[str | int | Store, Any]:
         """The bytes of each part of a thread's scratch, from numbers or from the kernel's own terms."""
@@ -413,7 +416,7 @@ class Schedule(Analysis):
         if self.crossing:
             for number in self.crossing.loads:
                 regions[number] = (
-                    (self.crossing.tile + 1) * self.crossing.tile * kernel.values[number].dtype.itemsize
+                    (self.crossing.height + 1) * self.crossing.width * kernel.values[number].dtype.itemsize
                 )
         if kernel.rows is not None:
             width = self.width(kernel.rows)

@@ -50,7 +50,7 @@ def _lean_search(value: Value, kernel: Kernel) -> Value:
 
 def _share_of_roots(kernel: Kernel, target: Target, dividing: int, cost: int) -> float:
     """What the multipliers take of the roots in a body with this cost, so much of which is the divider's."""
-    if target.is_skylake:
+    if target.tuning.divides_slowly:
         if kernel.rows is None:  # a light body waits for memory
             return 1 if cost > 4 * dividing >= cost / 2 else 0
         return 0 if 8 * dividing < cost else 0.5 if is_crowded(kernel) else 1

@@ -6,6 +6,30 @@ from typing import NamedTuple
 from ..shelter import sheltered
 
 
+class Tuning(NamedTuple):
+    """The choices on which CPUs disagree. None changes a result. The defaults were measured on Zen 4."""
+
+    prefetches_streams: bool = False  # others gain a tenth or more by it, where Zen 4 loses up to a third
+    divides_slowly: bool = False
+    interleaves_doubles: bool = False  # in heavy formulas, whose chains it does not overlap by itself
+    turns_tall_tiles: bool = False  # of a transposed operand; others are quicker with low bands
+    # For a kernel with several passes over each row.
+    streams_after_passes: bool = True  # not where a store past the caches holds up the loads
+    prefetching_pass: int = 1  # the one that asks for the next row
+
+
+_SKYLAKE = Tuning(
+    prefetches_streams=True,
+    divides_slowly=True,
+    interleaves_doubles=True,
+    turns_tall_tiles=True,
+    streams_after_passes=False,
+    prefetching_pass=0,
+)
+_TUNINGS = dict.fromkeys(["skylake-avx512", "cascadelake", "cooperlake"], _SKYLAKE)
+_TUNINGS["znver5"] = Tuning(prefetches_streams=True)
+
+
 class Target(NamedTuple):
     triple: str
     cpu: str
@@ -30,14 +54,8 @@ class Target(NamedTuple):
         return self.has("fma") or self.triple.startswith(("aarch64", "arm64"))
 
     @property
-    def is_skylake(self) -> bool:
-        """The server core. It divides slowly, and a store past the caches holds up its loads."""
-        return self.cpu in ("skylake-avx512", "cascadelake", "cooperlake")
-
-    @property
-    def likes_prefetches(self) -> bool:
-        """Whether plain streams gain by them. These gain a tenth or more, where Zen 4 lost up to a third."""
-        return self.is_skylake or self.cpu == "znver5"
+    def tuning(self) -> Tuning:
+        return _TUNINGS.get(self.cpu, Tuning())
 
     @property
     def vector_bytes(self) -> int:

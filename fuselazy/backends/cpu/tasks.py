@@ -99,11 +99,13 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
     outer = schedule.kernel.outer
     chunks = [1] * outer
     if schedule.crossing:
-        crossed = schedule.crossing.axis
-        chunks[crossed] = min(extents[crossed], TRANSPOSE_TILE)
-        iterations = TRANSPOSE_TILE**2 // 2 // chunks[crossed]
-        if schedule.crossing.is_mirrored and extents[crossed] == extents[outer - 1] > TRANSPOSE_TILE:
-            chunks[outer - 1] = TRANSPOSE_TILE
+        crossed, side = schedule.crossing.axis, TRANSPOSE_TILE
+        if schedule.crossing.is_low and math.prod(extents[:outer]) >= FEW_TASKS * side**2:
+            side *= 2  # nothing is prefetched for a task's first bands
+        chunks[crossed] = min(extents[crossed], side)
+        iterations = side**2 // 2 // chunks[crossed]
+        if schedule.crossing.is_mirrored and extents[crossed] == extents[outer - 1] > side:
+            chunks[outer - 1] = side
             return chunks
     elif outer > 1 and _is_stencil_of_large_planes(schedule, extents):
         # A strip of several planes, so that each is still in cache when the next needs it.

@@ -1,8 +1,7 @@
 """Printing an elementwise kernel that reads some operands down their columns.
 
 It takes a tile at a time. Those operands are read along their own rows, turned in registers, and left in a
-table, so all memory is visited in runs. The hardware foresees little of such short ones, so each run asks for
-a later one.
+table. The hardware foresees little of such short runs through memory, so each asks for a later one.
 """
 
 import contextlib
@@ -46,12 +45,12 @@ class TransposePrinter(AxisPrinter):
         others = [axis for axis in range(inner) if axis != crossing.axis]
         with (
             self._scalars(place, others) if others else contextlib.nullcontext(place) as around,
-            builder.count(top, bottom, crossing.tile) as row,
+            builder.count(top, bottom, crossing.height) as row,
         ):
-            rows = row, minimum(row + crossing.tile, bottom)
+            rows = row, minimum(row + crossing.height, bottom)
             edge = (rows[1] - row >= crossing.side).where(right_edge, left)
-            with builder.count(left, edge, crossing.tile) as column:
-                self._tile(around, crossing, rows, (column, minimum(column + crossing.tile, edge)))
+            with builder.count(left, edge, crossing.width) as column:
+                self._tile(around, crossing, rows, (column, minimum(column + crossing.width, edge)))
             with builder.count(*rows) as index:
                 at = around.enter(crossing.axis, index)
                 self._compute(at, [store.value for store in self.kernel.stores])
@@ -66,7 +65,7 @@ class TransposePrinter(AxisPrinter):
             """Each has a table of its own. A spare row keeps them from competing for places in the cache."""
             with builder.count(*columns, lanes.width) as column:
                 for number in crossing.loads:
-                    first = (column - columns[0]) * (crossing.tile + 1)
+                    first = (column - columns[0]) * (crossing.height + 1)
                     self.regions[number] = builder.element(
                         starts[number], self.kernel.values[number].dtype, first
                     )
@@ -74,18 +73,24 @@ class TransposePrinter(AxisPrinter):
             self.regions = dict(starts)
 
         for number in crossing.loads:
-            load = self.kernel.values[number]
-            assert isinstance(load, ir.Load)
             with each_vector(place.enter(axis, rows[0])) as at:
-                pitch = self._stride(load.at.steps[-1][1]) * builder.literal(load.dtype.itemsize)
-                ahead = maximum(pitch * self._square_side(at, load.dtype), builder.literal(AHEAD))
-                self._turn(at, number, rows[1] - rows[0], ahead)
+                self._turn(at, number, rows[1] - rows[0], self._to_later_square(at, crossing, number))
         with builder.count(*rows) as row:
             around = place.enter(axis, row)
             self._compute(around, [store.value for store in self.kernel.stores])
             with each_vector(around) as at:
-                self._prefetch_row(at.enter(axis, row + ROWS_AHEAD), axis)
+                later = row + (crossing.height if crossing.is_low else ROWS_AHEAD)
+                self._prefetch_row(at.enter(axis, later), axis)
                 self._element(at._replace(tables=dict.fromkeys(crossing.loads, Table([axis], [rows]))))
+
+    def _to_later_square(self, place: Place, crossing: Crossing, number: int) -> Vector | int:
+        """In bytes. A tall tile asks for the square beside this one, and a low one for that of a later band."""
+        if crossing.is_low:
+            return 2 * memory.CACHE_LINE
+        load = self.kernel.values[number]
+        assert isinstance(load, ir.Load)
+        pitch = self._stride(load.at.steps[-1][1]) * self.builder.literal(load.dtype.itemsize)
+        return maximum(pitch * self._square_side(place, load.dtype), self.builder.literal(AHEAD))
 
     def _element(self, place: Place) -> None:
         self._compute(place, [store.value for store in self.kernel.stores])
