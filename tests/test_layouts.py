@@ -74,6 +74,24 @@ def test_columns_of_any_count(dtype, each_cpu):
         check(lambda a, w: (a * w).sum(axis=0) + a.min(axis=0), dtype, (99, columns), (99, 1))
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
+def test_short_columns(dtype, each_cpu):
+    for shape in (5, 3001), (16, 7), (32, 40_000), (33, 40_000), (9, 20, 70):
+        check(lambda a: a.sum(axis=-2) + a.argmax(axis=-2) * a.min(axis=-2), dtype, shape)
+        check(lambda a: a.cumsum(axis=-2), dtype, shape)
+
+
+def test_short_and_long_columns_share_a_kernel():
+    def run(rows):
+        host = numpy.random.default_rng(0).random((rows, 5000))
+        with counting() as used:
+            assert_same(fuselazy.asarray(host).max(axis=0), host.max(axis=0))
+        return used.kernels_built
+
+    run(100)
+    assert [run(rows) for rows in (5, 32, 33, 700)] == [0] * 4
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_features_of_any_count(dtype, each_cpu):
     for features in 5, 8, 16, 17, 45:

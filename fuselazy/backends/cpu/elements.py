@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
-from ...graph.formulas import maximum
-from ...graph.reducers import BLOCK
 from ...graph.terms import BYTE, INT64, DType
 from ...loops import ir
 from ..printing import Printer
@@ -20,6 +18,8 @@ from .target import Target
 AHEAD = 3072  # bytes
 STREAM_AHEAD = 2048
 NEXT_COLUMNS = 768
+SHORT_PITCH = 4096
+BETWEEN_TRIES = 1024
 CACHED_ROW = 1 << 16  # bytes
 
 
@@ -45,6 +45,13 @@ class InMemory(NamedTuple):
         memory.store(value, self.pointer, 1, self.lanes)
 
 
+class Lead(NamedTuple):
+    """The bytes from a load to what it prefetches: at index 0 of its axis, and more for each index."""
+
+    first: Vector
+    step: Vector
+
+
 class Place(NamedTuple):
     """A point in the loop nest: the axes that have an index, and the values that are computed."""
 
@@ -53,6 +60,7 @@ class Place(NamedTuple):
     vector_axis: int | None = None  # its index is that of the first lane
     lanes: Lanes = ONE_LANE
     tables: Mapping[int, Table] = MappingProxyType({})
+    leads: Mapping[ir.Index, Lead] = MappingProxyType({})
 
     def enter(self, axis: int, index: Vector, lanes: Lanes | None = None) -> "Place":
         inner = self._replace(indices={**self.indices, axis: index}, values=dict(self.values))
@@ -138,12 +146,18 @@ class ElementPrinter(Printer):
                 self._prefetch_in_pass(place, at, pointer, itemsize)
             elif self.schedule.costs[at.home] > HEAVY_BODY and at in self.schedule.loaded:
                 memory.prefetch(builder, pointer, nbytes, AHEAD, level=2)  # its loads are too far apart
-        elif self.schedule.is_tiled:
-            distance = self._into_next_block(place, at, stride, itemsize)
-            # A block of long rows would push this one out of the first cache.
-            memory.prefetch(builder, pointer, nbytes, distance, level=1 + (place.lanes.used is None))
-        else:  # down a short column, where the next columns come next
-            memory.prefetch(builder, pointer, nbytes, NEXT_COLUMNS, level=2)
+        elif at in place.leads:
+            distance = place.leads[at].first + place.leads[at].step * place.indices[at.home]
+            if place.lanes.used is not None:
+                memory.prefetch(builder, pointer, nbytes, distance)
+                return
+            for earlier in range(self.target.tuning.prefetch_tries):
+                # A block of long rows would push this one out of the first cache.
+                memory.prefetch(builder, pointer, nbytes, distance + earlier * BETWEEN_TRIES, level=2)
+        else:  # down a short column. Next come the columns beside it, or after short rows the next table.
+            pitch = self._stride(at.steps[-1][1]) * builder.literal(itemsize)
+            distance = (pitch < SHORT_PITCH).where(pitch * self.sizes[at.home], NEXT_COLUMNS)
+            memory.prefetch(builder, pointer, nbytes, distance, level=2)
 
     def _prefetch_in_pass(self, place: Place, at: ir.Index, pointer: str, itemsize: int) -> None:
         """Memory would idle while passes work in the cache. One asks for the next row, one for the result."""
@@ -162,23 +176,6 @@ class ElementPrinter(Printer):
                 first, _ = self._offset(place._replace(indices=indices), store.at)
                 row = builder.element(self.buffers[store.buffer], dtype, first)
                 memory.prefetch(builder, row, width * dtype.itemsize, 0, level=2)
-
-    def _into_next_block(self, place: Place, at: ir.Index, stride: int, itemsize: int) -> Vector:
-        """From an element of a tile's block of rows. If the rows adjoin, go through the next one in order."""
-        assert place.vector_axis is not None
-        (left, right), pitch = self.ranges[place.vector_axis], self.zero + self._stride(at.steps[-1][1])
-        block = maximum(pitch * (BLOCK * itemsize), self.builder.literal(AHEAD))
-        if place.lanes.used is not None:  # the rows may be so short that more arithmetic would show
-            return block
-        row = (place.indices[at.home] - self.ranges[at.home][0]) & (BLOCK - 1)
-        column = (place.indices[place.vector_axis] - left) * stride
-        adjoin = (pitch == (right - left) * stride) & (block > AHEAD)
-        skew = adjoin.where(column * (BLOCK - 1), 0) + row * adjoin.where(
-            place.lanes.width * stride - pitch, 0
-        )
-        # A prefetch past the end of an array can cost a walk through the page tables.
-        has_next = place.indices[at.home] < self.sizes[at.home] - BLOCK
-        return has_next.where(block + skew * itemsize, NEXT_COLUMNS)
 
     def _leaf(self, place: Place, value: ir.Constant | ir.Position | ir.Load | ir.Gather) -> Vector:
         if isinstance(value, ir.Constant):

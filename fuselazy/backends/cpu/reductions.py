@@ -223,3 +223,25 @@ class ReductionPrinter(AxisPrinter):
             elif across:
                 state = reducer.merge(get_state(states[number]), state)
             set_state(states[number], state)
+
+    def _partials(self, place: Place, states: States, split: Vector) -> Iterator[tuple[Variable, str]]:
+        for slot, variable in enumerate(all_variables(states)):
+            yield variable, self._partial(place, self.builder.literal(slot), split, variable.dtype)
+
+    def _conclude(self, place: Place, loop: int, states: States) -> None:
+        builder = self.builder
+        if self.schedule.split_axes:
+            with builder.when(self._in_phase(Phase.PARTIAL)):
+                for variable, pointer in self._partials(place, states, self.split):
+                    memory.store(variable.get(), pointer, 1, place.lanes)
+            finishing = self._in_phase(Phase.FINISH)
+            with builder.count(self.zero, finishing.where(self._argument(Header.SPLITS), 0)) as split:
+                parts = self._partials(place, states, split)
+                saved = [memory.load(builder, v.dtype, pointer, 1, place.lanes) for v, pointer in parts]
+                self._merge(loop, states, saved)
+        with builder.when(~self._in_phase(Phase.PARTIAL)):
+            place = place._replace(values=place.values | self._results(loop, states))
+            self._compute(
+                place, [store.value for store in self.kernel.stores if store.at.home < self.kernel.outer]
+            )
+            self._store(place, [self.kernel.outer - 1])

@@ -35,6 +35,7 @@ from .target import Target
 
 TILE = 1024  # columns whose states stay in cache during a column reduction
 TILE_LANES = 16 * TILE  # the same in a pairwise kernel, where each column has a vector of rows
+SHORT_COLUMN = 32  # elements; it needs no tiles, and is too short to be split
 WIDEST = 64  # lanes; every width divides it
 LIGHT_BODY = 10  # in the units of `Operation.cost`
 LONG_CHAIN = 18
@@ -104,6 +105,9 @@ class Schedule(Analysis):
             and not any(loop.parent in main.axes[:-1] for loop in kernel.loops)
         )
         self.has_columns = self.vector_axis not in (None, innermost)  # a scalar axis inside the rows
+        self.may_have_short_columns = bool(
+            main and self.is_tiled and kernel.rows is None and len(main.axes) == 1
+        )
         self.states = 0 if self.main_loop is None else len(self.state_dtypes(self.main_loop))
 
         self.first_size = len(Header) + kernel.buffers

@@ -10,6 +10,7 @@ class Tuning(NamedTuple):
     """The choices on which CPUs disagree. None changes a result. The defaults were measured on Zen 4."""
 
     prefetches_streams: bool = False  # others gain a tenth or more by it, where Zen 4 loses up to a third
+    prefetch_tries: int = 3  # for each line in a block of rows; Zen seems to drop some of so many
     divides_slowly: bool = False
     interleaves_doubles: bool = False  # in heavy formulas, whose chains it does not overlap by itself
     turns_tall_tiles: bool = False  # of a transposed operand; others are quicker with low bands
@@ -20,6 +21,7 @@ class Tuning(NamedTuple):
 
 _SKYLAKE = Tuning(
     prefetches_streams=True,
+    prefetch_tries=1,
     divides_slowly=True,
     interleaves_doubles=True,
     turns_tall_tiles=True,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ...loops.ir import TOP, Gather, Load, Size
 from .memory import CACHE_LINE
-from .schedule import TILE, TILE_LANES, WIDEST, Schedule
+from .schedule import SHORT_COLUMN, TILE, TILE_LANES, WIDEST, Schedule
 
 MIN_TASK = 1 << 14  # elements
 MAX_TASK = 1 << 24  # elements; an interrupt waits for the tasks that have begun
@@ -119,9 +119,9 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
             iterations //= chunks[axis]
             continue
         if axis == schedule.vector_axis:
-            if (
-                schedule.is_tiled and not schedule.has_columns
-            ):  # wide tiles read long runs of each row, but heavy loops need more tasks
+            is_short = schedule.may_have_short_columns and extents[outer] <= SHORT_COLUMN
+            if schedule.is_tiled and not schedule.has_columns and not is_short:
+                # Wide tiles read long runs of each row, but heavy loops need more tasks.
                 chunk = TILE if schedule.split_axes else min(TILE, max(chunk, n // FEW_TASKS))
                 if n >= FEW_TASKS * TILE:  # too many columns to split the rows, so this bounds a task
                     chunk = min(chunk, max(WIDEST, 4 * iterations))

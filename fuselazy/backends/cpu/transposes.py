@@ -84,7 +84,7 @@ class TransposePrinter(AxisPrinter):
                 self._element(at._replace(tables=dict.fromkeys(crossing.loads, Table([axis], [rows]))))
 
     def _to_later_square(self, place: Place, crossing: Crossing, number: int) -> Vector | int:
-        """In bytes. A tall tile asks for the square beside this one, and a low one for that of a later band."""
+        """In bytes. A tall tile asks for the square beside this one, a low one for that of a later band."""
         if crossing.is_low:
             return 2 * memory.CACHE_LINE
         load = self.kernel.values[number]

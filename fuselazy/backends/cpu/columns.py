@@ -1,0 +1,113 @@
+"""Printing a reduction down columns.
+
+It goes through a tile of columns a block of rows at a time, so that memory is read along the rows. The states
+wait in scratch memory. A short column goes in one piece, with its states in registers.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Callable
+
+from ...graph.formulas import maximum
+from ...graph.reducers import BLOCK
+from ...graph.terms import BOOL, INT64, DType
+from ...loops import ir
+from ...loops.analysis import Phase
+from ..printing import States, all_variables, get_state, set_state
+from .builder import Vector
+from .elements import AHEAD, NEXT_COLUMNS, InMemory, Lead, Place, Table
+from .memory import Lanes
+from .reductions import ReductionPrinter
+from .schedule import SHORT_COLUMN, TILE, TILE_LANES
+
+
+class ColumnPrinter(ReductionPrinter):
+    def _tiled_loop(self, place: Place, loop: int) -> None:
+        builder, axes = self.builder, self.kernel.loops[loop].axes
+        may_be_short = self.schedule.may_have_short_columns
+        is_short = self.sizes[axes[-1]] <= SHORT_COLUMN if may_be_short else builder.literal(False, BOOL)
+        reduces = ~self._in_phase(Phase.FINISH)
+
+        def begin(at: Place) -> None:
+            first = get_state(all_variables(self._new_states(loop, 1)))
+            set_state(all_variables(self._saved_states(at, loop)), first)
+
+        def add_rows(at: Place) -> None:
+            self._compute(at, self.schedule.loop_results(loop))
+            self._store(at, axes[:-1])
+            at = at._replace(leads=self._leads(at, axes[-1], rows[0]))
+            self._reduce_block(at, loop, rows, self._saved_states(at, loop))
+
+        def finish(at: Place) -> None:
+            states = self._new_states(loop, at.lanes.width)
+            with builder.when(reduces & ~is_short):
+                set_state(all_variables(states), get_state(all_variables(self._saved_states(at, loop))))
+            if may_be_short:
+                self._compute(at, self.schedule.loop_results(loop))
+                with builder.when(is_short):  # and so it is never split
+                    self._reduce_into(at, loop, states)
+            self._conclude(at, loop, states)
+
+        with builder.when(reduces & ~is_short), contextlib.ExitStack() as nest:
+            self._each_column(place, begin)
+            inner = nest.enter_context(self._scalars(place, axes[:-1])) if len(axes) > 1 else place
+            rows = nest.enter_context(self._blocks(loop, always=True))
+            inner = self._tabulate(inner, self.schedule.shared, Table(axes[-1:], [rows]))
+            self._each_column(inner, add_rows, is_hot=True)
+        self._each_column(place, finish)
+
+    def _each_column(self, place: Place, body: Callable[[Place], None], is_hot: bool = False) -> None:
+        """Where masks are cheap, only a hot loop is worth the time to compile two bodies."""
+        column = self.kernel.outer - 1
+        (left, right), width = self.ranges[column], self.schedule.width(column)
+        if self.schedule.has_columns:
+            with self._scalars(place, [column]) as at:
+                body(at)
+        elif self.schedule.cuts(column):
+            self._vectors(place, column, (left, right), body)
+        else:
+            if is_hot or not self.target.has_masks:
+                rest = right - ((right - left) & (width - 1))
+                with self.builder.count(left, rest, width) as index:
+                    body(place.enter(column, index, Lanes(width)))
+                left, width = rest, width // 2  # a table may have so few columns that this holds them
+            with self._masked_vectors(place, column, (left, right), width) as at:
+                body(at)
+
+    def _saved_states(self, place: Place, loop: int) -> States:
+        builder, column, has_columns = self.builder, self.kernel.outer - 1, self.schedule.has_columns
+        starts = itertools.count(0, TILE_LANES if has_columns else TILE)
+        index = (place.indices[column] - self.ranges[column][0]) * (place.lanes.width if has_columns else 1)
+        lanes = place.lanes if self.schedule.cuts(column) and not has_columns else Lanes(place.lanes.width)
+
+        def saved(dtype: DType) -> InMemory:
+            row = builder.element(self.regions["states"], INT64, builder.literal(next(starts)))
+            return InMemory(builder, dtype, builder.element(row, dtype, index), lanes)
+
+        return {n: [saved(v.dtype) for v in state] for n, state in self._new_states(loop, 1).items()}
+
+    def _leads(self, place: Place, axis: int, top: Vector) -> dict[ir.Index, Lead]:
+        """For a block of rows, of each load that goes down it."""
+        leads = {}
+        for load in self.kernel.values:
+            if isinstance(load, ir.Load) and load.at.home == axis and place.vector_axis is not None:
+                stride = dict(load.at.steps).get(place.vector_axis)
+                if isinstance(stride, int):
+                    leads[load.at] = self._into_next_block(place, load, stride * load.dtype.itemsize, top)
+        return leads
+
+    def _into_next_block(self, place: Place, load: ir.Load, step: int, top: Vector) -> Lead:
+        """If the rows adjoin, go through the next block in order. `step` is the bytes between columns."""
+        assert place.vector_axis is not None
+        (left, right), (axis, stride) = self.ranges[place.vector_axis], load.at.steps[-1]
+        pitch = self._stride(stride) * self.builder.literal(load.dtype.itemsize)
+        block = maximum(pitch * BLOCK, self.builder.literal(AHEAD))
+        if place.lanes.used is not None:  # the rows may be so short that more arithmetic would show
+            return Lead(block, self.zero)
+        adjoin = (pitch == (right - left) * step) & (block > AHEAD)
+        skew = adjoin.where(place.lanes.width * step - pitch, 0)
+        column = place.indices[place.vector_axis] - left
+        first = block + adjoin.where(column * (step * (BLOCK - 1)), 0)
+        # A prefetch past the end of an array can cost a walk through the page tables.
+        has_next = top + BLOCK < self.sizes[axis]
+        return Lead(has_next.where(first - top * skew, NEXT_COLUMNS), has_next.where(skew, 0))
