@@ -41,6 +41,7 @@ LIMITS_OF_LARGE_ARRAYS = [
     (launch, "TURN_WORK", 500),
     (tasks, "TRANSPOSE_TILE", 4),
     (tasks, "LARGE_PLANE", 1000),
+    (tasks, "MAX_REPEATED", 100),
     (tasks, "STRIP_PLANES", 3),
     (schedule, "STREAMED_BYTES", 1),
     (schedule, "LONG_ROW", 1),

@@ -6,6 +6,7 @@ from guards import guard_pages
 from support import assert_same, counting
 
 import fuselazy
+from fuselazy.backends.cpu import tasks
 from fuselazy.backends.cpu.schedule import KEPT_ROW
 
 pytestmark = [
@@ -187,3 +188,32 @@ def test_a_costly_value_is_kept_between_passes_over_the_same_row(program, each_c
         assert len(kernel.repeats) == KEPT[program]
         with guard_pages():
             assert_same(program(fuselazy, x), program(numpy, host), rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_sliding_windows(dtype, each_cpu):
+    def program(window, axes):
+        def run(a):
+            np = numpy if type(a) is numpy.ndarray else fuselazy
+            windows = np.lib.stride_tricks.sliding_window_view(a, window)
+            return windows.sum(axes) + windows.max(axes)
+
+        return run
+
+    for window in 5, 33, 129:
+        check(program(window, -1), dtype, 1300)
+    check(program((5, 7), (-2, -1)), dtype, (40, 1100))
+
+
+def test_only_a_long_window_takes_the_lanes():
+    def is_across(window):
+        windows = fuselazy.lib.stride_tricks.sliding_window_view(fuselazy.asarray(numpy.ones(9000)), window)
+        return fuselazy.explain(windows.max(-1))._kernels[0].loops[0].across
+
+    assert [is_across(window) for window in (5, 128, 129)] == [False, False, True]
+
+
+def test_an_operand_that_repeats_is_visited_in_strips(monkeypatch):
+    monkeypatch.setattr(tasks, "MAX_REPEATED", 1000)
+    check(lambda a, b: a - b, "f4", (37, 50_001), 50_001)
+    check(lambda a, b: a - b, "f4", (5, 37, 90, 700), (5, 1, 90, 700))

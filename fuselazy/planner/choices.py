@@ -46,6 +46,7 @@ MAX_TEMPORARY_BYTES = 128 << 20  # at one time in a flush
 FEW_ROWS = 32  # too few to keep the threads busy, if the rows are long
 LONG_ROW = 1 << 16
 LONG_COLUMN = 32  # beyond this a column reduction needs tiles to stay in cache
+LONG_WINDOW = 128
 SIBLING_CANDIDATES = 8
 MANY_ROWS = 32
 MAX_TURNED_ROW = 16
@@ -114,12 +115,17 @@ def has_loop(shape: Shape) -> bool:
 
 
 def runs_across(form: Form) -> bool:
-    """Whether lanes should share the reduced axis: it is the long one that lies closest in memory."""
+    """Whether lanes should share the reduced axis: it is the long one that lies closest in memory.
+
+    A sliding window lies as close as its results do, and leaves the lanes to them unless it is long.
+    """
     _, shape, strides = form.views[0]
     long_axes = [
-        (abs(s) or math.inf, -axis) for axis, (n, s) in enumerate(zip(shape, strides)) if n > SHORT_AXIS
+        (abs(s) or math.inf, bool(s) and n <= LONG_WINDOW, -axis)
+        for axis, (n, s) in enumerate(zip(shape, strides))
+        if n > SHORT_AXIS
     ]
-    return not long_axes or -min(long_axes)[1] >= len(form.results)
+    return not long_axes or -min(long_axes)[2] >= len(form.results)
 
 
 def needs_own_kernel(group: Group, scope: Scope) -> bool:

@@ -145,7 +145,8 @@ class _Lowering:
     def _index(self, access: Access) -> ir.Index:
         steps: list[tuple[int, int | ir.Size]] = []
         for axis, stride in access.steps:
-            literal = stride == 1 or (axis == access.home and stride in self.axes.unrolled.values())
+            may_have_lanes = axis in (access.home, self.axes.outer - 1)
+            literal = stride == 1 or (may_have_lanes and stride in self.axes.unrolled.values())
             steps.append((axis, stride if literal else self._size(stride)))
         return ir.Index(self._size(access.offset), tuple(steps))
 

@@ -23,6 +23,7 @@ TRANSPOSE_TILE = 256
 LARGE_PLANE = 768 << 10  # bytes
 STRIP = 1 << 14  # elements of one plane
 STRIP_PLANES = 32
+MAX_REPEATED = 12 << 20  # bytes; less comes from the last cache, and whole rows are then quicker
 
 
 class Tasks(NamedTuple):
@@ -94,6 +95,17 @@ def _is_stencil_of_large_planes(schedule: Schedule, extents: Sequence[int]) -> b
     return not kernel.loops and any(n > 1 and plane * size > LARGE_PLANE for (_, size), n in reads.items())
 
 
+def _repeating_axis(schedule: Schedule, extents: Sequence[int]) -> int | None:
+    """An axis along which operands repeat that are too large for the cache, as in `frames - background`."""
+    kernel, repeated = schedule.kernel, Counter[int]()
+    for load in () if kernel.loops else kernel.values:
+        if isinstance(load, Load):
+            axes = dict(load.at.steps)
+            for axis in set(range(load.at.home)).difference(axes):
+                repeated[axis] += math.prod(extents[a] for a in axes if a > axis) * load.dtype.itemsize
+    return max([axis for axis, nbytes in repeated.items() if nbytes > MAX_REPEATED], default=None)
+
+
 def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -> list[int]:
     """A box of about so many outer iterations, filled from the innermost axis outwards."""
     outer = schedule.kernel.outer
@@ -110,6 +122,8 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
     elif outer > 1 and _is_stencil_of_large_planes(schedule, extents):
         # A strip of several planes, so that each is still in cache when the next needs it.
         chunks[0], iterations = min(extents[0], STRIP_PLANES), min(iterations, STRIP)
+    elif (repeating := _repeating_axis(schedule, extents)) is not None:
+        chunks[repeating], iterations = min(extents[repeating], STRIP_PLANES), min(iterations, STRIP)
     for axis in reversed(range(outer)):
         n = extents[axis]
         chunk = max(1, iterations * chunks[axis])
