@@ -45,6 +45,7 @@ EXAMPLES = {
     **dict.fromkeys(("cumulative_sum", "cumulative_prod"), "x, axis=1"),
     **dict.fromkeys(("eye", "identity"), "200"),
     **dict.fromkeys(("dot", "matmul", "matvec", "vecdot"), "x.reshape(-1, 1) - y[0], y[1]"),
+    "vdot": "*[np.tile(x, 4)] * 2",
     "vecmat": "y[1], y[0, :, None] - x.ravel()",
     "arange": "40_000",
     "astype": "x, np.float32",
@@ -207,8 +208,8 @@ def _is_view(name):
 
 
 def _group(name):
-    if name in ("dot", "einsum") or (_is_ufunc(name) and _original(name) in PRODUCTS):
-        return "Products with a pending broadcast expansion"
+    if name in ("dot", "einsum", "vdot") or (_is_ufunc(name) and _original(name) in PRODUCTS):
+        return "Some products"
     if _is_ufunc(name):
         return "Ufuncs"
     if name in CREATORS:
@@ -271,7 +272,7 @@ def page():
         "Creation",
         "Reductions",
         "Views",
-        "Products with a pending broadcast expansion",
+        "Some products",
         "Routines",
     ):
         rows = [(_listed(names), f"`{form}`") for form, names in _grouped(groups[title], _form).items()]

@@ -125,6 +125,7 @@ PROGRAMS = {
     "kmin": lambda t, x, y: (t.kmin(x * x, 2, 1), t.kmin(abs(x[:, :, None] - y), 3, 0)),
     "sorting": lambda t, x, y: (t.sort(x, 0), t.sort(x, 1)[:, -2:], y[t.argsort(y)]),
     "matmul": lambda t, x, y: (x.T @ x, y @ x, y @ y, t.einsum("ij,i->j", x, y), t.einsum("ij,kj", x, x)),
+    "einsum with dots": lambda t, x, y: t.einsum("...j,...j", x, x),
     "powers": lambda t, x, y: x**2 + abs(x) ** 0.5 + x**3 + abs(x) ** y[0] + 2.0**x,
     "branch": lambda t, x, y: x * 2 if (x > 0).any() and y.sum() < 100 else x,
     "casts": lambda t, x, y: t.astype(t.astype(x, t.float32), t.float64) * (x > 0),

@@ -1,27 +1,53 @@
-"""Matrix products as reductions, where that keeps an N x M expression out of memory."""
+"""Matrix products as reductions, where that keeps N x M values out of memory or BLAS gains nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
 
 from ..graph import build
-from ..graph.build import Operand
+from ..graph.build import SHORT_AXIS, Operand
 from ..graph.nodes import MAX_STORED_EXPANSION
 from ..graph.reducers import reducer_for
 from ..graph.terms import FLOAT16, FLOAT32, DType
 from ..graph.views import contiguous
 from .array import is_pending, is_recorded, ndarray, stand_in
-from .building import as_input, errors_are_trapped, operand, result, result_or_number
+from .building import as_input, can_change, errors_are_trapped, operand, result, result_or_number
 
 # With more columns than this BLAS is quicker, even counting the expansion, as long as that fits in memory.
 MAX_COLUMNS = 16
+MIN_STREAMED = 1 << 17  # elements; BLAS is done with fewer before a kernel has started
 
 
 def must_stay_lazy(value: Any) -> bool:
     """Whether BLAS would store an expansion, or lose a gradient."""
     is_expansion = type(value) is ndarray and is_pending(value) and value._storage.node.is_expansion
     return is_expansion or is_recorded(value)
+
+
+def is_long(value: Any) -> bool:
+    return type(value) is ndarray and value._host is None and value.size >= MIN_STREAMED
+
+
+def are_streamed(arrays: Sequence[ndarray]) -> bool:
+    """Whether a product that uses each element only a few times is quicker as a kernel."""
+    return any(map(is_long, arrays)) and not any(
+        array.dtype == FLOAT16 or (array.size >= MIN_STREAMED and can_change(array)) for array in arrays
+    )
+
+
+def _has_c_batches(array: ndarray, core: int) -> bool:
+    """NumPy lays out the batches of a product as those of its operands lie, and ours are in C order."""
+    steps = [abs(step) for n, step in zip(array.shape[:-core], array.strides) if n > 1 and step]
+    return steps == sorted(steps, reverse=True)
+
+
+def _is_thin(a: ndarray, b: ndarray) -> bool:
+    """Whether it is of two vectors, or one side has tiny matrices, as a rotation of points does."""
+    is_tiny = min(max(a.shape[-2:]), max(b.shape[-2:])) <= SHORT_AXIS
+    if not ((is_tiny or a.ndim == b.ndim == 1) and are_streamed([a, b])):
+        return False
+    return _has_c_batches(a, 2) and _has_c_batches(b, 2)
 
 
 def _is_worth_fusing(matrix: ndarray, other: ndarray, other_axis: int) -> bool:
@@ -62,7 +88,7 @@ def _matmul(left: Any, right: Any, **options: Any) -> Any:
     if options or (arrays := _arrays(left, right)) is None:
         return None
     a, b = arrays
-    if not (_is_worth_fusing(a, b, -1) or _is_worth_fusing(b, a, -2)):
+    if not (_is_worth_fusing(a, b, -1) or _is_worth_fusing(b, a, -2) or _is_thin(a, b)):
         return None
     if a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
         numpy.matmul(stand_in(a), stand_in(b))  # raises NumPy's error
@@ -78,7 +104,11 @@ def _matmul(left: Any, right: Any, **options: Any) -> Any:
 
 def _vecdot(left: Any, right: Any, axis: Any = -1, **options: Any) -> Any:
     arrays: Any = None if options else _arrays(left, right)
-    if arrays is None or not any(map(must_stay_lazy, arrays)) or type(axis) is not int:
+    if (
+        arrays is None
+        or type(axis) is not int
+        or not (any(map(must_stay_lazy, arrays)) or are_streamed(arrays))
+    ):
         return None
     if not all(-x.ndim <= axis < x.ndim for x in arrays) or len({x.shape[axis] for x in arrays}) > 1:
         return None
@@ -96,10 +126,14 @@ def _with_vector(matrix_first: bool) -> Callable[..., Any]:
     """`matvec` or `vecmat`."""
 
     def product(left: Any, right: Any, **options: Any) -> Any:
-        if options or (arrays := _arrays(left, right)) is None or not any(map(must_stay_lazy, arrays)):
+        if options or (arrays := _arrays(left, right)) is None:
             return None
         (matrix, vector), shared = (arrays, -1) if matrix_first else (arrays[::-1], -2)
         if matrix.ndim < 2 or matrix.shape[shared] != vector.shape[-1]:
+            return None
+        is_thin = max(matrix.shape[-2:]) <= SHORT_AXIS and are_streamed(arrays)
+        is_thin = is_thin and _has_c_batches(matrix, 2) and _has_c_batches(vector, 1)
+        if not (is_thin or any(map(must_stay_lazy, arrays))):
             return None
         dtype = numpy.promote_types(matrix.dtype, vector.dtype)
         stretched = _with_axes(operand(vector, dtype), -3 - shared)
@@ -109,7 +143,7 @@ def _with_vector(matrix_first: bool) -> Callable[..., Any]:
     return product
 
 
-# Each gives None unless an operand must stay lazy. NumPy then hands computed arrays to BLAS.
+# Where one gives None, NumPy hands computed arrays to BLAS.
 PRODUCTS: dict[numpy.ufunc, Callable[..., Any]] = {
     numpy.matmul: _matmul,
     numpy.vecdot: _vecdot,

@@ -1,37 +1,86 @@
-"""Other ways to write a product with a pending expansion."""
+"""Other ways to write a product that fuses."""
 
+import math
+import re
+import string
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
 
+from ...graph.build import SHORT_AXIS
 from ..array import is_recorded, ndarray
 from ..building import as_input, errors_are_trapped
-from ..products import PRODUCTS, must_stay_lazy
+from ..products import PRODUCTS, are_streamed, is_long, must_stay_lazy
 from .table import routine
+
+_TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
+
+
+def _may_fuse(*operands: Any) -> bool:
+    return any(is_long(each) or must_stay_lazy(each) for each in operands)
 
 
 @routine("dot", "ndarray.dot")
 def dot(a: Any, b: Any, out: Any = None) -> Any:
-    is_matmul = (must_stay_lazy(a) or must_stay_lazy(b)) and out is None and numpy.ndim(b) <= 2
+    is_matmul = _may_fuse(a, b) and out is None and numpy.ndim(b) <= 2
     return PRODUCTS[numpy.matmul](a, b) if is_matmul else None
+
+
+@routine("vdot")
+def vdot(a: Any, b: Any, /) -> Any:
+    if not (is_long(a) and is_long(b) and a.size == b.size and are_streamed([a, b])):
+        return None
+    return PRODUCTS[numpy.vecdot](a.reshape(-1), b.reshape(-1))
+
+
+def _parse(subscripts: str, ranks: Sequence[int]) -> tuple[list[str], str] | None:
+    """A letter for each axis of the operands and of the result. None for a diagonal, and for a mistake."""
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    terms = inputs.split(",")
+    if len(terms) != len(ranks) or not all(map(_TERM.fullmatch, (*terms, output))):
+        return None
+    if not arrow:
+        output = "..." + "".join(
+            sorted(each for each in inputs if each.isalpha() and inputs.count(each) == 1)
+        )
+    hidden = [rank - len(term.replace("...", "")) if "..." in term else 0 for term, rank in zip(terms, ranks)]
+    spare = "".join([each for each in string.ascii_letters if each not in subscripts][: max(hidden)])
+    if spare and "..." not in output:
+        return None
+    terms = [term.replace("...", spare[len(spare) - count :]) for term, count in zip(terms, hidden)]
+    output = output.replace("...", spare)
+    is_simple = all(len(set(term)) == len(term) for term in (*terms, output))
+    fits = list(map(len, terms)) == list(ranks) and set(output) <= set("".join(terms))
+    return (terms, output) if is_simple and fits else None
+
+
+def _repeats(terms: Sequence[str], arrays: Sequence[ndarray]) -> int:
+    """How often the sum uses each element of the largest operand."""
+    lengths: dict[str, int] = {}
+    for term, array in zip(terms, arrays):
+        lengths |= {letter: max(n, lengths.get(letter, 0)) for letter, n in zip(term, array.shape)}
+    return math.prod(lengths.values()) // max(array.size for array in arrays)
 
 
 @routine("einsum")
 def einsum(*operands: Any, **options: Any) -> Any:
-    """With letters for all axes, and none twice in an operand. One must have them all, or need a gradient."""
-    if not any(map(must_stay_lazy, operands)) or options.keys() - {"optimize"} or errors_are_trapped():
+    """If it needs a gradient, or has little to share between the elements of its largest operand."""
+    if not _may_fuse(*operands) or options.keys() - {"optimize"} or errors_are_trapped():
         return None
     subscripts, *arrays = operands[0], *map(as_input, operands[1:])
     if type(subscripts) is not str or any(type(array) is not ndarray for array in arrays):
         return None
-    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    terms = inputs.split(",")
-    if not arrow:
-        output = "".join(sorted(letter for letter in inputs if letter != "," and inputs.count(letter) == 1))
-    is_needed = any(map(is_recorded, arrays))
-    letters = "".join(dict.fromkeys("".join(terms))) if is_needed else max(terms, key=len)
-    is_simple = all(len(set(term)) == len(term) and set(term) <= set(letters) for term in (*terms, output))
-    if not (is_simple and letters.isalpha() and list(map(len, terms)) == [a.ndim for a in arrays]):
+    if (parsed := _parse(subscripts, [array.ndim for array in arrays])) is None:
+        return None
+    terms, output = parsed
+    letters = "".join(dict.fromkeys("".join(terms)))
+    if any(map(must_stay_lazy, arrays)):
+        is_worth_it = any(map(is_recorded, arrays)) or len(letters) == max(map(len, terms))
+    else:  # with `optimize`, NumPy lays out the result as its calls to BLAS happen to
+        is_plain = not options.get("optimize")
+        is_worth_it = is_plain and are_streamed(arrays) and _repeats(terms, arrays) <= SHORT_AXIS
+    if not is_worth_it:
         return None
     if len(arrays) == 1 and len(output) == len(letters):  # NumPy gives a view
         return arrays[0].transpose([terms[0].index(letter) for letter in output])

@@ -1,0 +1,109 @@
+"""Products of computed arrays that use each element only a few times, and so gain nothing from BLAS."""
+
+import numpy
+import pytest
+from support import assert_same, computed, counting
+
+import fuselazy as np
+from fuselazy.frontend import products
+
+N = 70_000
+
+THIN = {
+    "vectors": (lambda np, a, b: a @ b, 2 * N, 2 * N),
+    "dot": (lambda np, a, b: np.dot(a, b), 2 * N, 2 * N),
+    "vdot": (lambda np, a, b: np.vdot(a, b), (N, 2), (2, N)),
+    "vecdot": (lambda np, a, b: np.vecdot(a, b), (N, 3), (N, 3)),
+    "points": (lambda np, a, b: a @ b.T, (N, 3), (2, 3)),
+    "pixels": (lambda np, a, b: a.dot(b), (350, 200, 3), 3),
+    "columns": (lambda np, a, b: b @ a, (3, N), (3, 3)),
+    "batches": (lambda np, a, b: a @ b, (N, 2, 2), (N, 2, 2)),
+    "matvec": (lambda np, a, b: np.matvec(a, b), (N, 2, 3), (N, 3)),
+    "einsum of rows": (lambda np, a, b: np.einsum("ij,ij->i", a, b), (N // 10, 30), (N // 10, 30)),
+    "einsum of batches": (lambda np, a, b: np.einsum("nij,njk->nik", a, b), (N, 2, 2), (N, 2, 2)),
+    "einsum with dots": (lambda np, a, b: np.einsum("...i,...i", a, b), (350, 200, 3), (200, 3)),
+}
+
+
+def whole_numbers(rng, shape, dtype="f8"):
+    """Their sums of products are exact in any order."""
+    values = rng.integers(-9, 9, shape)
+    return (values + 1j * rng.integers(-9, 9, shape) if dtype == "c16" else values).astype(dtype)
+
+
+@pytest.mark.parametrize("name", THIN)
+def test_a_thin_product_fuses_with_its_operands(name, no_leftovers):
+    program, *shapes = THIN[name]
+    rng = numpy.random.default_rng(0)
+    hosts = [rng.random(shape) for shape in shapes]
+    a, b = map(computed, hosts)
+    with counting() as used:
+        got = program(np, a * 2, b)
+        np.flush()
+    assert_same(got, program(numpy, hosts[0] * 2, hosts[1]), 1e-13)
+    assert (used.kernels_launched, used.fallbacks) == (1, 0)
+    assert used.peak_bytes <= got.nbytes + 4096
+
+
+def test_other_products_go_to_blas():
+    x, exposed = computed(numpy.ones((N, 5))), numpy.ones(5 * N)
+    with counting() as used:
+        x @ x[:5], x.T @ x, x[: N // 2, :3] @ x[:3, :3], x.reshape(-1) @ exposed
+        np.einsum("ij,kj", x, x[:5]), np.einsum("ij,ij->i", x, x, optimize=True)
+    assert used.fallbacks == 6
+    assert used.kernels_launched == 0
+
+
+@pytest.mark.parametrize(
+    "subscripts",
+    ["ij,jk", "ij,ij->k", "ij,ij->ii", "i...,ij->j", "ijk,ij", "ij", "i.j,ij", "i1,i1", "ij,ji", "......,ij"],
+)
+def test_bad_subscripts_get_numpys_error(subscripts):
+    host = numpy.ones((N, 3))
+    for module, x in (numpy, host), (np, computed(host)):
+        with pytest.raises(ValueError):
+            module.einsum(subscripts, x, x)
+
+
+def test_lengths_that_differ_get_numpys_error():
+    x = computed(numpy.ones((N, 2, 2)))
+    flat = x.reshape(-1)
+    for function, a, b in (np.matmul, x, x[1:]), (np.dot, flat, flat[1:]), (np.vdot, x, x[1:]):
+        with pytest.raises(ValueError):
+            function(a, b)
+    with pytest.raises(ValueError):
+        np.vecdot(x, x[..., :1])
+
+
+FORMS = [
+    (lambda np, a, b: a @ b, (6, 5, 3, 2), (6, 5, 2, 4)),
+    (lambda np, a, b: a @ b, (6, 5, 9, 3), (3, 3)),
+    (lambda np, a, b: a @ b, (6, 5, 9, 3), (3,)),
+    (lambda np, a, b: a @ b, (3,), (6, 5, 3, 9)),
+    (lambda np, a, b: np.dot(a, b), (6, 5, 3), (3, 2)),
+    (lambda np, a, b: np.vdot(a, b), (6, 5), (5, 6)),
+    (lambda np, a, b: np.vecdot(a, b), (6, 5, 3), (5, 3)),
+    (lambda np, a, b: np.vecmat(a, b), (6, 5, 3), (6, 5, 3, 2)),
+    (lambda np, a, b: np.einsum("ijk,ik->ji", a, b), (6, 5, 3), (6, 3)),
+    (lambda np, a, b: np.einsum("nij,njk->kni", a, b), (9, 2, 3), (9, 3, 2)),
+    (lambda np, a, b: np.einsum("b...a,a", a, b), (6, 5, 7, 3), (1,)),
+    (lambda np, a, b: np.einsum("ni,nj->nij", a, b), (9, 3), (9, 2)),
+    (lambda np, a, b: np.einsum("...j,...j->j...", a, b), (6, 1, 3), (2, 3)),
+]
+
+
+@pytest.mark.parametrize("form", range(len(FORMS)))
+def test_dtypes_and_layouts_are_numpys(form, all_lazy, monkeypatch):
+    monkeypatch.setattr(products, "MIN_STREAMED", 1)
+    program, *shapes = FORMS[form]
+    rng = numpy.random.default_rng(form)
+    for dtypes in [("f8", "f8"), ("i1", "i1"), ("?", "?"), ("c16", "f4"), ("u1", "f4")]:
+        ours, hosts = [], []
+        for shape, dtype in zip(shapes, dtypes):
+            order = rng.permutation(len(shape)) if rng.random() < 0.7 else numpy.arange(len(shape))
+            host = whole_numbers(rng, [shape[axis] for axis in order], dtype)
+            ours.append(computed(host).transpose(numpy.argsort(order)))
+            hosts.append(host.transpose(numpy.argsort(order)))
+        got, want = program(np, *ours), program(numpy, *hosts)
+        assert_same(got, want, zero_signs=False)  # each BLAS has its own
+        assert got.strides == want.strides
