@@ -68,6 +68,31 @@ def test_reductions_of_a_selection_need_no_fallback():
     assert used.fallbacks == 0
 
 
+@pytest.mark.parametrize("name", ["sum", "mean", "std", "any"])
+def test_reductions_down_selected_rows_need_no_fallback(name):
+    points = numpy.stack([numpy.where(Y > 0, X, numpy.nan), Y, X + Y], axis=-1)
+
+    def program(np):
+        x, mask = np.asarray(points), np.asarray(Y) > 0
+        rows = x.reshape(-1, 3)[mask.reshape(-1)]
+        reduce = getattr(np, name)
+        return getattr(rows, name)(0), reduce(x[mask], axis=0), reduce(x[mask]), reduce(x[..., 1][mask], 0)
+
+    with counting() as used:
+        agrees(program, rtol=1e-11)
+    assert used.fallbacks == 0
+
+
+def test_other_axes_of_selected_rows_are_numpys():
+    def program(np):
+        x, mask = np.asarray(X).reshape(-1, 3), np.asarray(Y[:, :60] > 0).reshape(-1)
+        with pytest.raises(TypeError):
+            x[mask].sum(0, axis=0)
+        return x[mask].sum(1), x[mask].sum(0, keepdims=True), x[mask].var(0, ddof=1), x[mask].sum(0, "f8")
+
+    agrees(program, rtol=1e-11)
+
+
 def test_values_of_the_selected_length_need_no_fallback():
     def program(np):
         x, mask = np.asarray(X) + 0, Y > 0

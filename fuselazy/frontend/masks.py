@@ -6,6 +6,7 @@ array: its sources are then compressed, and the work is done again on what is le
 """
 
 import functools
+import math
 import operator
 import weakref
 from collections.abc import Callable, Sequence
@@ -28,6 +29,7 @@ from .unsettled import Unsettled, settled
 
 MAX_STEPS = 48  # of elementwise work; doing it again is recursive
 MAX_COMPARED_NODES = 200
+MAX_MASKED_ROW = 8  # elements; of longer rows it may be quicker to copy the few that are selected
 SPARSE = 8  # elements of a mask for each true one
 
 
@@ -271,19 +273,26 @@ def _astype(self: Selected, dtype: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _reduction(name: str) -> Callable[..., Any]:
-    """Over all that is selected, it needs no compressed copy."""
+    """Over the selected elements, or down the selected rows, it needs no compressed copy."""
 
     def method(self: Selected, *args: Any, **options: Any) -> Any:
         if (selection := selection_of(self)) is None:
             return getattr(self, name)(*args, **options)
+        axis = args[0] if args else options.get("axis")
         is_plain = (
-            not args
-            and all(options[key] is None for key in options.keys() - {"ddof"})
-            and not selection.trailing
+            len(args) + ("axis" in options) <= 1
+            and (axis is None or (type(axis) is int and axis == 0))
+            and all(options[key] is None for key in options.keys() - {"axis", "ddof"})
+            and math.prod(selection.trailing) <= MAX_MASKED_ROW
         )
         if not is_plain or self.dtype.kind not in "biuf" or self.dtype.char == "e" or errors_are_trapped():
             return getattr(settled(self), name)(*args, **options)
-        return getattr(_array(selection.values), name)(where=_array(selection.mask), **options)
+        mask = _array(selection.mask)
+        options |= {
+            "axis": tuple(range(mask.ndim)) if axis == 0 and selection.trailing else None,
+            "where": mask[(..., *[None] * len(selection.trailing))],
+        }
+        return getattr(_array(selection.values), name)(**options)
 
     return method
 

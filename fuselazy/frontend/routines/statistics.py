@@ -12,7 +12,6 @@ from ..array import ndarray
 from ..creation import CREATORS
 from ..elementwise import where
 from ..operands import (
-    along,
     array_or_none,
     axis_or_none,
     common_shape,
@@ -235,9 +234,13 @@ def average(
         if (weights := array_or_none(weights)) is None:
             return None
         if weights.shape != a.shape:
-            if (place := axis_or_none(axis, a.ndim)) is None or weights.shape != (a.shape[place],):
+            places: Any = [axis_or_none(each, a.ndim) for each in (axis if type(axis) is tuple else [axis])]
+            if None in places or len(set(places)) < len(places):
                 return None
-            weights = along(weights, place, a.ndim)
+            if weights.shape != tuple([a.shape[place] for place in places]):
+                return None
+            weights = weights.transpose([places.index(place) for place in sorted(places)])
+            weights = weights[tuple([slice(None) if each in places else None for each in range(a.ndim)])]
         dtype = numpy.result_type(a.dtype, weights.dtype, *[float] * (a.dtype.kind in "biu"))
         scale = weights.sum(axis, dtype, keepdims=keepdims)
         if (scale == 0).any():
