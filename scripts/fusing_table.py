@@ -60,6 +60,7 @@ EXAMPLES = {
     "fromfunction": "lambda i, j: i * j, (200, 200)",
     "full": "(200, 200), 7",
     "full_like": "x, 7",
+    "imag": "x * 1j",
     "lib.stride_tricks.sliding_window_view": "x, (3, 3)",
     "linspace": "0, 1, 40_000",
     "mgrid": "np.mgrid[0:1:200j, 0:200]",

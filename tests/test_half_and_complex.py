@@ -1,6 +1,7 @@
 """float16, complex64 and complex128, which kernels hold as pairs of floats and as 16 bits."""
 
 import itertools
+import pickle
 
 import numpy
 import pytest
@@ -291,6 +292,50 @@ def test_a_part_of_a_temporary_is_lazy(no_leftovers):
         total = (z * z).real + (z * z.conj()).imag
         fuselazy.flush(total)
     assert (used.kernels_launched, used.fallbacks, used.peak_bytes) == (1, 0, total.nbytes)
+
+
+def test_the_parts_of_a_named_array_fuse_while_they_are_only_read(no_leftovers):
+    host = whole(5000, dtype=COMPLEX[1])
+
+    def program(np, z):
+        z = z * 2
+        total = z.real**2 + np.imag(z) ** 2 - 3 * np.where(z.real > z.imag, abs(z.imag), z.real.astype("f4"))
+        total += z.imag
+        total[:] = total * z.real.size
+        return total
+
+    z = computed(host)
+    with counting() as used:
+        fuselazy.flush(total := program(fuselazy, z))
+    assert (used.kernels_launched, used.fallbacks, used.peak_bytes) == (1, 0, total.nbytes)
+    assert_same(total, program(numpy, host))
+
+
+def test_a_part_shows_later_writes():
+    def program(np):
+        z = np.asarray(whole(9, 8, dtype=COMPLEX[1])) * 2
+        real, imag, turned = z.real, z.imag, z.T.real
+        before, copy, same = real + 0, imag.copy(), real.astype("f8", copy=False)
+        z *= 1j
+        facts = imag.shape, imag.dtype, imag.max(), np.sum(imag, axis=0), (turned + 1).strides
+        np.add(imag, 1, out=imag)
+        views = same is real, turned.strides, turned.base is z, imag.flags.writeable
+        return z, before, copy, real * 1, facts, views, pickle.loads(pickle.dumps(z.imag))
+
+    agrees(program)
+
+
+def test_parts_and_masks_go_together():
+    def program(np):
+        z = np.asarray(whole(70, dtype=COMPLEX[1])) * 2
+        x, mask = np.zeros(70), z.real > 0
+        x[mask] = z[mask].real ** 2 + z[mask].imag
+        x[mask] += z.imag[mask]
+        y, short = x.copy(), z[: mask.sum()]
+        y[mask] = short.real
+        return x, y, z[mask].imag, x[mask] * short.imag, short.imag * x[mask]
+
+    agrees(program)
 
 
 @pytest.mark.parametrize("dtype", ["i4", "f2", "f8", "c8"])

@@ -46,7 +46,7 @@ from .indexing import (
 from .operands import is_integer, is_large
 from .reading import export, read
 from .recorded import write_through
-from .unsettled import is_unsettled, settled
+from .unsettled import current, is_unsettled, settled
 
 _SIMPLE_KEYS = (int, slice, tuple)
 
@@ -59,7 +59,7 @@ def _in_cell(number: Any, dtype: DType) -> HostArray:
 
 def _converted(value: Any, target: ndarray) -> Any:
     """The value as an input, with all that is not yet an array converted as assignment converts it."""
-    if type(settled(value)) is ndarray or type(value) in RAW_ARRAYS:
+    if type(value := current(value)) is ndarray or type(value) in RAW_ARRAYS:
         converted = None if value.dtype.kind == "c" != target.dtype.kind else as_input(value)  # NumPy warns
         return (
             None if converted is None or (value.dtype != target.dtype and errors_are_trapped()) else converted

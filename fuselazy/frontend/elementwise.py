@@ -32,7 +32,7 @@ from .products import PRODUCTS
 from .quick import quick_node
 from .reading import evaluate, read
 from .signatures import signature_of
-from .unsettled import has_unsettled, through_unsettled
+from .unsettled import current, has_unsettled, through_unsettled
 
 _COMPARISONS = {
     "less": operator.lt,
@@ -156,7 +156,7 @@ def lazy_ufunc(
         return PRODUCTS[ufunc](*inputs, **options) if ufunc in PRODUCTS and out is None else None
     if ufunc is numpy.power and options is _NO_OPTIONS and (other := _operator_for_power(*inputs)):
         return lazy_ufunc(other, inputs[:1], out)
-    values = [as_input(value) for value in inputs]
+    values = [as_input(current(value)) for value in inputs]
     if any(value is None for value in values):
         return None
     if out is not None:

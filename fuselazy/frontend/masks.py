@@ -25,7 +25,7 @@ from .array import is_on_gpu, is_pending, is_stored, ndarray, stored
 from .building import as_input, can_change, errors_are_trapped, operand, ready_operand, result, wants_kernel
 from .operands import is_large
 from .reading import read
-from .unsettled import Unsettled, settled
+from .unsettled import STATE, Unsettled, become, settled
 
 MAX_STEPS = 48  # of elementwise work; doing it again is recursive
 MAX_COMPARED_NODES = 200
@@ -125,14 +125,7 @@ class Selected(Unsettled):
     def settle(self) -> ndarray:
         if (selection := selection_of(self)) is None:
             return self
-        array = selection.compressed().copy("K")
-        with lock:
-            if type(self) is Selected:
-                for name, slot in _OTHER_SLOTS.items():  # hidden until the class changes
-                    if hasattr(array, name):
-                        slot.__set__(self, getattr(array, name))
-                self.__class__, self._base = ndarray, array._base  # type: ignore[assignment]
-        return self
+        return become(self, selection.compressed().copy("K"))
 
     @staticmethod
     def through(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
@@ -174,21 +167,15 @@ class Selected(Unsettled):
         return self.ndim if selection is None else 1 + len(selection.trailing)
 
 
-_STATE = vars(ndarray)["_base"]  # the slot that holds the selection meanwhile
-_OTHER_SLOTS = {
-    name: vars(ndarray)[name] for name in ndarray.__slots__ if name not in ("__weakref__", "_base")
-}
-
-
 def selection_of(value: Any) -> Selection | None:
     """None for any other value, and for an array that another thread has just settled."""
-    state = _STATE.__get__(value) if type(value) is Selected else None
+    state = STATE.__get__(value) if type(value) is Selected else None
     return state if type(state) is Selection else None
 
 
 def _selected(selection: Selection) -> Selected:
     array = object.__new__(Selected)
-    _STATE.__set__(array, selection)
+    STATE.__set__(array, selection)
     return array
 
 
@@ -259,7 +246,7 @@ def _operator(name: str, in_place: bool = False) -> Callable[..., Any]:
             return answer
         with lock:
             if type(self) is Selected:
-                _STATE.__set__(self, selection_of(answer))
+                STATE.__set__(self, selection_of(answer))
                 return self
         return getattr(self, name)(*others)
 

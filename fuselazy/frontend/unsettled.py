@@ -1,12 +1,18 @@
-"""An array whose shape is not known yet. Any look at its fields settles it."""
+"""An array whose shape or memory is not known yet. Any look at its fields settles it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..graph.nodes import lock
 from .array import ndarray
 
 _KINDS: set[type] = set()  # a look into it is quicker than `isinstance`
 _ALL_KINDS: set[type] = {ndarray}
+
+STATE = vars(ndarray)["_base"]  # the slot that meanwhile holds what it stands for
+_OTHER_SLOTS = {
+    name: vars(ndarray)[name] for name in ndarray.__slots__ if name not in ("__weakref__", "_base")
+}
 
 
 class Unsettled(ndarray):
@@ -22,10 +28,25 @@ class Unsettled(ndarray):
         """Become an ordinary array."""
         raise NotImplementedError
 
+    def current(self) -> ndarray:
+        """An ordinary array with its present values, only to be read."""
+        return settled(self)
+
     @staticmethod
     def through(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
         """An elementwise function of inputs that include such an array, or None if it must settle."""
         raise NotImplementedError
+
+
+def become(unsettled: Unsettled, array: ndarray) -> ndarray:
+    """Take over the fields of an ordinary array, unless another thread has been quicker."""
+    with lock:
+        if type(unsettled) in _KINDS:
+            for name, slot in _OTHER_SLOTS.items():  # hidden until the class changes
+                if hasattr(array, name):
+                    slot.__set__(unsettled, getattr(array, name))
+            unsettled.__class__, unsettled._base = ndarray, array._base  # type: ignore[assignment]
+    return unsettled
 
 
 def _settling(field: str) -> property:
@@ -55,6 +76,11 @@ def is_ours(value: Any) -> bool:
 def settled(value: Any) -> Any:
     kind: Any = type(value)
     return kind.settle(value) if kind in _KINDS else value
+
+
+def current(value: Any) -> Any:
+    kind: Any = type(value)
+    return kind.current(value) if kind in _KINDS else value
 
 
 def through_unsettled(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:

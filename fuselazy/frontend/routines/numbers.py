@@ -8,7 +8,7 @@ import numpy
 from ..creation import CREATORS
 from ..elementwise import where
 from ..operands import is_integer, is_lazy
-from ..parts import by_parts, copy_of_part
+from ..parts import by_parts, copy_of_part, part_of
 from .table import routine
 
 MAX_DECIMALS = 22  # higher powers of ten are not exact
@@ -64,7 +64,12 @@ def conjugate(z: Any, *out: Any) -> Any:
 
 @routine("real")
 def real(val: Any) -> Any:
-    return val if is_lazy(val) and val.dtype.kind != "c" else None
+    return None if not is_lazy(val) else part_of(val, "real") if val.dtype.kind == "c" else val
+
+
+@routine("imag")
+def imag(val: Any) -> Any:
+    return part_of(val, "imag") if is_lazy(val) and val.dtype.kind == "c" else None
 
 
 @routine("isreal")
