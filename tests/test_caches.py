@@ -10,6 +10,7 @@ from support import agrees, assert_same, computed, counting, random, run_python
 
 import fuselazy as np
 from fuselazy.runtime import disk_cache, kernel_cache, plan_cache
+from fuselazy.runtime.cpu import Cpu
 
 MASKED_DIFFERENCE = """
     import numpy, fuselazy as np
@@ -97,7 +98,7 @@ def test_a_buffer_is_taken_over_only_while_nothing_else_shows_it():
 def test_a_repeated_flush_does_not_plan_again(monkeypatch):
     x = computed(random(60_000))
     np.flush(x * 2 + 1)
-    monkeypatch.setattr(plan_cache, "make_plan", None)
+    monkeypatch.setattr(Cpu, "make_plan", None)
     y = x * 3 + 4
     np.flush(y)
     assert_same(y, numpy.asarray(x) * 3 + 4)
@@ -113,7 +114,7 @@ def test_ever_new_sizes_do_not_fill_the_plan_cache_but_a_long_cycle_stays(monkey
     cycle(range(7001, 7401))
     assert len(plan_cache._plans) == plan_cache.MAX_NEW_PLANS
     cycle([*range(8001, 8301)] * 2)
-    monkeypatch.setattr(plan_cache, "make_plan", None)
+    monkeypatch.setattr(Cpu, "make_plan", None)
     cycle(range(8001, 8301))
 
 

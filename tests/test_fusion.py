@@ -169,13 +169,16 @@ def test_a_chain_of_stencils_is_not_inlined_without_limit():
     agrees(program)
 
 
+MIXED = np.sin, np.cos, np.tanh  # in no order that a kernel could roll up
+
+
 def test_each_boundary_has_a_reason():
     x, v = computed(random(300, 400)), computed(random(40_000))
     programs = {
         "would be computed 300 times": x[:, :1] * np.exp(v),
         "tiled or split": x.sum(keepdims=True) * x,
         "a reshape joins axes": (x + x[0]).ravel()[7:] * 2,
-        "kernel is full": sum(np.sin(v + k) for k in range(40)),
+        "kernel is full": sum(MIXED[k * k % 7 % 3](v + k) * (k if k % 5 else v) for k in range(40)),
     }
     for reason, result in programs.items():
         assert reason in reasons(result)

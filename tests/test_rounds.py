@@ -3,7 +3,7 @@
 import numpy
 import pytest
 from guards import guard_pages
-from support import assert_same, computed, random
+from support import assert_same, computed, counting, random
 
 import fuselazy as np
 from fuselazy.backends.cpu import target
@@ -139,3 +139,40 @@ def test_random_loops(seed):
     np.flush(*got)
     with numpy.errstate(all="ignore"):
         assert_same(got, program(numpy, *hosts), zero_signs=False)
+
+
+def test_a_loop_that_rolls_up_is_not_cut_for_its_length():
+    def program(x, y):
+        for k in range(16):
+            x = (x + k) / (y * y + x * x + 2) + k / (abs(x) + 1) - y / (x * x + 3) + y / (k + 1 + abs(x))
+        return x
+
+    hosts = random(900), random(900, seed=1)
+    got = program(*map(computed, hosts))
+    assert len(np.explain(got, device="cpu").kernels) == 1 < len(np.explain(got, device="cuda").kernels)
+    assert_same(got, program(*hosts))
+
+
+def oscillate(x, v, steps):
+    energy = x * 0
+    for _ in range(steps):
+        v = v - 0.01 * x * x * x - 0.001 * v
+        x = x + 0.01 * v
+        energy = energy + v * v
+    return x, v, energy
+
+
+def test_a_long_loop_is_cut_at_one_place_with_all_its_state(no_leftovers):
+    hosts = random(900), random(900, seed=1)
+
+    def run(steps):
+        x, v = map(computed, hosts)
+        with counting() as used:
+            got = oscillate(x, v, steps)
+        assert_same(got, oscillate(*hosts, steps))
+        return used
+
+    run(60)
+    used = run(400)
+    assert used.kernels_built == 0
+    assert used.kernels_launched == 400 // 19  # so many steps, of 7 levels each, pass 128

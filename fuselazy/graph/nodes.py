@@ -23,7 +23,9 @@ lock = threading.RLock()
 
 CPU = "cpu"
 MAX_STORED_EXPANSION = 256 << 20  # bytes; a larger one is stored only if it is asked for
-LARGE = 1 << 20  # elements; only a larger node notes the line that built it
+# Only a larger or a deeper node notes the line that built it.
+LARGE = 1 << 20  # elements
+DEEP = 128
 
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(numpy.__file__) + os.sep)
 
@@ -195,7 +197,9 @@ class Node:
     bits: int  # of a scalar
     depth: int  # the longest chain of pending nodes that ends here
     device: str | None  # where it is computed: `cpu`, `cuda:N`, or None to follow its readers
-    origin: tuple[CodeType, int]  # of a large node: the user's code that built it, and the place in it
+    origin: tuple[
+        CodeType, int
+    ]  # of a large or deep node: the user's code that built it, and the place in it
     source: int  # the elements in the largest input; a fill counts as its own input
 
     def __init__(self, form: Form, operands: tuple["Node", ...] = (), buffer: Buffer | None = None) -> None:
@@ -224,8 +228,8 @@ class Node:
         self.device = device
         self.depth = depth
         self.source = source if source > 1 else form.size
-        if form.size > LARGE and buffer is None:
-            self.origin = _users_place()
+        if depth > DEEP or (form.size > LARGE and buffer is None):
+            self.origin = users_place(4)
 
     @property
     def is_expansion(self) -> bool:
@@ -247,9 +251,10 @@ class Node:
         self.operands = ()
 
 
-def _users_place() -> tuple[CodeType, int]:
+def users_place(ours: int) -> tuple[CodeType, int]:
+    """So many of the nearest frames are always ours, and a look at a frame has to build it."""
     try:
-        frame = sys._getframe(4)  # the nearer ones are always ours, and a look at a frame has to build it
+        frame = sys._getframe(ours)
     except ValueError:  # it was called from C, with no Python above
         frame = sys._getframe(1)
     while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back is not None:

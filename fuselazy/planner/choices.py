@@ -34,6 +34,7 @@ MAX_WEIGHT = 600
 MAX_INPUTS = 48
 EXPANSION_ALLOWANCE = 3
 SMALL_EXPRESSION = 8
+ROLLED_ALLOWANCE = 12  # for a kernel whose back end prints the rounds of a user's loop only once
 
 # So small a share of a giant is no reason to store it, until a loop has built a long formula on it.
 GLIMPSE = 64
@@ -98,6 +99,11 @@ def turns_first_axis(outline: Outline, entry: int, shape: Shape) -> bool:
 
 def may_unroll_outer(group: Group, copies: int) -> bool:
     return group.is_turned or group.weight * copies <= 2 * MAX_WEIGHT
+
+
+def is_rolled_enough(group: Group, share: float) -> bool:
+    """With this share of its text left."""
+    return group.weight * share <= MAX_WEIGHT
 
 
 def reduced_shape(form: Form) -> Shape:
@@ -241,8 +247,10 @@ def own_cost(form: Form) -> int:
 class Estimates:
     """What follows for each entry from the entries before it, and the choices that rest on that."""
 
-    def __init__(self, outline: Outline) -> None:
+    def __init__(self, outline: Outline, may_overfill: bool) -> None:
         self.outline = outline
+        self.overfull: set[Group] = set()  # those that compile quickly only if they are rolled up
+        self._room = ROLLED_ALLOWANCE if may_overfill else 0
         self.costs: list[int] = []  # of one element, with every operand that could be inlined
         self.levels: list[int] = []
         self.first_levels: list[int] = []  # where its chain of expansions begins
@@ -363,8 +371,13 @@ class Estimates:
                 return None  # a slow compile is the lesser harm
             allowance = HUGE_ALLOWANCE
         for group, _ in uses:
-            if group.weight > allowance * MAX_WEIGHT or len(group.reads) > allowance * MAX_INPUTS:
+            if (
+                group.weight > max(allowance, self._room) * MAX_WEIGHT
+                or len(group.reads) > allowance * MAX_INPUTS
+            ):
                 return "its reader's kernel is full"
+            if group.weight > allowance * MAX_WEIGHT:
+                self.overfull.add(group)
         if transient or is_offset:  # in memory, an offset would no longer be seen to be the same in all lanes
             return None
         if self.is_long_reduction(entry):

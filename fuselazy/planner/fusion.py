@@ -19,12 +19,14 @@ _STORED_AS = {Kind.SELECT: "it is a selection", Kind.REDUCE: "it is a search", K
 
 
 class Fusion:
-    def __init__(self, outline: Outline, cuts: Collection[int] | None = None) -> None:
+    def __init__(
+        self, outline: Outline, cuts: Collection[int] | None = None, may_overfill: bool = False
+    ) -> None:
         """With `cuts`, memory is short: those entries are stored, and temporaries are made one at a time."""
         self.outline = outline
         self._cuts = cuts
         self._dedicated: dict[Hashable, list[Group]] = {}
-        self.estimates = choices.Estimates(outline)
+        self.estimates = choices.Estimates(outline, may_overfill)
         self.groups: list[Group] = []
         self.reasons: dict[int, str] = {}  # why each stored entry is stored
         # Whether an entry can be reached after the flush, by way of values that are still pending.

@@ -2,13 +2,14 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from ..graph.access import may_overlap
 from ..graph.nodes import Kind
 from ..graph.outline import AGE_SHIFT, MAX_AGE, ROOT, Outline
 from ..graph.views import View, contiguous
+from ..loops.ir import Kernel
 from . import choices, footprint
 from .fusion import Fusion
 from .groups import Group
@@ -40,9 +41,10 @@ class Plan(NamedTuple):
     retained: frozenset[int]  # the stored entries and the inputs that outlive the flush
 
 
-def make_plan(outline: Outline) -> Plan:
+def make_plan(outline: Outline, printed_share: Callable[[Kernel], float] | None = None) -> Plan:
+    """A back end that rolls users' loops up again says what share of a kernel it would print."""
     _check_bounds(outline)
-    fusion, groups = _arrange(outline)
+    fusion, groups = _arrange(outline, printed_share)
     last_reader = {}
     for group in groups:
         last_reader.update(dict.fromkeys([*group.outputs, *footprint.needs(fusion, group)], group))
@@ -104,9 +106,14 @@ def _swapping(fusion: Fusion, first: Step, second: Step) -> tuple[Step, Step]:
     )
 
 
-def _arrange(outline: Outline) -> tuple[Fusion, list[Group]]:
+def _arrange(outline: Outline, printed_share: Callable[[Kernel], float] | None) -> tuple[Fusion, list[Group]]:
     """The groups in order: for speed, unless that takes too much memory."""
-    fusion = Fusion(outline)
+    fusion = Fusion(outline, may_overfill=printed_share is not None)
+    if printed_share is not None and not all(
+        choices.is_rolled_enough(group, printed_share(lower(outline, group).kernel))
+        for group in fusion.estimates.overfull
+    ):
+        fusion = Fusion(outline)
     groups = _quick_order(fusion.groups)
     if footprint.is_excessive(fusion, groups):
         thrifty = Fusion(outline, footprint.cuts(fusion))

@@ -17,7 +17,7 @@ from ..graph.outline import Outline
 from ..graph.terms import DType
 from ..graph.views import Shape, View
 from ..loops.ir import Kernel
-from ..planner.plan import Plan
+from ..planner.plan import Plan, make_plan
 from ..settings import share_of
 from . import host_memory
 from .cpu_support import open_mailboxes
@@ -43,6 +43,9 @@ class Cpu(Device):
     def template(self, kernel: Kernel, sizes: Sequence[int]) -> Template:
         schedule = Schedule(kernel, target.host())
         return template_of(schedule, sizes, cut_into_tasks(schedule, sizes))
+
+    def make_plan(self, outline: Outline) -> Plan:
+        return make_plan(outline, lambda kernel: Schedule(kernel, target.host()).printed_share())
 
     def threads(self) -> int:
         return share_of("num_threads")

@@ -9,7 +9,7 @@ from ..graph.outline import Outline
 from ..graph.terms import DType
 from ..graph.views import Shape, View
 from ..loops.ir import Kernel
-from ..planner.plan import Plan
+from ..planner.plan import Plan, make_plan
 from . import kernel_cache, plan_cache
 
 if TYPE_CHECKING:
@@ -33,6 +33,9 @@ class Device(ABC):
 
     def plan_for(self, outline: Outline) -> plan_cache.ReadyPlan:
         return plan_cache.plan_for(self, outline)
+
+    def make_plan(self, outline: Outline) -> Plan:
+        return make_plan(outline)
 
     def function_for(self, key: str, kernel: Kernel) -> Any:
         return kernel_cache.function_for(self, key, kernel)

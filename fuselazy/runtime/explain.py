@@ -49,7 +49,7 @@ class Explanation:
                 group += [node.operands[0] for node in outline_of(group)[1] if node.deferred is not None]
                 outline = outline_of(group)[0]
             self.fallbacks += tuple([form.name for form, _, _ in outline if form.kind is Kind.DEFERRED])
-            plan = make_plan(outline)
+            plan = devices.get(CPU).make_plan(outline) if (device or place) == CPU else make_plan(outline)
             steps = plan.steps
             if (device or place) == CPU:
                 for number, sweep in devices.get(CPU).sweeps(outline, plan).items():

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..graph.nodes import Kind
 from ..graph.outline import Outline
-from ..planner.plan import Step, make_plan
+from ..planner.plan import Step
 from . import kernel_cache
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def plan_for(device: "Device", outline: Outline) -> ReadyPlan:
     if ready is None:
         if deferred := [entry for entry, (form, _, _) in enumerate(outline) if form.kind is Kind.DEFERRED]:
             return ReadyPlan((), {}, (), (), tuple(deferred))
-        plan = make_plan(outline)
+        plan = device.make_plan(outline)
         steps = [
             ReadyStep(
                 step, kernel_cache.key_of(device, step.lowered.kernel), device.template(*step.lowered[:2])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ...graph.operations import OPERATIONS
 from ...graph.reducers import BLOCK
 from ...graph.terms import BOOL, FLOAT64
-from ...loops.analysis import Analysis
+from ...loops.analysis import Analysis, cost_of
 from ...loops.ir import (
     TOP,
     Apply,
@@ -285,6 +285,14 @@ class Schedule(Analysis):
             return []
         found = find_rounds(self, self.needed([store.value for store in kernel.stores], ()))
         return [each for each in found if not self.cuts(self.homes[each.body[0]])]
+
+    def printed_share(self) -> float:
+        """Of the kernel's operations, by their cost, once the rounds along the lanes are rolled up."""
+        lanes = {self.vector_axis, *(loop.axes[-1] for loop in self.kernel.loops if loop.across)}
+        rolled = [each for each in self.rounds if self.homes[each.body[0]] in lanes]
+        spared = {number for each in rolled for number in each.members.difference(each.body)}
+        costs = {n: cost_of(value) for n, value in enumerate(self.kernel.values) if operands_of(value)}
+        return 1 - sum(map(costs.__getitem__, spared)) / max(sum(costs.values()), 1)
 
     @functools.cached_property
     def gates(self) -> list[Gate]:
