@@ -40,6 +40,17 @@ def test_narrow_elements_at_any_stride(dtype, each_cpu):
             check(lambda a, b, step=step: a[::step] + b, dtype, (count - 1) * abs(step) + 1, count)
 
 
+@pytest.mark.parametrize("through", ["u1", "f4"])
+def test_bytes_are_read_and_written_at_any_stride(through, each_cpu):
+    def program(a, b, step):
+        a[::step] = b[::step].astype(through) * 2 + a[::step]
+        return a
+
+    for step in -3, -1, 2, 3, 4, 5:
+        for count in 64, 333:
+            check(lambda a, b, step=step: program(a, b, step), "u1", *[(count - 1) * abs(step) + 1] * 2)
+
+
 @pytest.mark.parametrize("dtype", ["?", "i2", "f4", "f8"])
 def test_transposed_operands(dtype, each_cpu):
     for rows, columns in (5, 300), (16, 64), (300, 7), (47, 129), (291, 333):

@@ -183,7 +183,7 @@ def turned(rows: Sequence[Vector]) -> Sequence[Vector]:
 def _load_if_usual(
     dtype: DType, pointer: str, stride: Vector, width: int, other: Callable[[], Vector]
 ) -> Vector:
-    """So many lanes are worth a branch for a flip, for every other pixel, and for one channel of an image."""
+    """Narrow lanes are worth a branch for a flip, for every other pixel, and for one channel of an image."""
     builder = stride.builder
     result = Variable(builder, dtype, width)
     with builder.when(stride == -1):
@@ -197,6 +197,11 @@ def _load_if_usual(
     return result.get()
 
 
+def _first_lane(builder: Builder, dtype: DType, pointer: str) -> str:
+    """Of bytes, LLVM would step a pointer for each lane along the loop, and run out of registers."""
+    return builder.result(f"freeze ptr {pointer}") if dtype.itemsize == 1 else pointer
+
+
 def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: Lanes) -> Vector:
     if dtype == BOOL:
         return load(builder, BYTE, pointer, stride, lanes).cast(BOOL)
@@ -204,7 +209,6 @@ def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: La
     contiguous = isinstance(stride, int) and stride == 1
     if width == 1 or (contiguous and whole):
         return Variable(builder, dtype, width, pointer).get()
-    result = builder.literal(0, dtype).splat(width)
     if contiguous and _can_mask(builder, dtype):
         return _masked_load(builder, dtype, pointer, lanes.mask(builder))
     if contiguous and _goes_by_words(builder, dtype, lanes):
@@ -218,13 +222,20 @@ def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: La
     def in_a_loop() -> Vector:
         return lane_by_lane(builder, lanes, [dtype], lambda lane: [element(lane)])[0]
 
+    def unrolled() -> Vector:
+        result, first = builder.literal(0, dtype).splat(width), _first_lane(builder, dtype, pointer)
+        for lane in range(width):
+            place = builder.element(first, dtype, builder.literal(lane) * stride)
+            result = result.with_lane(lane, load(builder, dtype, place, 1, ONE_LANE))
+        return result
+
     if not whole or isinstance(stride, int):
         return in_a_loop()
     if width > MAX_UNROLLED_LANES:
         return _load_if_usual(dtype, pointer, stride, width, in_a_loop)
-    for lane in range(width):
-        result = result.with_lane(lane, element(builder.literal(lane)))
-    return result
+    if dtype.itemsize == 1 and builder.masks_words:
+        return _load_if_usual(dtype, pointer, stride, width, unrolled)
+    return unrolled()
 
 
 def store(value: Vector, pointer: str, stride: Stride, lanes: Lanes) -> None:
@@ -240,9 +251,22 @@ def store(value: Vector, pointer: str, stride: Stride, lanes: Lanes) -> None:
         _store_by_words(value, pointer, lanes)
     elif isinstance(stride, int) and builder.has_masks:
         _store_interleaved(value, pointer, stride, lanes)
-    elif whole and width <= MAX_UNROLLED_LANES:
+    elif isinstance(stride, Vector) and builder.has_masks and whole and dtype.itemsize == 1:
+        for usual in range(2, MAX_CHANNELS + 1):  # as into one channel of an image
+            with builder.when(stride == usual):
+                _store_interleaved(value, pointer, usual, lanes)
+        with builder.when((stride < 2) | (stride > MAX_CHANNELS)):
+            _store_one_by_one(value, pointer, stride, lanes)
+    else:
+        _store_one_by_one(value, pointer, stride, lanes)
+
+
+def _store_one_by_one(value: Vector, pointer: str, stride: Stride, lanes: Lanes) -> None:
+    builder, dtype, width = value.builder, value.dtype, lanes.width
+    if lanes.used is None and width <= MAX_UNROLLED_LANES:
+        first = _first_lane(builder, dtype, pointer)
         for lane in map(builder.literal, range(width)):
-            store(value.lane(lane), builder.element(pointer, dtype, lane * stride), 1, ONE_LANE)
+            store(value.lane(lane), builder.element(first, dtype, lane * stride), 1, ONE_LANE)
     else:
         spilled = builder.variable(value)
         with builder.count(builder.literal(0), lanes.in_use(builder)) as lane:
