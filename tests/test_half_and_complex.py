@@ -325,6 +325,17 @@ def test_a_part_shows_later_writes():
     agrees(program)
 
 
+def test_an_unsettled_array_answers_questions_and_takes_results():
+    def program(np):
+        z = np.asarray(whole(70, 9, dtype=COMPLEX[1])) * 2
+        np.modf(z.imag / 4, z.real)
+        wide = np.broadcast_to(z[0], (70, 9)).real + np.asfortranarray(z.imag)
+        asks = np.shape, numpy.size, np.iscomplexobj, np.result_type
+        return z, wide.strides, [ask(each) for ask in asks for each in (z.real, z[z.real > 0])]
+
+    agrees(program)
+
+
 def test_parts_and_masks_go_together():
     def program(np):
         z = np.asarray(whole(70, dtype=COMPLEX[1])) * 2

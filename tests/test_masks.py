@@ -88,7 +88,12 @@ def test_other_axes_of_selected_rows_are_numpys():
         x, mask = np.asarray(X).reshape(-1, 3), np.asarray(Y[:, :60] > 0).reshape(-1)
         with pytest.raises(TypeError):
             x[mask].sum(0, axis=0)
-        return x[mask].sum(1), x[mask].sum(0, keepdims=True), x[mask].var(0, ddof=1), x[mask].sum(0, "f8")
+        return (
+            x[mask].sum(1),
+            x[mask].sum(0, keepdims=True),
+            x[mask].var(0, ddof=1),
+            x[mask].sum(initial=None),
+        )
 
     agrees(program, rtol=1e-11)
 

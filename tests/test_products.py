@@ -56,7 +56,19 @@ def test_other_products_go_to_blas():
 
 @pytest.mark.parametrize(
     "subscripts",
-    ["ij,jk", "ij,ij->k", "ij,ij->ii", "i...,ij->j", "ijk,ij", "ij", "i.j,ij", "i1,i1", "ij,ji", "......,ij"],
+    [
+        "ij,jk",
+        "ij,ij->k",
+        "ij,ij->ii",
+        "i...,ij->j",
+        "ijk,ij",
+        "ij",
+        "i.j,ij",
+        "i1,i1",
+        "ij,ji",
+        "......,ij",
+        ". ..,ij",
+    ],
 )
 def test_bad_subscripts_get_numpys_error(subscripts):
     host = numpy.ones((N, 3))
@@ -83,6 +95,8 @@ FORMS = [
     (lambda np, a, b: np.dot(a, b), (6, 5, 3), (3, 2)),
     (lambda np, a, b: np.vdot(a, b), (6, 5), (5, 6)),
     (lambda np, a, b: np.vecdot(a, b), (6, 5, 3), (5, 3)),
+    (lambda np, a, b: np.vecdot(a, b), (6, 1, 3), (5, 3)),
+    (lambda np, a, b: np.vecdot(a, b), (6, 5, 3), (6, 5, 3)),
     (lambda np, a, b: np.vecmat(a, b), (6, 5, 3), (6, 5, 3, 2)),
     (lambda np, a, b: np.einsum("ijk,ik->ji", a, b), (6, 5, 3), (6, 3)),
     (lambda np, a, b: np.einsum("nij,njk->kni", a, b), (9, 2, 3), (9, 3, 2)),

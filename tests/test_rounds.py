@@ -176,3 +176,45 @@ def test_a_long_loop_is_cut_at_one_place_with_all_its_state(no_leftovers):
     used = run(400)
     assert used.kernels_built == 0
     assert used.kernels_launched == 400 // 19  # so many steps, of 7 levels each, pass 128
+
+
+def test_a_cut_stores_nothing_that_is_only_made_from_the_state(no_leftovers):
+    x, kept = computed(random(50_000)), []
+    with counting() as used:
+        for number in range(100):
+            x = x * 0.999 + 0.001
+            kept += [x * 2] * (40 < number < 48)
+    assert (used.kernels_launched, used.peak_bytes) == (1, x.nbytes)
+
+
+def test_a_cut_inside_a_statement_is_not_followed_by_more(no_leftovers):
+    def program(y):
+        def slope(y):
+            return y * y * 0.1 - 0.2 * y
+
+        for _ in range(65):
+            a = slope(y)
+            b = slope(y + 0.05 * a)
+            y = y + 0.05 * (a + b)
+        return y
+
+    host = random(900) % 1
+    with counting() as used:
+        got = program(computed(host))
+    assert used.kernels_launched == 65 // 12  # so many steps, of 11 levels each, pass 128
+    assert_same(got, program(host))
+
+
+def test_a_cut_at_a_running_total_takes_the_state_that_feeds_it(no_leftovers):
+    def program(rate):
+        x, total = rate * 0.1, rate * 0
+        for _ in range(150):
+            x = rate * x * (1 - x)
+            total += abs(rate * (1 - 2 * x) + 1) * 3
+        return total
+
+    host = abs(random(900)) % 1 + 3
+    with counting() as used:
+        got = program(computed(host))
+    assert used.kernels_launched == 2
+    assert_same(got, program(host))

@@ -12,23 +12,22 @@ from ..gradients.history import no_derivative
 from ..graph import build
 from ..graph.buffers import Buffer, HostArray, Remote
 from ..graph.build import Operand
-from ..graph.nodes import CPU, DEEP, LARGE, MAX_STORED_EXPANSION, Kind, Node, computed, lock, users_place
+from ..graph.nodes import CPU, DEEP, LARGE, MAX_STORED_EXPANSION, Kind, Node, computed, lock
 from ..graph.patches import patched
-from ..graph.storage import Storage, pending_storages
+from ..graph.storage import Storage
 from ..graph.terms import FUSED_DTYPES, DType
 from ..graph.views import View
 from ..runtime import budget, devices
 from ..runtime.flush import compute
 from ..runtime.pool import traffic
 from ..settings import is_all_lazy, settings
-from . import foreign, intake, tensors
+from . import foreign, intake, loops, tensors
 from .array import ndarray, plain, stored
 from .reading import check_unrecorded, evaluate, export, is_exported_on_gpu, read, shrink_deferred, source_of
 from .small import joint_size
 from .unsettled import is_ours, settled
 
 MAX_DEPTH = DEEP + 48  # past `DEEP`, we wait only for a loop to come round
-MAX_COMPANIONS = 12
 HUGE_ALLOWANCE = 8  # for an expansion that is too large to store
 # Lower for writes, which end a kernel anyway: a loop is then cut at the same place in each step.
 MAX_WRITE_DEPTH = 96
@@ -65,9 +64,7 @@ def _compute_inputs(root: Node) -> None:
             seen.update(fresh)
         inputs = {each: None for node in expansions for each in node.operands if not each.is_expansion}
     compute([node for node in inputs if node.operands])
-    with lock:
-        for node in sorted(expansions, key=lambda node: node.depth):
-            node.depth = max([each.depth + 1 for each in node.operands], default=0)
+    loops.measure_again(expansions)
 
 
 def _is_amid_large_writes(node: Node) -> bool:
@@ -82,31 +79,6 @@ def _is_amid_large_writes(node: Node) -> bool:
     return False
 
 
-def _has_come_round(node: Node) -> bool:
-    """Whether the user's code has jumped back since it built this deep node.
-
-    A loop that is cut there is cut at the same place each time, and so compiles no new kernels.
-    """
-    (code, place), (built_in, built_at) = users_place(2), node.origin
-    return code is built_in and place <= built_at
-
-
-def _with_companions(node: Node) -> list[Node]:
-    """The rest of a loop's state. It shares the node's work, and would do that again if it were left."""
-    with lock:
-        others = {storage.node: None for storage in pending_storages() if storage.node.deferred is None}
-    alike = [
-        other
-        for other in others
-        if other is not node and other.form.size == node.form.size and 2 * other.depth > node.depth
-    ]
-    is_affordable = len(alike) <= MAX_COMPANIONS and all(
-        other.form.nbytes <= MAX_STORED_EXPANSION or not other.is_expansion for other in alike
-    )
-    # With the deepest first, the kernel has its values round by round, and can be rolled up.
-    return sorted([node, *alike], key=lambda each: -each.depth) if is_affordable else [node]
-
-
 def keep_bounded(value: Any) -> None:
     """Before a value is used: flush if the graph has grown too deep, or holds too much memory.
 
@@ -117,13 +89,15 @@ def keep_bounded(value: Any) -> None:
         if node.form.kind is Kind.ASSIGN:
             is_piecemeal = value.size < settings.eager_below and not _is_amid_large_writes(node)
             limit = MAX_SMALL_WRITE_DEPTH if is_piecemeal else MAX_WRITE_DEPTH
-        elif node.depth > DEEP and _has_come_round(node):
+        elif node.depth > DEEP and loops.has_come_round(node):
             limit = DEEP
         if node.depth > limit and node.is_expansion:
             _compute_inputs(node)
             limit *= HUGE_ALLOWANCE if node.form.nbytes > MAX_STORED_EXPANSION else 1
-        if node.depth > limit:
-            compute([node] if node.form.kind is Kind.ASSIGN else _with_companions(node))
+        if node.depth > limit and node.form.kind is Kind.ASSIGN:
+            compute([node])
+        elif node.depth > limit:
+            loops.cut(node)
     if traffic.fresh_bytes > budget.CHECK_EVERY:
         budget.check()
 

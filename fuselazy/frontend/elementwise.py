@@ -255,7 +255,12 @@ def _lazy_call(ufunc: numpy.ufunc, args: Sequence[Any], kwargs: Mapping[str, Any
 
 def call_ufunc(ufunc: numpy.ufunc, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """`ufunc(*args, **kwargs)`."""
-    if has_unsettled(args) and ufunc in FUSED_UFUNCS and ufunc.nargs == len(args) + 1 and not kwargs:
+    if (
+        has_unsettled(args)
+        and ufunc in FUSED_UFUNCS
+        and (ufunc.nin, ufunc.nout) == (len(args), 1)
+        and not kwargs
+    ):
         answer = through_unsettled(lambda *values: call_ufunc(ufunc, values, kwargs), args)
         if answer is not None:
             return answer

@@ -14,7 +14,7 @@ from .placement import from_dlpack, with_device
 from .reductions import reduction
 from .routines.table import ROUTINES, or_else
 from .small_calls import SHORTCUTS, with_shortcut
-from .unsettled import Unsettled, is_ours, is_unsettled, mapped
+from .unsettled import Unsettled, current, is_ours, is_unsettled, mapped
 
 # NumPy writes these in terms of the first argument's methods and indexing, so its own code stays lazy.
 _BY_METHODS = """
@@ -82,6 +82,7 @@ def _on_arrays(name: str, lazy: Callable[..., Any], needs_storage: bool = False)
 
 def _on_stand_ins(name: str) -> Callable[..., Any]:
     def replace(value: Any) -> Any:
+        value = current(value)
         return (
             value if type(value) is not ndarray else stand_in(value) if value._host is None else value._host
         )

@@ -29,7 +29,7 @@ from .unsettled import STATE, Unsettled, become, settled
 
 MAX_STEPS = 48  # of elementwise work; doing it again is recursive
 MAX_COMPARED_NODES = 200
-MAX_MASKED_ROW = 8  # elements; of longer rows it may be quicker to copy the few that are selected
+MAX_MASKED_ROW = 4  # elements; of longer rows it may be quicker to copy the few that are selected
 SPARSE = 8  # elements of a mask for each true one
 
 
@@ -269,7 +269,8 @@ def _reduction(name: str) -> Callable[..., Any]:
         is_plain = (
             len(args) + ("axis" in options) <= 1
             and (axis is None or (type(axis) is int and axis == 0))
-            and all(options[key] is None for key in options.keys() - {"axis", "ddof"})
+            and options.keys() <= {"axis", "ddof", "dtype", "out"}
+            and options.get("dtype") is options.get("out") is None
             and math.prod(selection.trailing) <= MAX_MASKED_ROW
         )
         if not is_plain or self.dtype.kind not in "biuf" or self.dtype.char == "e" or errors_are_trapped():

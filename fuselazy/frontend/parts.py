@@ -62,7 +62,8 @@ class Part(Unsettled):
 
 
 def _can_wait(whole: ndarray) -> bool:
-    return is_lazy(whole) and not can_change(whole)
+    """A copy of a broadcast part would have a memory order, which the view has not."""
+    return is_lazy(whole) and not can_change(whole) and whole._view.distinct == whole.size
 
 
 def _source_of(part: Part) -> _Source | None:

@@ -45,6 +45,8 @@ def _has_c_batches(array: ndarray, core: int) -> bool:
 def _is_thin(a: ndarray, b: ndarray) -> bool:
     """Whether it is of two vectors, or one side has tiny matrices, as a rotation of points does."""
     is_tiny = min(max(a.shape[-2:]), max(b.shape[-2:])) <= SHORT_AXIS
+    if a.shape[-2:] == b.shape[-2:] == (SHORT_AXIS, SHORT_AXIS):  # too many results to unroll
+        return False
     if not ((is_tiny or a.ndim == b.ndim == 1) and are_streamed([a, b])):
         return False
     return _has_c_batches(a, 2) and _has_c_batches(b, 2)
@@ -104,11 +106,10 @@ def _matmul(left: Any, right: Any, **options: Any) -> Any:
 
 def _vecdot(left: Any, right: Any, axis: Any = -1, **options: Any) -> Any:
     arrays: Any = None if options else _arrays(left, right)
-    if (
-        arrays is None
-        or type(axis) is not int
-        or not (any(map(must_stay_lazy, arrays)) or are_streamed(arrays))
-    ):
+    if arrays is None or type(axis) is not int:
+        return None
+    is_laid_out_alike = arrays[0].shape == arrays[1].shape or all(x.flags.c_contiguous for x in arrays)
+    if not (any(map(must_stay_lazy, arrays)) or (are_streamed(arrays) and is_laid_out_alike)):
         return None
     if not all(-x.ndim <= axis < x.ndim for x in arrays) or len({x.shape[axis] for x in arrays}) > 1:
         return None

@@ -1,4 +1,4 @@
-"""An array whose shape or memory is not known yet. Any look at its fields settles it."""
+"""An array whose shape or memory is not known yet. Any look at its slots settles it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

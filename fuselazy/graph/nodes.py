@@ -197,9 +197,7 @@ class Node:
     bits: int  # of a scalar
     depth: int  # the longest chain of pending nodes that ends here
     device: str | None  # where it is computed: `cpu`, `cuda:N`, or None to follow its readers
-    origin: tuple[
-        CodeType, int
-    ]  # of a large or deep node: the user's code that built it, and the place in it
+    origin: tuple[CodeType, int]  # if it is large or deep: the user's code that built it, and where
     source: int  # the elements in the largest input; a fill counts as its own input
 
     def __init__(self, form: Form, operands: tuple["Node", ...] = (), buffer: Buffer | None = None) -> None:

@@ -1,5 +1,6 @@
 """The cell that an array and all its views share."""
 
+import itertools
 import sys
 import weakref
 from typing import Any, Protocol
@@ -52,10 +53,10 @@ _pending: dict[weakref.ref[Storage], None] = {}
 _forget = _pending.pop
 
 
-def pending_storages() -> list[Storage]:
+def pending_storages(newest: int | None = None) -> list[Storage]:
     """The live storages that wait for a flush. Call it under the graph lock."""
     waiting = []
-    for reference in _pending.copy():
+    for reference in _pending.copy() if newest is None else [*itertools.islice(reversed(_pending), newest)]:
         storage = reference()
         if storage is not None and storage.node.buffer is None:
             waiting.append(storage)

@@ -123,9 +123,15 @@ def find_rounds(analysis: Analysis, live: Sequence[int]) -> list[Rounds]:
     """Among these values. Each loop comes after those that it needs."""
     if sum(analysis.costs.values()) < MIN_SPARED:
         return []
-    finder, loops, taken = _Finder(analysis), [], set[int]()
+    finder, candidates, seen = _Finder(analysis), [], set[int]()
     for last, before in itertools.islice(finder.pairs(live), MAX_TRIES):
-        if last not in taken and (found := finder.rounds(last, before)) and taken.isdisjoint(found.members):
+        if last not in seen and (found := finder.rounds(last, before)):
+            candidates.append(found)
+            seen |= found.members
+    loops, taken = [], set[int]()
+    # One may be just a part of another, as a loop's state is without a total that it feeds.
+    for found in sorted(candidates, key=lambda found: -len(found.members)):
+        if taken.isdisjoint(found.members):
             loops.append(found)
             taken |= found.members
     return sorted(loops, key=lambda found: found.body[0])

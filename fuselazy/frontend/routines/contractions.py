@@ -14,7 +14,7 @@ from ..building import as_input, errors_are_trapped
 from ..products import PRODUCTS, are_streamed, is_long, must_stay_lazy
 from .table import routine
 
-_TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
+_TERM = re.compile(r"[a-zA-Z ]*(\.\.\.)?[a-zA-Z ]*")
 
 
 def _may_fuse(*operands: Any) -> bool:
@@ -36,10 +36,10 @@ def vdot(a: Any, b: Any, /) -> Any:
 
 def _parse(subscripts: str, ranks: Sequence[int]) -> tuple[list[str], str] | None:
     """A letter for each axis of the operands and of the result. None for a diagonal, and for a mistake."""
-    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    terms = inputs.split(",")
-    if len(terms) != len(ranks) or not all(map(_TERM.fullmatch, (*terms, output))):
+    inputs, arrow, output = subscripts.partition("->")
+    if inputs.count(",") + 1 != len(ranks) or not all(map(_TERM.fullmatch, (*inputs.split(","), output))):
         return None
+    terms, output = inputs.replace(" ", "").split(","), output.replace(" ", "")
     if not arrow:
         output = "..." + "".join(
             sorted(each for each in inputs if each.isalpha() and inputs.count(each) == 1)
@@ -78,7 +78,7 @@ def einsum(*operands: Any, **options: Any) -> Any:
     if any(map(must_stay_lazy, arrays)):
         is_worth_it = any(map(is_recorded, arrays)) or len(letters) == max(map(len, terms))
     else:  # with `optimize`, NumPy lays out the result as its calls to BLAS happen to
-        is_plain = not options.get("optimize")
+        is_plain = options.get("optimize", False) is False
         is_worth_it = is_plain and are_streamed(arrays) and _repeats(terms, arrays) <= SHORT_AXIS
     if not is_worth_it:
         return None
