@@ -120,7 +120,6 @@ def _frozen(value: Any) -> Callable[[], Any]:
 
 class Selected(Unsettled):
     __slots__ = ()
-    __hash__ = None  # type: ignore[assignment]
 
     def settle(self) -> ndarray:
         if (selection := selection_of(self)) is None:
@@ -150,7 +149,7 @@ class Selected(Unsettled):
             return None
         sources = list(map(_frozen, inputs))
         again = _once(lambda: function(*[source() for source in sources]))
-        return _selected(Selection(selection.mask, operand(values, values.dtype), again, steps))
+        return Selected.standing_for(Selection(selection.mask, operand(values, values.dtype), again, steps))
 
     @property
     def dtype(self) -> Any:
@@ -171,12 +170,6 @@ def selection_of(value: Any) -> Selection | None:
     """None for any other value, and for an array that another thread has just settled."""
     state = STATE.__get__(value) if type(value) is Selected else None
     return state if type(state) is Selection else None
-
-
-def _selected(selection: Selection) -> Selected:
-    array = object.__new__(Selected)
-    STATE.__set__(array, selection)
-    return array
 
 
 def is_sparse(array: ndarray, mask: Any) -> bool:
@@ -211,7 +204,7 @@ def _put_off(arrays: Sequence[ndarray], values: Operand, flags: Operand) -> Sele
     compressed = _once(lambda: _compress(_array(values), _array(flags)))
     origins = [weakref.ref(each._storage) if is_stored(each) else None for each in arrays]
     budget.selections.add(compressed, list(zip((values[0], flags[0]), origins)))
-    return _selected(Selection(flags, values, compressed))
+    return Selected.standing_for(Selection(flags, values, compressed))
 
 
 def select_by_whole_mask(array: ndarray, mask: ndarray) -> Selected | None:

@@ -42,7 +42,6 @@ class _Source(NamedTuple):
 
 class Part(Unsettled):
     __slots__ = ()
-    __hash__ = None  # type: ignore[assignment]
 
     def settle(self) -> ndarray:
         if (source := _source_of(self)) is None:
@@ -109,9 +108,7 @@ def part_of(array: ndarray, name: str) -> Any:
     """The view, of a complex array."""
     if not _can_wait(array):
         return fallback.call(getattr, (array, name), {})
-    part = object.__new__(Part)
-    STATE.__set__(part, _Source(view_of(array, array._view), name))
-    return part
+    return Part.standing_for(_Source(view_of(array, array._view), name))
 
 
 class _Probe:

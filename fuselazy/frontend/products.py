@@ -11,7 +11,7 @@ from ..graph.nodes import MAX_STORED_EXPANSION
 from ..graph.reducers import reducer_for
 from ..graph.terms import FLOAT16, FLOAT32, DType
 from ..graph.views import contiguous
-from .array import is_pending, is_recorded, ndarray, stand_in
+from .array import is_pending, is_recorded, is_stored, ndarray, stand_in
 from .building import as_input, can_change, errors_are_trapped, operand, result, result_or_number
 
 # With more columns than this BLAS is quicker, even counting the expansion, as long as that fits in memory.
@@ -26,7 +26,7 @@ def must_stay_lazy(value: Any) -> bool:
 
 
 def is_long(value: Any) -> bool:
-    return type(value) is ndarray and value._host is None and value.size >= MIN_STREAMED
+    return is_stored(value) and value.size >= MIN_STREAMED
 
 
 def are_streamed(arrays: Sequence[ndarray]) -> bool:
@@ -42,14 +42,16 @@ def _has_c_batches(array: ndarray, core: int) -> bool:
     return steps == sorted(steps, reverse=True)
 
 
+def _stream_in_c_order(arrays: Sequence[ndarray], cores: Sequence[int]) -> bool:
+    return are_streamed(arrays) and all(map(_has_c_batches, arrays, cores))
+
+
 def _is_thin(a: ndarray, b: ndarray) -> bool:
     """Whether it is of two vectors, or one side has tiny matrices, as a rotation of points does."""
     is_tiny = min(max(a.shape[-2:]), max(b.shape[-2:])) <= SHORT_AXIS
     if a.shape[-2:] == b.shape[-2:] == (SHORT_AXIS, SHORT_AXIS):  # too many results to unroll
         return False
-    if not ((is_tiny or a.ndim == b.ndim == 1) and are_streamed([a, b])):
-        return False
-    return _has_c_batches(a, 2) and _has_c_batches(b, 2)
+    return (is_tiny or a.ndim == b.ndim == 1) and _stream_in_c_order([a, b], [2, 2])
 
 
 def _is_worth_fusing(matrix: ndarray, other: ndarray, other_axis: int) -> bool:
@@ -132,8 +134,7 @@ def _with_vector(matrix_first: bool) -> Callable[..., Any]:
         (matrix, vector), shared = (arrays, -1) if matrix_first else (arrays[::-1], -2)
         if matrix.ndim < 2 or matrix.shape[shared] != vector.shape[-1]:
             return None
-        is_thin = max(matrix.shape[-2:]) <= SHORT_AXIS and are_streamed(arrays)
-        is_thin = is_thin and _has_c_batches(matrix, 2) and _has_c_batches(vector, 1)
+        is_thin = max(matrix.shape[-2:]) <= SHORT_AXIS and _stream_in_c_order([matrix, vector], [2, 1])
         if not (is_thin or any(map(must_stay_lazy, arrays))):
             return None
         dtype = numpy.promote_types(matrix.dtype, vector.dtype)

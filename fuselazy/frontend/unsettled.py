@@ -1,7 +1,7 @@
 """An array whose shape or memory is not known yet. Any look at its slots settles it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from ..graph.nodes import lock
 from .array import ndarray
@@ -19,10 +19,17 @@ class Unsettled(ndarray):
     """Another thread may settle it at any moment, so its methods are called through the class."""
 
     __slots__ = ()
+    __hash__ = None  # type: ignore[assignment]
 
     def __init_subclass__(cls) -> None:
         _KINDS.add(cls)
         _ALL_KINDS.add(cls)
+
+    @classmethod
+    def standing_for(cls, state: Any) -> Self:
+        array = object.__new__(cls)
+        STATE.__set__(array, state)
+        return array
 
     def settle(self) -> ndarray:
         """Become an ordinary array."""

@@ -216,17 +216,16 @@ def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: La
     if isinstance(stride, int) and (whole or _can_mask(builder, dtype)):
         return _load_interleaved(builder, dtype, pointer, stride, lanes)
 
-    def element(lane: Vector) -> Vector:
-        return load(builder, dtype, builder.element(pointer, dtype, lane * stride), 1, ONE_LANE)
+    def element(first: str, lane: Vector) -> Vector:
+        return load(builder, dtype, builder.element(first, dtype, lane * stride), 1, ONE_LANE)
 
     def in_a_loop() -> Vector:
-        return lane_by_lane(builder, lanes, [dtype], lambda lane: [element(lane)])[0]
+        return lane_by_lane(builder, lanes, [dtype], lambda lane: [element(pointer, lane)])[0]
 
     def unrolled() -> Vector:
         result, first = builder.literal(0, dtype).splat(width), _first_lane(builder, dtype, pointer)
         for lane in range(width):
-            place = builder.element(first, dtype, builder.literal(lane) * stride)
-            result = result.with_lane(lane, load(builder, dtype, place, 1, ONE_LANE))
+            result = result.with_lane(lane, element(first, builder.literal(lane)))
         return result
 
     if not whole or isinstance(stride, int):
