@@ -164,3 +164,9 @@ def test_names_behave_like_numpys():
     assert fuselazy.sort.__doc__ == numpy.sort.__doc__
     for each in (fuselazy.add, fuselazy.sum, fuselazy.linalg.norm):
         assert pickle.loads(pickle.dumps(each)) is each
+
+
+@pytest.mark.filterwarnings("error")
+def test_reading_small_arrays_that_numpy_has_broadcast_gives_no_warning():
+    line = random(300)
+    agrees(lambda np: np.stack(np.broadcast_arrays(np.asarray(line)[:, None], np.asarray(line), 1.0), -1) * 2)

@@ -79,7 +79,7 @@ def _join(host: HostArray, parent: Any) -> ndarray:
         and (view := buffer.view_of(host)) is not None
     ):
         array = view_of(parent, view)
-        array._writeable = host.flags.writeable
+        array._writeable = intake.is_writeable(host)
         return array
     return plain_view(parent, host)
 

@@ -17,6 +17,8 @@ from ..runtime import budget, devices, host_memory, pool
 from ..settings import settings
 from .array import layout_of, ndarray, plain, stored
 
+_WRITEABLE = 0x400  # in NumPy's C interface
+
 
 def deserves_storage(host: HostArray) -> bool:
     return host.size >= max(settings.eager_below, 1) and host.ndim > 0 and host.dtype in FUSED_DTYPES
@@ -46,7 +48,7 @@ def adopt(host: HostArray, device: str | None = None) -> ndarray:
             buffer.exposed = True
             host_memory.count(root)
             budget.check()
-            return stored(Storage(computed(buffer, device or devices.default())), view, host.flags.writeable)
+            return stored(Storage(computed(buffer, device or devices.default())), view, is_writeable(host))
     return plain(host)
 
 
@@ -110,7 +112,8 @@ def _immutable_source(host: HostArray) -> memoryview | None:
 
 
 def is_writeable(array: Any) -> bool:
-    return not isinstance(array, numpy.ndarray) or array.flags.writeable
+    """`flags.writeable` would warn about a result of `broadcast_arrays`, though no one means to write."""
+    return not isinstance(array, numpy.ndarray) or bool(array.flags.num & _WRITEABLE)
 
 
 def byte_bounds(array: Any) -> tuple[int, int]:
