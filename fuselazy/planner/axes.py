@@ -29,6 +29,8 @@ class Axes:
         self.extents = [self._lengths[axis] for axis in order]
         self.outer = len(outer)
         self.rows = self.numbers[pairing.rows] if pairing else None
+        # The strides that may be in the kernel's text.
+        self.widths = {*self.unrolled.values(), *choices.interleaving(group)}
         self.loop_of = {scope: number for number, scope in enumerate(loops)}
         self.loops = [
             Loop(

@@ -49,6 +49,7 @@ LONG_ROW = 1 << 16
 LONG_COLUMN = 32  # beyond this a column reduction needs tiles to stay in cache
 LONG_WINDOW = 128
 SIBLING_CANDIDATES = 8
+MAX_PARTS = 16  # of an array, for one kernel to write them
 MANY_ROWS = 32
 MAX_TURNED_ROW = 16
 MAX_TURNED_BACK = 12  # if the kernel also stores such rows
@@ -223,6 +224,18 @@ def is_worth_a_cut(nbytes: int, temporaries: Sequence[int]) -> bool:
     return total > MAX_TEMPORARY_BYTES // 2 and total >= 2 * max(nbytes, *temporaries)
 
 
+def may_share_kernel(group: Group, target: View, size: int) -> bool:
+    """Whether a write may join later ones. Thin ones, such as boundaries, stay apart to fit into a sweep."""
+    has_room = group.weight <= MAX_WEIGHT // 2 and len(group.reads) <= MAX_INPUTS // 2
+    return has_room and target.size * MAX_PARTS >= size and group.shape == [n for n in target.shape if n > 1]
+
+
+def interleaving(group: Group) -> set[int]:
+    """The stride of several writes to a short last axis. They are as good as that axis unrolled."""
+    targets = group.writes.values if group.writes and len(group.writes.values) > 1 else ()
+    return {stride for target in targets for _, stride in target.steps[-1:] if 0 < stride <= SHORT_AXIS}
+
+
 def stage_in_place_write(target: View, size: int) -> bool:
     """Whether an overlapping write should go through a temporary, and not copy the rest of the array."""
     return 2 * target.size < size
@@ -384,7 +397,7 @@ class Estimates:
             if len(uses) > 1:  # a sum that rounds must also have the same bits for all its readers
                 return "it is a reduction that is read in several places"
             group, access = uses[0]
-            if group.assign is not None and self._has_sibling(entry):
+            if group.writes is not None and self._has_sibling(entry):
                 return "it can share its pass with another reduction, which a write cannot"
             if reason := refuse_scope(group, self.scope(entry, access)):
                 return reason

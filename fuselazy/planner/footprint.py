@@ -19,7 +19,7 @@ def _temporaries(fusion: Fusion) -> dict[int, int]:
 
 def needs(fusion: Fusion, group: Group) -> list[int]:
     """The entries that must be in memory when the group runs."""
-    overwritten = [] if group.assign is None else [fusion.outline[group.assign][1][0]]
+    overwritten = [] if group.writes is None or group.writes.old is None else [group.writes.old]
     return list(dict.fromkeys([*group.reads, *overwritten]))
 
 

@@ -9,11 +9,12 @@ from collections.abc import Collection, Hashable
 
 from ..graph.access import Access, along, through
 from ..graph.nodes import Kind
-from ..graph.outline import EXPANSION, HELD, Outline
+from ..graph.outline import EXPANSION, HELD, ROOT, Outline
 from ..graph.views import Shape, View, contiguous
 from . import choices, nearest
 from .groups import Group
 from .nearest import Search
+from .writes import Writes
 
 _STORED_AS = {Kind.SELECT: "it is a selection", Kind.REDUCE: "it is a search", Kind.SCAN: "it is a scan"}
 
@@ -40,12 +41,17 @@ class Fusion:
             self._place(entry)
 
     def _place(self, entry: int) -> None:
-        form, operands, _ = self.outline[entry]
+        form, operands, flags = self.outline[entry]
         uses = list(self._uses[entry])
+        if entry in self._written_by and operands and not (uses and form.kind is Kind.ASSIGN):
+            self._drop_whole_writers(entry)
         if form.kind in (Kind.BUFFER, Kind.DEFERRED):
             self._load(entry, uses)
+        elif not (uses or entry in self._written_by or flags & ROOT):  # it is overwritten unread
+            self._leave_pending(entry)
         elif form.kind is Kind.ASSIGN:
-            self._store_assign(entry, uses)
+            if not self._join_later_writes(entry, uses):
+                self._store_assign(entry, uses)
         elif (search := self._search_for(entry)) or choices.is_dedicated(form):
             self._store_dedicated(entry, uses, search)
         elif form.kind is not Kind.SCALAR:
@@ -62,8 +68,11 @@ class Fusion:
                 return
             for group, access in uses:
                 self._inline(entry, group, access)
-            for operand in operands:
-                self.retained[operand] |= self.retained[entry]
+            self._leave_pending(entry)
+
+    def _leave_pending(self, entry: int) -> None:
+        for operand in self.outline[entry][1]:
+            self.retained[operand] |= self.retained[entry]
 
     def _search_for(self, entry: int) -> Search | None:
         form, operands, _ = self.outline[entry]
@@ -151,15 +160,56 @@ class Fusion:
         group.leaves |= self.estimates.leaves[entry]
 
     def _store_assign(self, entry: int, uses: choices.Uses) -> None:
-        form, (old, value), _ = self.outline[entry]
-        target, source = form.views
-        group = self._new_group(entry, target.shape)
-        group.assign = entry
-        group.outputs[entry] = group.walk(target), (value, group.walk(source))
-        self._uses[value][group, group.walk(source)] = None
-        self._written_by.setdefault(old, []).append(group)
+        form = self.outline[entry][0]
+        group = self._new_group(entry, form.views[0].shape)
+        group.writes = Writes(entry, form.size, group.extents)
+        self._add_write(entry, group, group.writes)
+        (group.outputs[entry],) = group.writes.values.items()
         self.reasons[entry] = "it is a write to part of an array"
         self._publish(entry, group, uses)
+
+    def _add_write(self, entry: int, group: Group, writes: Writes) -> None:
+        form, (old, value), _ = self.outline[entry]
+        target, source = map(group.walk, form.views)
+        if target not in writes.values:  # else a later one overwrites it
+            writes.values[target] = value, source
+            self._uses[value][group, source] = None
+        writes.old = old
+        self._written_by.setdefault(old, []).append(group)
+
+    def _join_later_writes(self, entry: int, uses: choices.Uses) -> bool:
+        """If only their kernel needs it. Each read must then see just what it wrote, or just what it left."""
+        form, (old, value), _ = self.outline[entry]
+        groups = {*self._written_by.get(entry, ()), *(group for group, _ in uses)}
+        if len(groups) != 1 or self.retained[entry] or entry in self._read_whole:
+            return False
+        (group,) = groups
+        writes = group.writes
+        if (
+            writes is None
+            or writes.old != entry
+            or not choices.may_share_kernel(group, form.views[0], form.size)
+        ):
+            return False
+        target, source = map(group.walk, form.views)
+        if any(writes.crosses(target, other) for other in [*writes.values, *(access for _, access in uses)]):
+            return False
+        for _, access in uses:
+            operand, found = (value, source) if access == target else (old, access)
+            group.inlined[entry, access] = ((operand, found),)
+            self._uses[operand][group, found] = None
+        writes.earlier.append(entry)
+        self._add_write(entry, group, writes)
+        return True
+
+    def _drop_whole_writers(self, entry: int) -> None:
+        """Writes that leave nothing of a pending value are no reason to store it."""
+        for group in self._written_by.pop(entry):
+            assert group.writes is not None
+            if group.writes.is_whole:
+                group.writes.old = None
+            else:
+                self._written_by.setdefault(entry, []).append(group)
 
     def _store_dedicated(self, entry: int, uses: choices.Uses, search: Search | None) -> None:
         form, operands, _ = self.outline[entry]
@@ -249,7 +299,7 @@ class Fusion:
             if (
                 group.shape == shape
                 and group.leaves & self.estimates.leaves[entry]
-                and group.assign is None  # more loads could keep its write from being in place
+                and group.writes is None  # more loads could keep its write from being in place
                 and not group.dedicated
                 and group not in readers
                 and len(group.outputs) < choices.SIBLING_CANDIDATES

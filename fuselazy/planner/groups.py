@@ -9,8 +9,8 @@ from ..graph.nodes import Picks
 from ..graph.views import Shape, View
 from ..loops.ir import TOP
 from .nearest import Search
-
-Use = tuple[int, Access]  # an entry of the outline, and which of its elements
+from .writes import Use as Use
+from .writes import Writes
 
 
 class Scope(NamedTuple):
@@ -39,7 +39,7 @@ class Group:
         self.reads: dict[int, list[Access]] = {}  # what it loads from memory
         self.gathered: set[int] = set()  # those of them whose elements it picks as it runs
         self.followers: dict[Group, None] = {}  # the groups that need its outputs
-        self.assign: int | None = None  # the entry, if this kernel writes into part of a value
+        self.writes: Writes | None = None  # if this kernel writes into parts of a value
         self.has_lone_scope = False
         # For a selection, scan, search or reduction over ranges: what another must match to share the kernel.
         # It stores nothing else. Its loop is the first scope, and is never unrolled.
@@ -61,6 +61,12 @@ class Group:
         axes = list(range(self.outer))
         offset, steps = along(axes[-1:] + axes[:-1] if self.is_turned else axes, view)
         return Access(offset, tuple(sorted(steps)))
+
+    def stores(self, entry: int) -> list[tuple[Access, Use]]:
+        """All that goes into the buffer of an output."""
+        if self.writes is None or entry != self.writes.entry or len(self.writes.values) == 1:
+            return [self.outputs[entry]]
+        return list(reversed(self.writes.values.items()))
 
     def open_scope(self, scope: Scope) -> range:
         if scope not in self.scopes:

@@ -37,7 +37,7 @@ class _Lowering:
         self.outline = outline
         self.group = group
         accesses = [access for reads in group.reads.values() for access in reads]
-        accesses += [access for access, _ in group.outputs.values()]
+        accesses += [access for entry in group.outputs for access, _ in group.stores(entry)]
         accesses += [use[1] for use in group.inlined if outline[use[0]][0].kind is Kind.POSITION]
         accesses += [access for counters in group.wraps.values() for access in counters]
         accesses += [self._counter(use) for use in group.scope_of if self._is_indexed(use)]
@@ -67,8 +67,9 @@ class _Lowering:
                 self._fix(access, choice),
                 self._cast(self._value(use, choice), self.outline[entry][0].dtype),
             )
-            for output, (entry, (access, use)) in enumerate(group.outputs.items())
+            for output, entry in enumerate(group.outputs)
             if not selects
+            for access, use in group.stores(entry)
             for choice in self._choices(axis for axis, _ in access.steps)
         ]
         ranges = None
@@ -146,7 +147,7 @@ class _Lowering:
         steps: list[tuple[int, int | ir.Size]] = []
         for axis, stride in access.steps:
             may_have_lanes = axis in (access.home, self.axes.outer - 1)
-            literal = stride == 1 or (may_have_lanes and stride in self.axes.unrolled.values())
+            literal = stride == 1 or (may_have_lanes and stride in self.axes.widths)
             steps.append((axis, stride if literal else self._size(stride)))
         return ir.Index(self._size(access.offset), tuple(steps))
 
@@ -191,6 +192,8 @@ class _Lowering:
             return self._reduce(use, choice)
         if form.kind is Kind.GATHER:
             return self._gather(use, choice)
+        if form.kind is Kind.ASSIGN:
+            return self._cast(self._value(self.group.inlined[use][0], choice), form.dtype)
         casts = zip(self.group.inlined[use], form.signature)
         return self._apply(form.dtype, form.name, [self._cast(self._value(u, choice), d) for u, d in casts])
 

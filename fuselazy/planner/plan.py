@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from ..graph.access import may_overlap
 from ..graph.nodes import Kind
 from ..graph.outline import AGE_SHIFT, MAX_AGE, ROOT, Outline
 from ..graph.views import View, contiguous
@@ -15,6 +14,7 @@ from .fusion import Fusion
 from .groups import Group
 from .lowering import Lowered, lower
 from .nearest import Search
+from .writes import Writes
 
 
 class Output(NamedTuple):
@@ -58,7 +58,8 @@ def make_plan(outline: Outline, printed_share: Callable[[Kernel], float] | None 
             entry for entry in finished[group] if not fusion.retained[entry] and entry not in group.outputs
         ]
         outputs = tuple([_output(fusion, group, entry, spare) for entry in group.outputs])
-        inlined = sorted({entry for entry, _ in group.inlined} - set(group.outputs))
+        joined = group.writes.earlier if group.writes else ()
+        inlined = sorted({*(entry for entry, _ in group.inlined), *joined} - set(group.outputs))
         methods = {fusion.methods[entry]: None for entry, _ in group.inlined if entry in fusion.methods}
         lowered = lower(outline, group)
         steps.append(
@@ -125,7 +126,7 @@ def _arrange(outline: Outline, printed_share: Callable[[Kernel], float] | None) 
 
 def _quick_order(groups: list[Group]) -> list[Group]:
     """A write waits while anything else can run, so that it may be the last reader."""
-    return _in_order({group: (group.assign is not None, max(group.outputs)) for group in groups})
+    return _in_order({group: (group.writes is not None, max(group.outputs)) for group in groups})
 
 
 def _in_order(rank: Mapping[Group, tuple[bool, int]]) -> list[Group]:
@@ -145,8 +146,8 @@ def _in_order(rank: Mapping[Group, tuple[bool, int]]) -> list[Group]:
 
 def _output(fusion: Fusion, group: Group, entry: int, spare: list[int]) -> Output:
     """Choose where an entry goes. A buffer that is taken leaves `spare`."""
-    if entry == group.assign:
-        return _assign_output(fusion, group, entry, spare)
+    if group.writes is not None and entry == group.writes.entry:
+        return _assign_output(fusion, group, group.writes, spare)
     form = fusion.outline[entry][0]
     access = group.outputs[entry][0]
     # Only in the innermost outer loop does a store run exactly once, and after every load of its element.
@@ -159,22 +160,23 @@ def _output(fusion: Fusion, group: Group, entry: int, spare: list[int]) -> Outpu
     return Output(entry, fusion.reasons[entry])
 
 
-def _assign_output(fusion: Fusion, group: Group, entry: int, spare: list[int]) -> Output:
-    form, (old, _), _ = fusion.outline[entry]
-    target = form.views[0]
-    access, value = group.outputs[entry]
-    reason = fusion.reasons[entry]
+def _assign_output(fusion: Fusion, group: Group, writes: Writes, spare: list[int]) -> Output:
+    entry, old = writes.entry, writes.old
+    form, reason = fusion.outline[entry][0], fusion.reasons[entry]
+    target, is_alone = form.views[0], len(writes.values) == 1
+    if old is None:
+        return Output(entry, reason)
     if old in spare:
         spare.remove(old)
-        reads = group.reads.get(old, [])
-        overlaps = (read != access and may_overlap(read.view(group.extents), target) for read in reads)
-        if old not in group.gathered and not any(overlaps):
+        if old not in group.gathered and not writes.cross(group.reads.get(old, [])):
             return Output(entry, reason, old)
         reason += ", which overlaps what it reads"
-        if choices.stage_in_place_write(target, form.size):
-            group.outputs[entry] = group.walk(contiguous(target.shape)), value
+        if is_alone and choices.stage_in_place_write(target, form.size):
+            group.outputs[entry] = group.walk(contiguous(target.shape)), group.outputs[entry][1]
             return Output(entry, reason, old, staged=target)
     else:
         reason += ", whose old value is still needed"
+    if writes.is_whole:
+        return Output(entry, reason)
     parts = target.gaps(form.size) if choices.copy_only_gaps(target, form.size) else [contiguous(form.shape)]
     return Output(entry, reason, inherits=(old, tuple(parts)))

@@ -128,7 +128,8 @@ def _bytes(count: float) -> str:
 
 
 def _temporary_bytes(outline: Outline, entries: Sequence[int] | set[int]) -> int:
-    return sum(outline[entry][0].nbytes for entry in entries if outline[entry][0].kind is not Kind.POSITION)
+    forms = [outline[entry][0] for entry in entries]
+    return sum(form.nbytes for form in forms if form.kind not in (Kind.POSITION, Kind.ASSIGN))
 
 
 def _type(form: Form) -> str:
