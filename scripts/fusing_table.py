@@ -62,6 +62,10 @@ EXAMPLES = {
     "full_like": "x, 7",
     "imag": "x * 1j",
     "lib.stride_tricks.sliding_window_view": "x, (3, 3)",
+    "digitize": "x * 2, [0, 0.5, 1]",
+    "interp": "x * 2, [0, 1], [3, 5]",
+    "median": "x.reshape(5, -1), 0",
+    "searchsorted": "[0, 0.5, 1], x * 2",
     "linspace": "0, 1, 40_000",
     "mgrid": "np.mgrid[0:1:200j, 0:200]",
     "r_": "np.r_[0, x.ravel(), 1]",
@@ -127,7 +131,9 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 | Indexing | A write through arrays of integers, as in `x[i] = y`, or through a short mask that picks under an eighth of a computed array. A read through a large mask that follows a slice. |
 | `x[mask]` | Its length, and any use but elementwise work, a write through a mask, or a reduction of all of it |
 | `pad` | The modes `linear_ramp` and `median`, a `stat_length`, a function as the mode, a dict of widths |
-| `real`, `imag` | The parts of a complex array that has a name, since they are views with another dtype |
+| `searchsorted`, `digitize`, `interp` | Fewer than four times `eager_below` computed values. A table that has over 64 entries and over a 16th of their number, or is as uneven as a long geometric series. |
+| `median` | Of a whole array, or of runs of 64 or more |
+| `real`, `imag` | A write to a part of a complex array, or any other use of its memory, since it is a view with another dtype |
 | `r_`, `c_` | Slices and strings in the key |
 | `out=` of a routine or a reduction | An array with another dtype than the result's |
 """

@@ -68,6 +68,9 @@ np.diagonal(a); (c + 1).diagonal(-1, 2, 0); np.diagonal(a, 9); np.diag(a, 2); np
 c.trace(1)
 np.lib.stride_tricks.sliding_window_view(a * b, 3, 1).sum(-1)
 np.lib.stride_tricks.sliding_window_view(a, (2, 3))
+np.searchsorted([1, 2, 2, 4], a); np.arange(5).searchsorted(s, "right"); np.digitize(c, [3, 2.5, 0], True)
+np.interp(s, np.arange(8) ** 2 / 9, v); np.interp(c, [0, 3], [1, -1], left=7, right=np.nan)
+np.median(s, 0); np.median(c, -1, keepdims=True); np.median(c, (0, 1)); np.median(c, (2, 0), keepdims=True)
 """
 UNUSUAL = """
 np.tile(a, 0); np.tile(a, -1); np.tile(a, 1.5); np.tile(a, ()); np.tile([1, 2], 2); np.repeat(a, 0)
@@ -99,6 +102,12 @@ np.linalg.outer(a, v); np.linalg.cross(a, b); np.linalg.vector_norm(c, axis=(0, 
 np.fft.fftshift(a, 2); np.cumulative_sum(a); np.cumulative_sum(v, include_initial=True); np.linalg.trace(v)
 np.select([a], [b]); np.select([], []); np.select([a > 1], [w]); np.broadcast_arrays(a, w); np.fliplr(v)
 np.hsplit(v, 2)
+np.searchsorted([], a); np.searchsorted(b, a); np.searchsorted(v, a, "middle"); np.searchsorted([np.nan], s)
+np.searchsorted(v, a, sorter=np.argsort(v)); np.searchsorted([1j], a); np.searchsorted(["a"], a)
+np.digitize(a, [1, 3, 2]); np.digitize(a * 1j, [1]); np.digitize(a, 2); np.digitize(a, [0, np.nan])
+np.interp(a, [1], [2]); np.interp(a, [1, 2], [1]); np.interp(a, [0, 2], [1j, 2]); np.interp(a, v, v, period=3)
+np.interp(a, [0, 3], [np.inf, 1]); np.interp(a, [-np.inf, 3], [0, 1]); np.interp(a, [0, 1], [0, 1], "a")
+np.median(a, 2); np.median(a, (0, 0)); np.median(a, (0, 1)); np.median(a, 0, v); np.median(a[:0], 0)
 """
 # These add floats in another order than NumPy, or divide sums that were.
 ROUNDED = ("nanvar", "nanstd")

@@ -1,0 +1,115 @@
+"""Looking many values up in one sorted table: `searchsorted`, `digitize` and `interp`.
+
+The table's range is cut into equal buckets. A kernel finds a value's bucket by arithmetic, and bisects the
+few entries in it. Buckets rise with the values, rounding and all, so the answer is exact.
+"""
+
+import math
+from typing import Any
+
+import numpy
+
+from ...graph.buffers import HostArray
+from ...graph.terms import FLOAT64, INT64
+from ...settings import settings
+from ..array import is_on_gpu, is_pending, is_recorded
+from ..elementwise import where
+from ..intake import copy_in
+from ..operands import array_or_none, is_lazy, is_real_number
+from ..reading import read
+from .table import routine
+from .taking import take
+
+BUCKETS_PER_ENTRY = 2
+# The host goes through the table several times, so it has to be short, or short beside the values.
+SHORT_TABLE = 64
+VALUES_PER_ENTRY = 16
+MANY_VALUES = 4  # times `eager_below`; NumPy is done with fewer, if they are in order, before a kernel starts
+STEPS = (1, 2, 4)  # size classes of the bisection. With fuller buckets, NumPy can be quicker.
+
+
+def _table_for(values: Any, table: Any) -> HostArray | None:
+    """On the host, if it is worth a kernel to look these values up in it."""
+    if not is_lazy(values) or not values.ndim or (table := array_or_none(table)) is None or table.ndim != 1:
+        return None
+    if values.size < MANY_VALUES * settings.eager_below and not (is_pending(values) or is_on_gpu(values)):
+        return None
+    is_short = 0 < table.size <= max(SHORT_TABLE, values.size // VALUES_PER_ENTRY)
+    return read(table) if is_short and values.dtype.kind in "iuf" and table.dtype.kind in "iuf" else None
+
+
+def _at(table: Any, places: Any) -> Any:
+    return take(table, places, mode="clip")
+
+
+def _count_before(table: HostArray, values: Any, counts_equal: bool) -> Any:
+    """Both have one dtype, and NaN comes after every entry. None if the table is too uneven, or unsorted."""
+    if not (table[:-1] <= table[1:]).all() or numpy.isnan(table[0]):
+        return None
+    finite, last = table[numpy.isfinite(table)], BUCKETS_PER_ENTRY * len(table)
+    low, high = (float(finite[0]), float(finite[-1])) if finite.size else (0.0, 0.0)
+    scale = last / (high - low) if 1e-290 < high - low < math.inf else 1.0
+
+    def bucket(x: Any) -> Any:
+        return numpy.fmax(numpy.fmin((x.astype(FLOAT64) - low) * scale, last), 0).astype(INT64)
+
+    with numpy.errstate(all="ignore"):
+        counts = numpy.bincount(bucket(table), minlength=last + 1)
+    if (steps := next((n for n in STEPS if counts.max() < 1 << n), None)) is None:
+        return None
+    count, entries = _at(counts.cumsum() - counts, bucket(values)), copy_in(table, values.device)
+    for step in reversed(range(steps)):
+        entry = _at(entries, count + ((1 << step) - 1))
+        count = where(values < entry if counts_equal else values <= entry, count, count + (1 << step))
+    return numpy.minimum(count, len(table))
+
+
+def _places(table: HostArray, values: Any, counts_equal: bool) -> Any:
+    dtype = numpy.promote_types(table.dtype, values.dtype)
+    return _count_before(table.astype(dtype), values.astype(dtype, "C"), counts_equal)
+
+
+@routine("searchsorted", "ndarray.searchsorted")
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    if sorter is not None or type(side) is not str or side not in ("left", "right"):
+        return None
+    table = _table_for(v, a)
+    return None if table is None else _places(table, v, side == "right")
+
+
+@routine("digitize")
+def digitize(x: Any, bins: Any, right: Any = False) -> Any:
+    if type(right) is not bool or (table := _table_for(x, bins)) is None:
+        return None
+    is_falling = float(table[0]) > float(table[-1])
+    places = _places(table[::-1] if is_falling else table, x, not right)
+    return len(table) - places if is_falling and places is not None else places
+
+
+@routine("interp")
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+    if period is not None or not all(each is None or is_real_number(each) for each in (left, right)):
+        return None
+    if (knots := _table_for(x, xp)) is None or (heights := _table_for(x, fp)) is None:
+        return None
+    knots, heights = knots.astype(FLOAT64), heights.astype(FLOAT64)
+    if not 1 < len(knots) == len(heights) or is_recorded(x):  # a gradient would be 0 at each knot
+        return None
+    with numpy.errstate(all="ignore"):
+        widths = numpy.diff(knots)
+        slopes = numpy.diff(heights) / numpy.where(
+            widths == 0, 1, widths
+        )  # no value lies between equal knots
+    if not numpy.isfinite([widths, slopes]).all():  # NumPy has rules of its own for what they lead to
+        return None
+    x = x.astype(FLOAT64, "C")
+    if (count := _count_before(knots, x, counts_equal=True)) is None:
+        return None
+    piece = count - 1
+    start, height = _at(knots, piece), _at(heights, piece)
+    inside = where(x == start, height, _at(slopes, piece) * (x - start) + height)
+    before, after = (
+        float(heights[0] if left is None else left),
+        float(heights[-1] if right is None else right),
+    )
+    return where(x < knots[0], before, where(x > knots[-1], after, inside))

@@ -1,0 +1,60 @@
+"""The medians of many short runs, as over a stack of frames or in a sliding window."""
+
+import math
+from typing import Any
+
+import numpy
+
+from ...graph.terms import BASIC_DTYPES, FLOAT64
+from ...planner.choices import CAPACITIES, MAX_UNROLL
+from ..elementwise import where
+from ..operands import axis_or_none, cut, is_lazy
+from ..selection import kmin
+from .table import routine
+
+
+def _by_exchanges(runs: Any, axis: int) -> Any:
+    """Sorting by `minimum` and `maximum` is elementwise work. A NaN spreads to every place."""
+    length = runs.shape[axis]
+    items = [runs[(*[slice(None)] * axis, place)] for place in range(length)]
+    for turn in range(length):
+        for place in range(turn % 2, length - 1, 2):
+            pair = items[place : place + 2]
+            items[place : place + 2] = numpy.minimum(*pair), numpy.maximum(*pair)
+    middle = items[(length - 1) // 2 : length // 2 + 1]
+    dtype = runs.dtype if runs.dtype.kind == "f" else FLOAT64
+    return sum(each.astype(dtype) for each in middle) / len(middle)
+
+
+def _by_selection(runs: Any, axis: int) -> Any:
+    length = runs.shape[axis]
+    middle = cut(kmin(runs, length // 2 + 1, axis), axis, (length - 1) // 2, None).mean(axis)
+    if runs.dtype.kind == "f":
+        middle = where(numpy.isnan(runs).any(axis), math.nan, middle)
+    laid_out = numpy.empty_like(runs[(*[slice(None)] * axis, 0)], middle.dtype)
+    laid_out[...] = middle
+    return laid_out
+
+
+@routine("median")
+def median(
+    a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
+) -> Any:
+    if not is_lazy(a) or a.dtype not in BASIC_DTYPES:
+        return None
+    if out is not None or overwrite_input is not False or type(keepdims) is not bool:
+        return None
+    axes: Any = [axis_or_none(each, a.ndim) for each in (axis if type(axis) is tuple else [axis])]
+    if None in axes or not 0 < len(set(axes)) == len(axes) < a.ndim:
+        return None
+    length = math.prod([a.shape[each] for each in axes])
+    if length // 2 >= CAPACITIES[-1]:
+        return None
+    if len(axes) == 1:
+        runs, axis = a.copy("K"), axes[0]
+    else:
+        kept = [each for each in range(a.ndim) if each not in axes]
+        runs, axis = a.transpose(kept + sorted(axes)), len(kept)
+        runs = runs.reshape(*runs.shape[:axis], length).copy("K")
+    middle = (_by_exchanges if length <= MAX_UNROLL else _by_selection)(runs, axis)
+    return numpy.expand_dims(middle, axes) if keepdims else middle
