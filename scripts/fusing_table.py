@@ -62,6 +62,7 @@ EXAMPLES = {
     "full_like": "x, 7",
     "imag": "x * 1j",
     "lib.stride_tricks.sliding_window_view": "x, (3, 3)",
+    **dict.fromkeys(("convolve", "correlate"), "x.ravel(), y[0, :60]"),
     "digitize": "x * 2, [0, 0.5, 1]",
     "interp": "x * 2, [0, 1], [3, 5]",
     "median": "x.reshape(5, -1), 0",
@@ -129,9 +130,10 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 | Of | These go to NumPy |
 |---|---|
 | Indexing | A write through arrays of integers, as in `x[i] = y`, or through a short mask that picks under an eighth of a computed array. A read through a large mask that follows a slice. |
-| `x[mask]` | Its length, and any use but elementwise work, a write through a mask, or a reduction of all of it |
+| `x[mask]` | Its length, and any use but elementwise work, a write through a mask, or a reduction of all of it or down rows of up to 4 |
 | `pad` | The modes `linear_ramp` and `median`, a `stat_length`, a function as the mode, a dict of widths |
-| `searchsorted`, `digitize`, `interp` | Fewer than four times `eager_below` computed values. A table that has over 64 entries and over a 16th of their number, or is as uneven as a long geometric series. |
+| `convolve`, `correlate` | Fewer than 64 times `eager_below` products. A filter of over 128 taps. Complex numbers. |
+| `searchsorted`, `digitize`, `interp` | Fewer than 4 times `eager_below` computed values. A table that has over 64 entries and over a 16th of their number, or is as uneven as a long geometric series. |
 | `median` | Of a whole array, or of runs of 64 or more |
 | `real`, `imag` | A write to a part of a complex array, or any other use of its memory, since it is a view with another dtype |
 | `r_`, `c_` | Slices and strings in the key |

@@ -207,7 +207,8 @@ def test_sliding_windows(dtype, each_cpu):
         def run(a):
             np = numpy if type(a) is numpy.ndarray else fuselazy
             windows = np.lib.stride_tricks.sliding_window_view(a, window)
-            return windows.sum(axes) + windows.max(axes)
+            weights = numpy.arange(numpy.prod(window), dtype=dtype).reshape(window) % 3
+            return windows.sum(axes) + windows.max(axes) + (windows * weights).sum(axes)
 
         return run
 
@@ -222,6 +223,15 @@ def test_only_a_long_window_takes_the_lanes():
         return fuselazy.explain(windows.max(-1))._kernels[0].loops[0].across
 
     assert [is_across(window) for window in (5, 128, 129)] == [False, False, True]
+
+
+def test_a_formula_of_windows_leaves_the_lanes_to_its_results():
+    def is_across(weights):
+        windows = fuselazy.lib.stride_tricks.sliding_window_view(fuselazy.asarray(numpy.ones(9000)), 20)
+        return fuselazy.explain((abs(windows - 1) * weights).sum(-1))._kernels[0].loops[0].across
+
+    assert not is_across(numpy.ones(20))
+    assert is_across(numpy.ones((8981, 20)))  # these would be read at a stride
 
 
 def test_an_operand_that_repeats_is_visited_in_strips(monkeypatch):

@@ -19,6 +19,7 @@ THIN = {
     "columns": (lambda np, a, b: b @ a, (3, N), (3, 3)),
     "batches": (lambda np, a, b: a @ b, (N, 2, 2), (N, 2, 2)),
     "matvec": (lambda np, a, b: np.matvec(a, b), (N, 2, 3), (N, 3)),
+    "windows": (lambda np, a, b: np.lib.stride_tricks.sliding_window_view(a, 2) @ b, N, 2),
     "einsum of rows": (lambda np, a, b: np.einsum("ij,ij->i", a, b), (N // 10, 30), (N // 10, 30)),
     "einsum of batches": (lambda np, a, b: np.einsum("nij,njk->nik", a, b), (N, 2, 2), (N, 2, 2)),
     "einsum with dots": (lambda np, a, b: np.einsum("...i,...i", a, b), (350, 200, 3), (200, 3)),
@@ -41,6 +42,18 @@ def test_a_thin_product_fuses_with_its_operands(name, no_leftovers):
         got = program(np, a * 2, b)
         np.flush()
     assert_same(got, program(numpy, hosts[0] * 2, hosts[1]), 1e-13)
+    assert (used.kernels_launched, used.fallbacks) == (1, 0)
+    assert used.peak_bytes <= got.nbytes + 4096
+
+
+@pytest.mark.any_device
+def test_a_moving_average_is_one_kernel_with_no_temporary(no_leftovers):
+    host, taps = numpy.random.default_rng(0).random(N), numpy.ones(31) / 31
+    x = computed(host)
+    with counting() as used:
+        got = np.convolve(x, taps, "valid") * 2
+        np.flush(got)
+    assert_same(got, numpy.convolve(host, taps, "valid") * 2, 1e-14)
     assert (used.kernels_launched, used.fallbacks) == (1, 0)
     assert used.peak_bytes <= got.nbytes + 4096
 

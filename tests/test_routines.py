@@ -70,6 +70,8 @@ np.lib.stride_tricks.sliding_window_view(a * b, 3, 1).sum(-1)
 np.lib.stride_tricks.sliding_window_view(a, (2, 3))
 np.searchsorted([1, 2, 2, 4], a); np.arange(5).searchsorted(s, "right"); np.digitize(c, [3, 2.5, 0], True)
 np.interp(s, np.arange(8) ** 2 / 9, v); np.interp(c, [0, 3], [1, -1], left=7, right=np.nan)
+np.convolve(v, w); np.convolve([1, 2], v, "same"); np.convolve(v, w[:5], "same"); np.convolve(v, v, "valid")
+np.correlate(v, w); np.correlate(s[1], [2.5, 1, 0, 3], "same"); np.correlate(v, [2], "full")
 np.median(s, 0); np.median(c, -1, keepdims=True); np.median(c, (0, 1)); np.median(c, (2, 0), keepdims=True)
 """
 UNUSUAL = """
@@ -107,6 +109,8 @@ np.searchsorted(v, a, sorter=np.argsort(v)); np.searchsorted([1j], a); np.search
 np.digitize(a, [1, 3, 2]); np.digitize(a * 1j, [1]); np.digitize(a, 2); np.digitize(a, [0, np.nan])
 np.interp(a, [1], [2]); np.interp(a, [1, 2], [1]); np.interp(a, [0, 2], [1j, 2]); np.interp(a, v, v, period=3)
 np.interp(a, [0, 3], [np.inf, 1]); np.interp(a, [-np.inf, 3], [0, 1]); np.interp(a, [0, 1], [0, 1], "a")
+np.convolve(a, v); np.convolve(v, []); np.convolve(v, 2); np.convolve(v, w, "s"); np.convolve(v, [np.inf, 1])
+np.correlate(w, v, "same"); np.correlate(v, w * 1j); np.correlate(v > 1, w > 1); np.correlate(v, w, 2)
 np.median(a, 2); np.median(a, (0, 0)); np.median(a, (0, 1)); np.median(a, 0, v); np.median(a[:0], 0)
 """
 # These add floats in another order than NumPy, or divide sums that were.

@@ -54,8 +54,14 @@ def _is_thin(a: ndarray, b: ndarray) -> bool:
     return (is_tiny or a.ndim == b.ndim == 1) and _stream_in_c_order([a, b], [2, 2])
 
 
+def _has_windows(matrix: ndarray) -> bool:
+    """Whether its rows slide along one run of memory, which BLAS cannot take."""
+    slides = matrix.ndim > 1 and matrix.strides[-1] == matrix.strides[-2] != 0 and min(matrix.shape[-2:]) > 1
+    return slides and _stream_in_c_order([matrix], [2])
+
+
 def _is_worth_fusing(matrix: ndarray, other: ndarray, other_axis: int) -> bool:
-    if is_recorded(matrix):
+    if is_recorded(matrix) or (other.ndim == 1 and _has_windows(matrix)):
         return True
     if matrix.ndim < 2 or not must_stay_lazy(matrix):
         return False

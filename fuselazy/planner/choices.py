@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from ..graph.access import Access
+from ..graph.access import Access, seen_through
 from ..graph.build import SHORT_AXIS as SHORT_AXIS
 from ..graph.build import SHORT_ROW
 from ..graph.maps import gather_cost
@@ -22,7 +22,7 @@ from .nearest import Search
 
 MAX_UNROLL = 12  # copies of a loop's body
 MIN_TURNED = 4096  # elements
-TURN_SEARCH = 64  # operands
+OPERAND_SEARCH = 64  # how many a choice may look at
 
 # In the units of `Operation.cost`: to write an element to memory, and to read it back.
 STORE_COST = 30
@@ -89,7 +89,7 @@ def turns_first_axis(outline: Outline, entry: int, shape: Shape) -> bool:
     if rest < MIN_TURNED or form.kind not in (Kind.APPLY, Kind.ASSIGN):
         return False
     readings = list(zip(operands, form.views))[form.kind is Kind.ASSIGN :]
-    for operand, view in itertools.islice(readings, TURN_SEARCH):
+    for operand, view in itertools.islice(readings, OPERAND_SEARCH):
         form, operands, _ = outline[operand]
         if operands and view.shape == shape:
             if not view.strides[first] and view.distinct == rest:
@@ -121,18 +121,37 @@ def has_loop(shape: Shape) -> bool:
     return unrolled_axes(shape) < len(shape)
 
 
-def runs_across(form: Form) -> bool:
+def runs_across(view: View, kept: int) -> bool:
     """Whether lanes should share the reduced axis: it is the long one that lies closest in memory.
 
     A sliding window lies as close as its results do, and leaves the lanes to them unless it is long.
     """
-    _, shape, strides = form.views[0]
+    _, shape, strides = view
     long_axes = [
         (abs(s) or math.inf, bool(s) and n <= LONG_WINDOW, -axis)
         for axis, (n, s) in enumerate(zip(shape, strides))
         if n > SHORT_AXIS
     ]
-    return not long_axes or -min(long_axes)[2] >= len(form.results)
+    return not long_axes or -min(long_axes)[2] >= kept
+
+
+def slides(outline: Outline, entry: int) -> bool:
+    """Whether a reduction's pending terms, as `windows * weights`, come from sliding windows."""
+    form, operands, _ = outline[entry]
+    kept, readings, found = len(form.results), [(operands[0], form.views[0])], False
+    if not kept or form.views[0].shape[-1] > LONG_WINDOW:
+        return False
+    for operand, view in itertools.islice(readings, OPERAND_SEARCH):
+        form, operands, flags = outline[operand]
+        if not (any(view.strides[:kept]) and any(view.strides[kept:])):
+            continue
+        if form.kind is Kind.APPLY and not flags & ROOT and view.is_nested:
+            readings += [(each, seen_through(view, own) or view) for each, own in zip(operands, form.views)]
+        elif runs_across(view, kept):
+            return False
+        else:
+            found = True
+    return found
 
 
 def needs_own_kernel(group: Group, scope: Scope) -> bool:
@@ -177,9 +196,8 @@ def selects_sooner(count: int, length: int, source: Node) -> bool:
 def selects_across(form: Form, count: int) -> bool:
     """On a short axis most time goes into insertions, which results that lie side by side can share."""
     is_short = capacity_for(count) and math.prod(reduced_shape(form)) <= 16 * count * (count + 4)
-    return count > MANY_PLACES or (
-        runs_across(form) and not (is_short and math.prod(form.results[-1:]) >= MANY_ROWS)
-    )
+    is_shared = is_short and math.prod(form.results[-1:]) >= MANY_ROWS
+    return count > MANY_PLACES or (runs_across(form.views[0], len(form.results)) and not is_shared)
 
 
 def prefers_rows(rows: int, others: int, features: Sequence[Scope]) -> bool:
@@ -340,7 +358,10 @@ class Estimates:
         reducer = REDUCERS[form.name]
         # One lane takes such a sum by itself, so that the lanes are free for the many pairs.
         fixed = reducer.serial or (reducer.rounds and bool(flags & EXPANSION))
-        return Scope(access.home, shape, self.levels[entry], runs_across(form) and not fixed, fixed)
+        across = (
+            not fixed and runs_across(form.views[0], len(form.results)) and not slides(self.outline, entry)
+        )
+        return Scope(access.home, shape, self.levels[entry], across, fixed)
 
     def _only_feeds_reductions(self, entry: int, uses: Uses) -> bool:
         expansion = self.outline[entry][2] & EXPANSION
