@@ -287,6 +287,7 @@ class Estimates:
         self.first_levels: list[int] = []  # where its chain of expansions begins
         self.leaves: list[int] = []
         self.ages: list[int] = []  # the highest of the entry and of what it would compute again
+        self._has_windows: list[bool] = []  # whether it may be made from sliding windows
         passed_on: list[int] = []
         as_operand: list[int] = []
         for entry, (form, operands, flags) in enumerate(outline):
@@ -315,6 +316,10 @@ class Estimates:
             for operand in () if leaves else operands:
                 leaves |= self.leaves[operand]
             self.leaves.append(leaves)
+            overlaps = (
+                self._has_windows[o] or n > outline[o][0].size for o, n in zip(operands, form.distinct)
+            )
+            self._has_windows.append(form.kind is Kind.APPLY and any(overlaps))
 
     def is_long_reduction(self, entry: int) -> bool:
         form = self.outline[entry][0]
@@ -348,7 +353,7 @@ class Estimates:
         return True
 
     def scope(self, entry: int, access: Access) -> Scope:
-        form, _, flags = self.outline[entry]
+        form, operands, flags = self.outline[entry]
         shape = reduced_shape(form)
         if form.kind is Kind.SCAN:
             return Scope(access.home, shape, len(self.outline), False, True)
@@ -358,9 +363,8 @@ class Estimates:
         reducer = REDUCERS[form.name]
         # One lane takes such a sum by itself, so that the lanes are free for the many pairs.
         fixed = reducer.serial or (reducer.rounds and bool(flags & EXPANSION))
-        across = (
-            not fixed and runs_across(form.views[0], len(form.results)) and not slides(self.outline, entry)
-        )
+        in_windows = self._has_windows[operands[0]] and slides(self.outline, entry)
+        across = runs_across(form.views[0], len(form.results)) and not (fixed or in_windows)
         return Scope(access.home, shape, self.levels[entry], across, fixed)
 
     def _only_feeds_reductions(self, entry: int, uses: Uses) -> bool:
