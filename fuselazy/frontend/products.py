@@ -49,19 +49,22 @@ def _stream_in_c_order(arrays: Sequence[ndarray], cores: Sequence[int]) -> bool:
 def _is_thin(a: ndarray, b: ndarray) -> bool:
     """Whether it is of two vectors, or one side has tiny matrices, as a rotation of points does."""
     is_tiny = min(max(a.shape[-2:]), max(b.shape[-2:])) <= SHORT_AXIS
+    is_tiny |= a.ndim == b.ndim == 2 and max(a.shape[0], b.shape[1]) <= SHORT_AXIS
     if a.shape[-2:] == b.shape[-2:] == (SHORT_AXIS, SHORT_AXIS):  # too many results to unroll
         return False
     return (is_tiny or a.ndim == b.ndim == 1) and _stream_in_c_order([a, b], [2, 2])
 
 
-def _has_windows(matrix: ndarray) -> bool:
-    """Whether its rows slide along one run of memory, which BLAS cannot take."""
-    slides = matrix.ndim > 1 and matrix.strides[-1] == matrix.strides[-2] != 0 and min(matrix.shape[-2:]) > 1
-    return slides and _stream_in_c_order([matrix], [2])
+def _is_not_for_blas(matrix: ndarray) -> bool:
+    """Whether it would have to be stored first, or its rows are sliding windows."""
+    if matrix.ndim < 2 or min(matrix.shape[-2:]) < 2:
+        return False
+    slides = matrix.strides[-1] == matrix.strides[-2] != 0
+    return (slides or is_pending(matrix)) and _stream_in_c_order([matrix], [2])
 
 
 def _is_worth_fusing(matrix: ndarray, other: ndarray, other_axis: int) -> bool:
-    if is_recorded(matrix) or (other.ndim == 1 and _has_windows(matrix)):
+    if is_recorded(matrix) or (other.ndim == 1 and _is_not_for_blas(matrix)):
         return True
     if matrix.ndim < 2 or not must_stay_lazy(matrix):
         return False
