@@ -63,6 +63,8 @@ EXAMPLES = {
     "imag": "x * 1j",
     "lib.stride_tricks.sliding_window_view": "x, (3, 3)",
     **dict.fromkeys(("convolve", "correlate"), "x.ravel(), y[0, :60]"),
+    "flatnonzero": "np.flatnonzero(x > 1).mean()",
+    "nonzero": "np.nonzero(x > 1)[0].mean()",
     "digitize": "x * 2, [0, 0.5, 1]",
     "interp": "x * 2, [0, 1], [3, 5]",
     "median": "x.reshape(5, -1), 0",
@@ -93,7 +95,9 @@ SYNTAX = {
     "Writes through a mask": "x[y > 1] = 0",
     "Updates through a mask": "mask = y > 1; x[mask] = np.sqrt(x[mask])",
     "Updates through a mask on one axis": "x[:, y[0] > 0.1] *= 2",
+    "Updates through a mask's positions": "places = np.where(y > 1); x[places] += y[places]",
     "A list of arrays as one array": "np.array([x, y + 1])",
+    "A reduction of a list of arrays": "np.max([x, y, x * y], axis=0)",
     "A product with a pending broadcast expansion": "np.exp(x.reshape(-1, 1) - y[0]) @ y[1]",
 }
 
@@ -131,6 +135,7 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 |---|---|
 | Indexing | A write through arrays of integers, as in `x[i] = y`, or through a short mask that picks under an eighth of a computed array. A read through a large mask that follows a slice. |
 | `x[mask]` | Its length, and any use but elementwise work, a write through a mask, or a reduction of all of it or down rows of up to 4 |
+| `nonzero`, `flatnonzero`, `where(mask)` | A mask that is already computed, and whatever is not of bools. Else as `x[mask]`. |
 | `pad` | The modes `linear_ramp` and `median`, a `stat_length`, a function as the mode, a dict of widths |
 | `convolve`, `correlate` | Fewer than 64 times `eager_below` products. A filter of over 128 taps. Complex numbers. |
 | `searchsorted`, `digitize`, `interp` | Fewer than 4 times `eager_below` computed values. A table that has over 64 entries and over a 16th of their number, or is as uneven as a long geometric series. |

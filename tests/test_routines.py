@@ -72,6 +72,11 @@ np.searchsorted([1, 2, 2, 4], a); np.arange(5).searchsorted(s, "right"); np.digi
 np.interp(s, np.arange(8) ** 2 / 9, v); np.interp(c, [0, 3], [1, -1], left=7, right=np.nan)
 np.convolve(v, w); np.convolve([1, 2], v, "same"); np.convolve(v, w[:5], "same"); np.convolve(v, v, "valid")
 np.correlate(v, w); np.correlate(s[1], [2.5, 1, 0, 3], "same"); np.correlate(v, [2], "full")
+np.sum([a, b, a], axis=0); np.sum((a > 1, b > 1), 0); np.mean([a, b.astype("i2"), s], 0); np.prod([a, b], 0)
+np.max([s, b, a], axis=0); np.amin([a], 0); np.all([a, b], 0); np.any([a > 3, b], axis=0)
+np.fmin.reduce([s, b]); np.logical_xor.reduce((a, b, a > 1)); np.bitwise_or.reduce([a, b], axis=0)
+np.argmax([a, b], 0); np.max([a, b]); np.sum([a, b], 1); np.sum([a, b], axis=0, keepdims=True)
+np.sum([-0.0 * a], 0)
 np.median(s, 0); np.median(c, -1, keepdims=True); np.median(c, (0, 1)); np.median(c, (2, 0), keepdims=True)
 """
 UNUSUAL = """
@@ -111,6 +116,8 @@ np.interp(a, [1], [2]); np.interp(a, [1, 2], [1]); np.interp(a, [0, 2], [1j, 2])
 np.interp(a, [0, 3], [np.inf, 1]); np.interp(a, [-np.inf, 3], [0, 1]); np.interp(a, [0, 1], [0, 1], "a")
 np.convolve(a, v); np.convolve(v, []); np.convolve(v, 2); np.convolve(v, w, "s"); np.convolve(v, [np.inf, 1])
 np.correlate(w, v, "same"); np.correlate(v, w * 1j); np.correlate(v > 1, w > 1); np.correlate(v, w, 2)
+np.sum([a, v], 0); np.sum([a, 1], 0); np.max([a, b], 3); np.sum([a, b], 0.0); np.sum([a, b], dtype="f4")
+np.subtract.reduce([a, b]); np.add.reduce([a, b], 1); np.add.reduce([a, b], out=a); np.sum([a, b * 1j], 0)
 np.median(a, 2); np.median(a, (0, 0)); np.median(a, (0, 1)); np.median(a, 0, v); np.median(a[:0], 0)
 """
 # These add floats in another order than NumPy, or divide sums that were.

@@ -11,7 +11,7 @@ from ..graph.terms import BOOL, DType
 from ..graph.views import Shape
 from ..runtime.transfers import on_host
 from ..settings import settings
-from . import fallback, foreign, masks
+from . import fallback, foreign, masks, positions
 from .array import (
     is_on_gpu,
     is_pending,
@@ -239,6 +239,8 @@ def setitem(self: ndarray, key: Any, value: Any) -> None:
     if host is not None and (type(key) in _SIMPLE_KEYS or host.dtype.hasobject):
         # An array of objects may keep the value, so it gets our array and not a glimpse of its memory.
         host[key] = read(value) if type(value) is ndarray and not host.dtype.hasobject else value
+        return
+    if (masked := positions.with_mask(self, key)) is not None and _assign_by_mask(self, masked, value):
         return
     items = items_of(key)
     basic = items if all(map(is_basic, items)) else as_basic(items)

@@ -123,22 +123,24 @@ def _lazy_arange(start: Any, /, stop: Any = None, step: Any = None, dtype: Any =
     return result(build.apply("add", (dtype,) * 3, [build.scalar(ends[0]), scaled]))
 
 
-def _stacked(items: Any, dtype: Any, depth: int = MAX_NESTED) -> Any:
+def stacked_list(items: Any, dtype: Any, depth: int = MAX_NESTED) -> Any:
     """A few large or pending arrays of one shape, perhaps in nested lists, on a new first axis."""
     if type(items) not in (list, tuple) or not 0 < len(items) <= MAX_STACKED or not depth:
         return None
-    first = items[0] if is_stored(items[0]) else _stacked(items[0], dtype, depth - 1)
+    first = items[0] if is_stored(items[0]) else stacked_list(items[0], dtype, depth - 1)
     if first is None or not wants_kernel([first]):
         return None
     parts = [
         first,
-        *(each if type(each) in _ARRAYS else _stacked(each, dtype, depth - 1) for each in items[1:]),
+        *(each if type(each) in _ARRAYS else stacked_list(each, dtype, depth - 1) for each in items[1:]),
     ]
     if any(each is None or each.shape != first.shape or each.dtype not in FUSED_DTYPES for each in parts):
         return None
     if dtype is None:
         dtype = functools.reduce(numpy.promote_types, [each.dtype for each in parts])
-    return numpy.stack(parts, dtype=dtype, casting="unsafe") if numpy.dtype(dtype) in FUSED_DTYPES else None
+    if numpy.dtype(dtype) not in FUSED_DTYPES:
+        return None
+    return numpy.stack(parts, dtype=dtype, casting="unsafe").copy("C")
 
 
 def _lazy_array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0) -> Any:
@@ -158,7 +160,7 @@ def _lazy_array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any 
         return plain(numpy.array(object, dtype, copy=False, order=order, ndmin=ndmin))
     if type(object) in (list, tuple) and dtype is not None and numpy.dtype(dtype).kind in "SUV":
         return None  # NumPy reads its own arrays in such a list by other rules than ours
-    if (whole := _stacked(object, dtype)) is not None and ndmin <= whole.ndim:
+    if (whole := stacked_list(object, dtype)) is not None and ndmin <= whole.ndim:
         return whole.copy("F" if order_letter(order, "K") == "F" else "C")
     try:
         host = numpy.array(object, dtype, copy=None, order=order, ndmin=ndmin)

@@ -13,7 +13,7 @@ from ..graph.layout import broadcast_shapes, copy_order, iteration_order
 from ..graph.operations import CLIP, FUSED_UFUNCS
 from ..graph.terms import BOOL, FLOAT16, FUSED_DTYPES, DType
 from ..graph.views import Shape, View, dense
-from . import fallback
+from . import fallback, positions
 from .array import is_recorded, layout_of, ndarray
 from .building import (
     PYTHON_NUMBERS,
@@ -298,6 +298,8 @@ def where(condition: Any, *choices: Any) -> Any:
         return result(value)
     if len(choices) == 2 and has_unsettled(inputs) and (kept := through_unsettled(where, inputs)) is not None:
         return kept
+    if not choices and (found := positions.nonzero(condition)) is not None:
+        return found
     answer = _lazy_where(condition, *choices) if len(choices) == 2 else None
     return fallback.call(numpy.where, (condition, *choices), {}, writes_from=3) if answer is None else answer
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy
 
-from . import elementwise, fallback, manipulation
+from . import elementwise, fallback, lists, manipulation
 from .array import ndarray, plain, stand_in
 from .containers import with_array_likes
-from .creation import CREATORS
+from .creation import CREATORS, stacked_list
 from .placement import from_dlpack, with_device
 from .reductions import reduction
 from .routines.table import ROUTINES, or_else
@@ -73,6 +73,12 @@ def _on_arrays(name: str, lazy: Callable[..., Any], needs_storage: bool = False)
     def function(*args: Any, **kwargs: Any) -> Any:
         first = args[0] if args else None
         array: Any = plain(first) if type(first) is numpy.ndarray else first
+        if type(first) in (list, tuple):
+            if name in lists.UFUNCS and len(args) + len(kwargs) == 2:
+                options = kwargs or {"axis": args[1]}
+                if (answer := lists.folded(lists.UFUNCS[name], first, options, name == "mean")) is not None:
+                    return answer
+            array = stacked_list(first, None)
         if not is_ours(array) or (needs_storage and array._host is not None):
             return otherwise(*args, **kwargs)
         return lazy(array, *args[1:], **kwargs)

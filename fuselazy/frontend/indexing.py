@@ -8,7 +8,7 @@ import numpy
 
 from ..graph.terms import BOOL, INT64
 from ..graph.views import View
-from . import fallback, intake, masks
+from . import fallback, intake, masks, positions
 from .array import (
     is_recorded,
     ndarray,
@@ -98,14 +98,14 @@ def _with_positions(array: ndarray, items: tuple[Any, ...]) -> tuple[Any, ...]:
     if array._host is not None or any(items[at].ndim > 1 or is_large(items[at].size) for at in masked):
         return items
     taken = [item is not None and item is not Ellipsis for item in items]
-    positions = {}
+    found = {}
     for place in masked:
         from_end = any(item is Ellipsis for item in items[:place])
         axis = axis_or_none(-sum(taken[place:]) if from_end else sum(taken[:place]), array.ndim)
         if axis is None or array.shape[axis] != items[place].size:
             return items
-        positions[place] = numpy.flatnonzero(read(as_input(items[place])))
-    return _with(items, positions.items())
+        found[place] = numpy.flatnonzero(read(as_input(items[place])))
+    return _with(items, found.items())
 
 
 def _with(items: tuple[Any, ...], changes: Iterable[tuple[int, Any]]) -> tuple[Any, ...]:
@@ -155,6 +155,9 @@ def _gathered(array: ndarray, items: tuple[Any, ...]) -> Any:
 
 
 def getitem(self: ndarray, key: Any) -> Any:
+    masked = under_mask(self, items) if (items := positions.with_mask(self, key)) else None
+    if masked and (selected := masks.select(*masked)) is not None:
+        return selected
     host, items = self._host, items_of(key)
     if host is not None and all(map(is_basic, items)):
         picked = host[key]

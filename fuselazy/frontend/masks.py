@@ -20,7 +20,7 @@ from ..graph.storage import Storage
 from ..graph.terms import BOOL, FUSED_DTYPES
 from ..graph.views import View
 from ..runtime import budget
-from . import fallback
+from . import compressing, fallback
 from .array import is_on_gpu, is_pending, is_stored, ndarray, stored
 from .building import as_input, can_change, errors_are_trapped, operand, ready_operand, result, wants_kernel
 from .operands import is_large
@@ -33,11 +33,11 @@ MAX_MASKED_ROW = 4  # elements; of longer rows it may be quicker to copy the few
 SPARSE = 8  # elements of a mask for each true one
 
 
-def _array(value: Operand) -> Any:
+def array_of(value: Operand) -> Any:
     return result(value) if value[0].device is None else stored(Storage(value[0]), value[1])
 
 
-def _once(make: Callable[[], Any]) -> Callable[[], Any]:
+def once(make: Callable[[], Any]) -> Callable[[], Any]:
     """As `functools.cache`, which takes longer to set up than a node to build."""
     made: list[Any] = []
 
@@ -56,6 +56,7 @@ class Selection(NamedTuple):
     values: Operand
     compressed: Callable[[], Any]  # makes the array once, which must then not be written to
     steps: int = 0
+    axis: int | None = None  # if its values are the positions along this axis, as `nonzero` gives them
 
     @property
     def trailing(self) -> tuple[int, ...]:
@@ -82,12 +83,12 @@ def is_same_mask(a: Operand, b: Operand) -> bool:
     if a == b or (a[1] == b[1] and _is_same_value(a[0], b[0])):
         return True
     on_host = all(node.buffer is not None and node.buffer.flat is not None for node, _ in (a, b))
-    return on_host and numpy.array_equal(read(_array(a)), read(_array(b)))  # as two snapshots of one are
+    return on_host and numpy.array_equal(read(array_of(a)), read(array_of(b)))  # as two snapshots of one are
 
 
 def spread(values: Any, mask: Operand, axis: int = 0) -> Any:
     """A slice for each true element, moved to that element's place. None if their numbers differ."""
-    flags = _array(mask)
+    flags = array_of(mask)
     if values.shape[axis] != numpy.count_nonzero(flags):
         return None
     places = flags.reshape(-1).cumsum().reshape(flags.shape) - 1
@@ -100,7 +101,7 @@ def _at_every_element(value: Any, selection: Selection) -> Any:
         fits = value is selection or (
             len(value.trailing) == len(selection.trailing) and is_same_mask(value.mask, selection.mask)
         )
-        return _array(value.values) if fits else None
+        return array_of(value.values) if fits else None
     if type(value) is not ndarray or value.ndim <= len(selection.trailing):
         return value
     if value.ndim > 1 + len(selection.trailing):
@@ -114,7 +115,7 @@ def _frozen(value: Any) -> Callable[[], Any]:
     if type(value) is Selection:
         return value.compressed
     if type(value) is ndarray:
-        return functools.partial(_array, operand(value, value.dtype)) if value.size else lambda: value
+        return functools.partial(array_of, operand(value, value.dtype)) if value.size else lambda: value
     return lambda: value
 
 
@@ -148,7 +149,7 @@ class Selected(Unsettled):
         if not is_stored(values):
             return None
         sources = list(map(_frozen, inputs))
-        again = _once(lambda: function(*[source() for source in sources]))
+        again = once(lambda: function(*[source() for source in sources]))
         return Selected.standing_for(Selection(selection.mask, operand(values, values.dtype), again, steps))
 
     @property
@@ -185,6 +186,8 @@ def _compress(array: Any, mask: Any) -> Any:
     is_giant = is_pending(array) and array.nbytes > MAX_STORED_EXPANSION
     if is_giant and numpy.count_nonzero(read(mask)) * SPARSE < mask.size:
         return array[read(mask).nonzero()]
+    if compressing.is_worth_threads(array, mask):
+        return fallback.call(compressing.compress, (array, mask), {}, 2)
     if mask.ndim == 1 < array.ndim and array.flags.c_contiguous:  # three times as quick as indexing
         return fallback.call(numpy.compress, (mask, array, 0), {}, 3)
     return fallback.call(operator.getitem, (array, mask), {}, 2)
@@ -201,7 +204,7 @@ def select(array: ndarray, mask: Any) -> Selected | None:
 
 
 def _put_off(arrays: Sequence[ndarray], values: Operand, flags: Operand) -> Selected:
-    compressed = _once(lambda: _compress(_array(values), _array(flags)))
+    compressed = once(lambda: _compress(array_of(values), array_of(flags)))
     origins = [weakref.ref(each._storage) if is_stored(each) else None for each in arrays]
     budget.selections.add(compressed, list(zip((values[0], flags[0]), origins)))
     return Selected.standing_for(Selection(flags, values, compressed))
@@ -268,12 +271,12 @@ def _reduction(name: str) -> Callable[..., Any]:
         )
         if not is_plain or self.dtype.kind not in "biuf" or self.dtype.char == "e" or errors_are_trapped():
             return getattr(settled(self), name)(*args, **options)
-        mask = _array(selection.mask)
+        mask = array_of(selection.mask)
         options |= {
             "axis": tuple(range(mask.ndim)) if axis == 0 and selection.trailing else None,
             "where": mask[(..., *[None] * len(selection.trailing))],
         }
-        return getattr(_array(selection.values), name)(**options)
+        return getattr(array_of(selection.values), name)(**options)
 
     return method
 
@@ -289,7 +292,7 @@ def _extreme(name: str) -> Callable[..., Any]:
         if is_plain and all(key in ("axis", "out") and value is None for key, value in options.items()):
             limits: Any = (numpy.finfo if kind == "f" else numpy.iinfo)(self.dtype)
             start = limits.max if name == "min" else limits.min
-            best = getattr(_array(selection.values), name)(where=_array(selection.mask), initial=start)
+            best = getattr(array_of(selection.values), name)(where=array_of(selection.mask), initial=start)
             if best != start:
                 return best
         return getattr(settled(self), name)(*args, **options)

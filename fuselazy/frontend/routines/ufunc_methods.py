@@ -1,8 +1,22 @@
 """The methods of ufuncs that fuse. Each takes NumPy's ufunc first."""
 
+from typing import Any
+
+import numpy
+
 from ..elementwise import lazy_outer
-from ..reductions import lazy_reduce
+from ..lists import folded
+from ..reductions import UFUNC_REDUCTIONS, lazy_reduce
 from .table import routine
 
-routine("ufunc.reduce")(lazy_reduce)
+_FOLDING = {getattr(numpy, name) for name in UFUNC_REDUCTIONS}
+
+
+@routine("ufunc.reduce")
+def reduce(ufunc: numpy.ufunc, /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and type(args[0]) in (list, tuple) and ufunc in _FOLDING:
+        return folded(ufunc, args[0], {"axis": 0, **kwargs})
+    return lazy_reduce(ufunc, *args, **kwargs)
+
+
 routine("ufunc.outer")(lazy_outer)

@@ -1,0 +1,57 @@
+"""`nonzero` of a pending mask. As an index its positions stand for that mask, so they may never be needed."""
+
+from typing import Any
+
+import numpy
+
+from ..graph import maps
+from ..graph.terms import BOOL
+from ..graph.views import contiguous
+from ..runtime import budget
+from . import fallback
+from .array import is_pending, ndarray
+from .building import operand
+from .masks import Selected, Selection, array_of, once, selection_of
+from .operands import is_lazy
+
+
+def true_positions(mask: Any) -> list[Any]:
+    """On several axes, NumPy's own takes three times as long."""
+    rest, found = numpy.flatnonzero(mask), list[Any]()
+    for length in mask.shape[:0:-1]:
+        slower = rest // length
+        rest -= slower * length
+        rest, found = slower, [rest, *found]
+    return [rest, *found]
+
+
+def nonzero(a: Any) -> tuple[Selected, ...] | None:
+    if not (is_lazy(a) and is_pending(a) and a.ndim and a.dtype == BOOL and budget.selections.have_room()):
+        return None
+    mask, layout = operand(a, BOOL), contiguous(a.shape)
+    found = once(lambda: fallback.call(true_positions, (array_of(mask),), {}, 1))
+    budget.selections.add(found, [(mask[0], None)])
+
+    def along(axis: int) -> Selected:
+        node, view = maps.index_on(axis, layout)
+        values = node, view.broadcast(layout.shape)
+        return Selected.standing_for(Selection(mask, values, lambda: found()[axis], axis=axis))
+
+    return tuple(map(along, range(a.ndim)))
+
+
+def with_mask(array: ndarray, key: Any) -> tuple[Any, ...] | None:
+    """The items of an index that begins with all the positions of a mask, with the mask in their place.
+
+    Once the mask is computed, its positions are quicker if they are few, and may be used again and again.
+    """
+    items = key if type(key) is tuple else (key,)
+    first = selection_of(items[0]) if items else None
+    if first is None or first.mask[0].buffer is not None or array._host is not None:
+        return None
+    shape = first.mask[1].shape
+    leading = [selection_of(item) for item in items[: len(shape)]]
+    found = [each and (each.mask, each.axis) for each in leading]
+    if found != [(first.mask, axis) for axis in range(len(shape))] or array.shape[: len(shape)] != shape:
+        return None
+    return array_of(first.mask), *items[len(shape) :]

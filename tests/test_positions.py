@@ -1,0 +1,105 @@
+"""The positions of a pending mask, and copying out what a large mask picks."""
+
+import numpy
+import pytest
+from support import agrees, assert_same, computed, counting, random
+
+import fuselazy as np
+from fuselazy.frontend import compressing
+
+pytestmark = pytest.mark.usefixtures("no_leftovers")
+
+
+def run(source):
+    hosts = {name: random(40, 30, 35, seed=ord(name)) for name in "xy"}
+    ours = {name: computed(host) for name, host in hosts.items()}
+    exec(source, {"np": numpy}, hosts)
+    with counting() as used:
+        exec(source, {"np": np}, ours)
+        ours.pop("at", None)
+        np.flush(ours["x"])
+    for name in ours:
+        assert_same(ours[name], hosts[name], rtol=1e-13 * ("mean" in source))
+    return used
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x[np.where(y > 0)] = 0",
+        "at = np.nonzero(x > y); x[at] = np.sqrt(abs(x[at])) + y[at]",
+        "at = (x > 0).nonzero(); x[at] *= -1; x[at] += 3",
+        "x = x.ravel(); at = np.flatnonzero(y < 1); x[at] = at",
+        "at = np.where(y > 0); x[at[0], at[1], at[2]] = at[2] - at[0]",
+    ],
+)
+def test_positions_as_an_index_are_their_mask(source):
+    used = run(source)
+    assert (used.kernels_launched, used.fallbacks, used.peak_bytes) == (1, 0, 0)
+
+
+def test_a_centre_of_mass_needs_no_positions():
+    used = run("x[0, 0, :3] = [each.mean() for each in np.where(y > 1)]")
+    assert used.fallbacks == 0
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "i, j, k = np.where(y > 1); x[i, j, k] = np.arange(len(i))",
+        "i, j, k = np.where(y > 1); x[i, j, k] = np.arange(len(i))[None]",
+        "i, j, k = np.where(y[:30, :, :30] > 0); x[j, i, k] = 5",  # in another order
+        "i, j, k = np.where(y[:-1] > 1); x[i, j, k] = x[i + 1, j, k]",  # of a smaller mask
+        "i, j, k = np.where(y > 3); x[i, j] = 1; z = x[i]",
+        "i, j, k = np.where(y > 1); k //= 2; x[i, j, k] = 7",
+        "i, j, k = np.where(y > 1); k[:] = 0; x[i, j, k] = 7",
+        "i, j, k = np.where(y > 1); y[:] = 9; x[i, j, k] = 7",
+        "i, j, k = np.where(y.T > 99); x[k, j, i] = 7",
+        "at = np.where(y > 1); z = x[at]; x[at] = 0; w = x[at][::2]; n = len(at[1])",
+        "at = np.where(y[..., 0] > 0); x[at] = y[at] * 2; x[at[0], at[1], 3:] += 1; z = x[at[0], at[1], [1]]",
+    ],
+)
+@pytest.mark.usefixtures("both_modes")
+def test_other_uses_get_numpys_answer(source):
+    run(source)
+
+
+def test_a_wrong_index_or_value_raises_numpys_error():
+    x = computed(random(300, 200))
+    with pytest.raises(IndexError):
+        x[:100][np.where(x > 0)]
+    with pytest.raises(ValueError, match="shape"):
+        x[np.where(x > 0)] = [1, 2]
+
+
+def test_positions_that_are_used_again_and_again_are_found_once():
+    x = computed(random(300, 200))
+    places = np.where(x > 3.5)
+    assert len(x[places]) == len(places[0])
+    with counting() as used:
+        x[places].tolist()
+    assert used.kernels_launched == 0
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 1])
+@pytest.mark.parametrize(("shape", "axes"), [((1001,), 1), ((37, 29), 2), ((333, 3), 1), ((19, 21, 2), 2)])
+def test_compressing_in_pieces(shape, axes, share, monkeypatch, all_lazy):
+    monkeypatch.setattr(compressing, "PIECE", 16)
+    mask = numpy.random.default_rng(0).random(shape[:axes]) < share
+    agrees(lambda np: (np.asarray(random(*shape)) * 2)[np.asarray(mask)])
+
+
+def test_a_piece_that_runs_out_of_memory_is_done_again(monkeypatch):
+    failures = [MemoryError]
+
+    class Scarce(numpy.ndarray):
+        def take(self, *args):
+            if failures:
+                raise failures.pop()
+            return super().take(*args)
+
+    monkeypatch.setattr(compressing, "PIECE", 16)
+    host = random(1000)
+    assert_same(compressing.compress(host.view(Scarce), host > 0), host[host > 0])
+    assert not failures
