@@ -244,8 +244,12 @@ def is_worth_a_cut(nbytes: int, temporaries: Sequence[int]) -> bool:
 
 def may_share_kernel(group: Group, target: View, size: int) -> bool:
     """Whether a write may join later ones. Thin ones, such as boundaries, stay apart to fit into a sweep."""
-    has_room = group.weight <= MAX_WEIGHT // 2 and len(group.reads) <= MAX_INPUTS // 2
-    return has_room and target.size * MAX_PARTS >= size and group.shape == [n for n in target.shape if n > 1]
+    if target.size * MAX_PARTS < size or group.shape != [n for n in target.shape if n > 1]:
+        return False
+    is_by_lanes = any(abs(stride) > SHORT_AXIS for _, stride in group.walk(target).steps[-1:])
+    if is_by_lanes and group.gathered:  # that would compile too slowly
+        return False
+    return group.weight <= MAX_WEIGHT // 2 and len(group.reads) <= MAX_INPUTS // 2
 
 
 def interleaving(group: Group) -> set[int]:
