@@ -217,6 +217,16 @@ def test_sliding_windows(dtype, each_cpu):
     check(program((5, 7), (-2, -1)), dtype, (40, 1100))
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f8"])
+def test_neighbours_from_a_table_in_short_rows(dtype, each_cpu):
+    def program(values, places, weights):
+        picked = values[places.astype("i4")]
+        return (picked * weights).sum(1) + picked.max(1)
+
+    for width in 5, 16, 27:
+        check(program, dtype, 50, (131, width), (131, width))
+
+
 def test_only_a_long_window_takes_the_lanes():
     def is_across(window):
         windows = fuselazy.lib.stride_tricks.sliding_window_view(fuselazy.asarray(numpy.ones(9000)), window)

@@ -14,8 +14,10 @@ def has_short_rows(kernel: Kernel, sizes: Sequence[int]) -> bool:
     if not kernel.loops or kernel.rows is not None or kernel.selection or kernel.running:
         return False
     rows = kernel.loops[0].parent
-    if rows == TOP or rows < kernel.outer - 2 or any(isinstance(value, Gather) for value in kernel.values):
+    if rows == TOP or rows < kernel.outer - 2:
         return False
+    if any(isinstance(v, Gather) and (v.at.steps or v.guard is not None) for v in kernel.values):
+        return False  # only a lookup in a table is the same whichever way the lanes run
     if not all(loop.parent == rows and loop.across and len(loop.axes) == 1 for loop in kernel.loops):
         return False
     loads = [value.at for value in kernel.values if isinstance(value, Load)]

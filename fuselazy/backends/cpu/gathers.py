@@ -24,8 +24,12 @@ def _each_lane(dtype: DType, base: str, offsets: Vector, lanes: Lanes, guard: Ve
         pointer = builder.element(base, dtype, offsets.lane(lane))
         return _guarded(builder, dtype, pointer, 1, ONE_LANE, None if guard is None else guard.lane(lane))
 
-    if lanes.used is not None or lanes.width > MAX_UNROLLED_LANES or guard is not None:
+    if lanes.width > MAX_UNROLLED_LANES or guard is not None:
         return memory.lane_by_lane(builder, lanes, [dtype], lambda lane: [element(lane)])[0]
+    if (
+        lanes.used is not None
+    ):  # the idle ones repeat the first, since a vector would wait for a loop's stores
+        offsets = lanes.mask(builder).where(offsets, offsets.lane(builder.literal(0)))
     result = builder.literal(0, dtype).splat(lanes.width)
     for lane in range(lanes.width):
         result = result.with_lane(lane, element(builder.literal(lane)))
