@@ -110,9 +110,49 @@ def test_more_rounds_make_no_more_code():
     assert divisions(24) == divisions(14) < divisions(6)
 
 
+FORCINGS = {
+    "rows": lambda z, t: z[t],
+    "backwards": lambda z, t: z[-1 - t, ::-1],
+    "columns": lambda z, t: z[:, :, t],
+    "transposed": lambda z, t: z[t].T,
+    "broadcast": lambda z, t: z[t, :, :1] - z[0, t],
+    "with a repeat": lambda z, t: z[t * (t != 9)],
+    "two layouts": lambda z, t: z[t] if t % 2 else z[:, t],
+}
+
+
+@pytest.mark.parametrize("forcing", FORCINGS.values(), ids=FORCINGS)
+def test_each_round_reads_its_own_part_of_an_array(forcing, each_cpu):
+    def program(z):
+        x = z[0] * 0
+        for t in range(30):
+            x = step(x, forcing(z, t), 1)
+        return x, x.max(1)
+
+    host = random(37, 37, 37) * 0.2
+    with guard_pages():
+        assert_same(program(np.asarray(host)), program(host))
+
+
+def test_more_rounds_make_no_more_loads():
+    def vector_loads(count):
+        x, z = computed(random(500)), computed(random(count, 500))
+        for t in range(count):
+            x = step(x, z[t], 1)
+        return np.explain(x, device="cpu").source.count("load <")
+
+    assert vector_loads(25) == vector_loads(15)
+
+
+def test_loops_side_by_side_are_all_rolled_up():
+    x, scales = computed(random(500, 3)), computed(random(3))
+    for k in range(14):
+        x = step(x, scales, k)
+    assert len(rounds_in(x)) == 3
+
+
 def test_a_sum_of_many_arrays_stays_as_it_is():
-    x = computed(random(5000))
-    assert not rounds_in(sum(x[k : k - 40] * (k + 0.5) for k in range(40)))
+    assert not rounds_in(sum(computed(random(5000)) * (k + 0.5) for k in range(40)))
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -1,7 +1,8 @@
 """Printing the rounds of a user's loop as a loop."""
 
+import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ...graph.terms import DType
 from ...loops.ir import Constant, operands_of
@@ -9,7 +10,7 @@ from . import memory
 from .builder import Builder, Variable, Vector, type_name
 from .elements import InMemory, Place
 from .memory import Lanes
-from .rounds import Rounds
+from .rounds import Rounds, moving_sizes, step_of
 from .skipping import SkippingPrinter
 
 
@@ -37,8 +38,8 @@ class RollingPrinter(SkippingPrinter):
             return lambda index: known[0]
         dtype, values = known[0].dtype, [self.kernel.values[number] for number in numbers]
         slots = [value.slot for value in values if isinstance(value, Constant)]
-        if len(slots) == len(values) and len({b - a for a, b in itertools.pairwise(slots)}) == 1:
-            first, step = self._word(self.schedule.first_constant + slots[0]), slots[1] - slots[0]
+        if len(slots) == len(values) and (step := step_of(slots)) is not None:
+            first = self._word(self.schedule.first_constant + slots[0])
             return lambda index: memory.load(
                 builder, dtype, builder.element(first, index.dtype, index * step), 1, memory.ONE_LANE
             )
@@ -47,13 +48,29 @@ class RollingPrinter(SkippingPrinter):
             column(builder.literal(index)).set(value)
         return lambda index: column(index).get()
 
+    @contextlib.contextmanager
+    def _sizes_of_round(self, steps: dict[int, int], back: Vector) -> Iterator[None]:
+        """In place of the last round's. `back` counts from it, and so is never positive."""
+        builder, sizes = self.builder, self.sizes
+        self.sizes = list(sizes)
+        for slot, step in steps.items():
+            pointer = builder.element(self._word(self.schedule.first_size + slot), back.dtype, back * step)
+            self.sizes[slot] = memory.load(builder, back.dtype, pointer, 1, memory.ONE_LANE)
+        yield
+        self.sizes = sizes
+
     def _roll(self, place: Place, rounds: Rounds, wanted: set[int]) -> None:
         builder, known, lanes = self.builder, place.values, place.lanes.width
         (body, carried, instances), values = rounds, self.kernel.values
-        super()._compute(place, rounds.outside)
-        inputs = {
-            number: self._input(place, [each[number] for each in instances]) for number in rounds.inputs
-        }
+        sources = {number: [each[number] for each in instances] for number in rounds.inputs}
+        moving: dict[int, int] = {}  # each round makes these loads for itself
+        for number in () if place.tables else rounds.inputs:
+            steps = moving_sizes([values[each] for each in sources[number]])
+            if steps is not None and steps | moving == moving | steps:  # complex parts share their strides
+                moving |= steps
+                del sources[number]
+        super()._compute(place, [*itertools.chain(*sources.values()), *(instances[0][n] for n in carried)])
+        inputs = {number: self._input(place, each) for number, each in sources.items()}
         # What is wanted from the last round can stay in registers.
         latest = {n: Variable(builder, values[n].dtype, lanes) for n in body if n in wanted}
         latest |= {was: builder.variable(known[instances[0][n]], lanes) for n, was in carried.items()}
@@ -65,7 +82,8 @@ class RollingPrinter(SkippingPrinter):
         with builder.count(self.zero, builder.literal(len(instances))) as index:
             own = {number: get(index) for number, get in inputs.items()}
             own |= {number: latest[was].get() for number, was in carried.items()}
-            super()._compute(place._replace(values=own), [*latest, *columns])
+            with self._sizes_of_round(moving, index - (len(instances) - 1)):
+                super()._compute(place._replace(values=own), [*latest, *columns])
             for number, variable in latest.items():
                 variable.set(own[number])
             for number, column in columns.items():

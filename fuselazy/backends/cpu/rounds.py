@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...loops.analysis import Analysis, cost_of
-from ...loops.ir import TOP, Apply, Cast, operands_of
+from ...loops.ir import TOP, Apply, Cast, Load, Size, Value, operands_of
 
 MIN_ROUNDS = 4
 # In the units of `Operation.cost`.
@@ -43,6 +43,25 @@ class Rounds(NamedTuple):
         """What must be known before the first round."""
         inputs = {instance[number] for number in self.inputs for instance in self.instances}
         return inputs | {self.instances[0][number] for number in self.carried}
+
+
+def step_of(slots: Sequence[int]) -> int | None:
+    """From each round's argument to the next round's, if it is always the same."""
+    steps = {b - a for a, b in itertools.pairwise(slots)}
+    return steps.pop() if len(steps) == 1 else None
+
+
+def moving_sizes(values: Sequence[Value]) -> dict[int, int] | None:
+    """If they are one load but for its sizes, as `forcing[t]` is: the last one's slots, with their steps."""
+    loads = [value for value in values if isinstance(value, Load)]
+    if len(loads) < len(values) or len(set(loads)) < len(loads):
+        return None
+    forms = {(v.buffer, v.dtype, *[(axis, type(s) is Size or (s,)) for axis, s in v.at.steps]) for v in loads}
+    slots = [
+        [s.slot for s in (v.at.offset, *dict(v.at.steps).values()) if isinstance(s, Size)] for v in loads
+    ]
+    steps = {each[-1]: step for each in zip(*slots) if (step := step_of(each)) is not None}
+    return steps if len(forms) == 1 and len(steps) == len(slots[0]) else None
 
 
 def _form(analysis: Analysis, number: int) -> Hashable:
@@ -113,25 +132,34 @@ class _Finder:
         if len(instances) < MIN_ROUNDS or any(homes[number] != homes[last] for number in body):
             return None
         passed = [n for n in found.inputs if homes[n] != TOP and instances[0][n] != instances[1][n]]
-        size = sum(cost_of(self._analysis.kernel.values[n]) for n in body) - INPUT_SIZE * len(passed)
+        values = self._analysis.kernel.values
+        loads = [n for n in passed if moving_sizes([values[each[n]] for each in found.instances]) is not None]
+        size = sum(cost_of(values[n]) for n in body + loads) - INPUT_SIZE * (len(passed) - len(loads))
         if size < MIN_BODY or size * (len(instances) - 1) < MIN_SPARED:
             return None
         return found if found.members.isdisjoint(self._analysis.needed(found.outside, ())) else None
+
+    def candidates(self, numbers: Sequence[int]) -> list[Rounds]:
+        """Largest first. One may be part of another, as a loop's state is without a total that it feeds."""
+        candidates, seen = [], set[int]()
+        for last, before in itertools.islice(self.pairs(numbers), MAX_TRIES):
+            if last not in seen and (found := self.rounds(last, before)):
+                candidates.append(found)
+                seen |= found.members
+        return sorted(candidates, key=lambda found: -len(found.members))
 
 
 def find_rounds(analysis: Analysis, live: Sequence[int]) -> list[Rounds]:
     """Among these values. Each loop comes after those that it needs."""
     if sum(analysis.costs.values()) < MIN_SPARED:
         return []
-    finder, candidates, seen = _Finder(analysis), [], set[int]()
-    for last, before in itertools.islice(finder.pairs(live), MAX_TRIES):
-        if last not in seen and (found := finder.rounds(last, before)):
-            candidates.append(found)
-            seen |= found.members
-    loops, taken = [], set[int]()
-    # One may be just a part of another, as a loop's state is without a total that it feeds.
-    for found in sorted(candidates, key=lambda found: -len(found.members)):
-        if taken.isdisjoint(found.members):
-            loops.append(found)
-            taken |= found.members
+    finder, loops, taken = _Finder(analysis), list[Rounds](), set[int]()
+    for _ in range(MAX_ALIKE):  # each search finds just one of the loops that run side by side, as for xyz
+        known = len(loops)
+        for found in finder.candidates([number for number in live if number not in taken]):
+            if taken.isdisjoint(found.members):
+                loops.append(found)
+                taken |= found.members
+        if len(loops) == known:
+            break
     return sorted(loops, key=lambda found: found.body[0])
