@@ -227,6 +227,27 @@ def test_neighbours_from_a_table_in_short_rows(dtype, each_cpu):
         check(program, dtype, 50, (131, width), (131, width))
 
 
+@pytest.mark.parametrize("steps", [12, 40])
+def test_a_long_formula_of_points_keeps_its_lanes_along_the_points(steps):
+    x = fuselazy.asarray(numpy.ones((5000, 3)))
+    for _ in range(steps):
+        x = x + fuselazy.sin(x) * numpy.array([1.0, 2.0, 3.0])
+    assert {kernel.outer for kernel in fuselazy.explain(x)._kernels} == {1}
+
+
+@pytest.mark.parametrize("width", [5, 12])
+def test_heavy_math_on_short_rows(width, each_cpu):
+    def program(np, a, b):
+        a[:, 1:] = np.sqrt(np.sqrt(a[:, 1:] + b) / (b + 1)) // 0.125 + a[:, :1] % (b + 1)
+        return a
+
+    hosts = numpy.random.default_rng(0).random((131, width + 1)), numpy.arange(1.0, width + 1)
+    with guard_pages():
+        got = program(fuselazy, *map(fuselazy.asarray, hosts))
+        assert fuselazy.explain(got)._kernels[0].short_rows
+        assert_same(got, program(numpy, *hosts))
+
+
 def test_only_a_long_window_takes_the_lanes():
     def is_across(window):
         windows = fuselazy.lib.stride_tricks.sliding_window_view(fuselazy.asarray(numpy.ones(9000)), window)

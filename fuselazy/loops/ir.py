@@ -154,7 +154,7 @@ class Kernel(NamedTuple):
     selection: Selection | None = None
     ranges: Ranges | None = None
     running: tuple[Store, ...] = ()  # of reductions of the main loop, whose results so far follow each step
-    short_rows: bool = False  # whether the axis on which all loops hang has only a few elements within it
+    short_rows: bool = False  # whether its rows, on which any loops hang, have only a few elements each
     repeats: tuple[
         tuple[int, int], ...
     ] = ()  # costly values, each with its equal in an earlier pass over a row

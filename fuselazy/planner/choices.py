@@ -34,6 +34,7 @@ MAX_WEIGHT = 600
 MAX_INPUTS = 48
 EXPANSION_ALLOWANCE = 3
 SMALL_EXPRESSION = 8
+UNROLLED_ALLOWANCE = 6
 ROLLED_ALLOWANCE = 12  # for a kernel whose back end prints the rounds of a user's loop only once
 
 # So small a share of a giant is no reason to store it, until a loop has built a long formula on it.
@@ -53,6 +54,7 @@ MAX_PARTS = 16  # of an array, for one kernel to write them
 MANY_ROWS = 32
 MAX_TURNED_ROW = 16
 MAX_TURNED_BACK = 12  # if the kernel also stores such rows
+MIN_TURNED_COST = 60  # of elementwise work on such rows
 ROWS_AT_ONCE = 64
 MIN_KEPT_COST = 16  # of a value that one pass over a row keeps for the next
 MAX_KEPT_ROWS = 4
@@ -99,12 +101,13 @@ def turns_first_axis(outline: Outline, entry: int, shape: Shape) -> bool:
 
 
 def may_unroll_outer(group: Group, copies: int) -> bool:
-    return group.is_turned or group.weight * copies <= 2 * MAX_WEIGHT
+    """If not, the lanes run along that short axis, and take several times as long."""
+    return group.is_turned or group.weight * copies <= UNROLLED_ALLOWANCE * MAX_WEIGHT
 
 
-def is_rolled_enough(group: Group, share: float) -> bool:
-    """With this share of its text left."""
-    return group.weight * share <= MAX_WEIGHT
+def is_rolled_enough(group: Group, share: float, outer: Sequence[int]) -> bool:
+    """With this share of its text left, and these outer axes. A short last one means that it is too long."""
+    return group.weight * share <= MAX_WEIGHT and (len(outer) < 2 or outer[-1] > SHORT_AXIS)
 
 
 def reduced_shape(form: Form) -> Shape:

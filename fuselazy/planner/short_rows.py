@@ -1,20 +1,23 @@
-"""Recognising a kernel that reduces short rows, as a softmax over ten classes does.
+"""Recognising a kernel of short rows: reductions, as in a softmax over ten classes, or heavy math.
 
 A vector along such a row is part empty, and joining its lanes takes longer than all the rest.
 """
 
 from collections.abc import Sequence
 
+from ..loops.analysis import Analysis
 from ..loops.ir import TOP, Gather, Kernel, Load
 from . import choices
 
 
 def has_short_rows(kernel: Kernel, sizes: Sequence[int]) -> bool:
-    """Whether all loops hang on one axis, within which every access runs along a short row."""
-    if not kernel.loops or kernel.rows is not None or kernel.selection or kernel.running:
+    """Whether any loops hang on one axis, within which every access runs along a short row."""
+    if kernel.rows is not None or kernel.selection or kernel.running:
         return False
-    rows = kernel.loops[0].parent
-    if rows == TOP or rows < kernel.outer - 2:
+    if not kernel.loops and Analysis(kernel).costs[kernel.outer - 1] < choices.MIN_TURNED_COST:
+        return False
+    rows = kernel.loops[0].parent if kernel.loops else kernel.outer - 2
+    if rows <= TOP or rows < kernel.outer - 2:
         return False
     if any(isinstance(v, Gather) and (v.at.steps or v.guard is not None) for v in kernel.values):
         return False  # only a lookup in a table is the same whichever way the lanes run

@@ -70,7 +70,7 @@ class Crossing(NamedTuple):
 
 def _row_in_each_lane(kernel: Kernel) -> Kernel:
     loops = tuple([loop._replace(across=False, splittable=False) for loop in kernel.loops])
-    return kernel._replace(rows=loops[0].parent, loops=loops)
+    return kernel._replace(rows=loops[0].parent if loops else kernel.outer - 2, loops=loops)
 
 
 class Schedule(Analysis):
