@@ -97,6 +97,7 @@ SYNTAX = {
     "Updates through a mask on one axis": "x[:, y[0] > 0.1] *= 2",
     "Updates through a mask's positions": "places = np.where(y > 1); x[places] += y[places]",
     "A list of arrays as one array": "np.array([x, y + 1])",
+    "A series of `numpy.polynomial`, by its `val` function": "np.polynomial.chebyshev.chebval(x, [1, 2, 3])",
     "A reduction of a list of arrays": "np.max([x, y, x * y], axis=0)",
     "A product with a pending broadcast expansion": "np.exp(x.reshape(-1, 1) - y[0]) @ y[1]",
 }

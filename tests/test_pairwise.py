@@ -75,6 +75,9 @@ PROGRAMS = {
     "batches": lambda np, x, y: gaussian(np, x.reshape(2, -1, 3), y.reshape(2, -1, 3)) @ y.reshape(2, -1, 3),
     "dot": lambda np, x, y: np.dot(x[:, 0], gaussian(np, x, y)),
     "einsum": lambda np, x, y: np.einsum("ij,j->i", gaussian(np, x, y), y[:, 0]),
+    "einsum with a metric": lambda np, x, y: np.einsum(
+        "ijk,kl,ijl->ij", x[:, None] - y, y[:3], x[:, None] - y
+    ).min(1),
     "einsum of differences": lambda np, x, y: np.einsum("ijk,ijk->ij", *[x[:, None] - y] * 2).min(1),
     "a ridge": lambda np, x, y: (gaussian(np, x, y) + 0.1 * np.eye(400, 500, 3)).dot(y),
     "vector_norm": lambda np, x, y: np.linalg.vector_norm(x[:, None] - y, axis=(2,)).min(0),

@@ -76,7 +76,9 @@ np.sum([a, b, a], axis=0); np.sum((a > 1, b > 1), 0); np.mean([a, b.astype("i2")
 np.max([s, b, a], axis=0); np.amin([a], 0); np.all([a, b], 0); np.any([a > 3, b], axis=0)
 np.fmin.reduce([s, b]); np.logical_xor.reduce((a, b, a > 1)); np.bitwise_or.reduce([a, b], axis=0)
 np.argmax([a, b], 0); np.max([a, b]); np.sum([a, b], 1); np.sum([a, b], axis=0, keepdims=True)
-np.sum([-0.0 * a], 0)
+np.sum([-0.0 * a], 0); np.polynomial.polynomial.polyval(a, w); np.polynomial.chebyshev.chebval(c, [2])
+np.polynomial.legendre.legval(a, [1, 2, 3, 4]); np.polynomial.hermite_e.hermeval(v, c=w, tensor=False)
+np.polynomial.laguerre.lagval(a, [1, 0.5]); np.polynomial.hermite.hermval(a, w > 1)
 np.median(s, 0); np.median(c, -1, keepdims=True); np.median(c, (0, 1)); np.median(c, (2, 0), keepdims=True)
 """
 UNUSUAL = """
@@ -118,6 +120,7 @@ np.convolve(a, v); np.convolve(v, []); np.convolve(v, 2); np.convolve(v, w, "s")
 np.correlate(w, v, "same"); np.correlate(v, w * 1j); np.correlate(v > 1, w > 1); np.correlate(v, w, 2)
 np.sum([a, v], 0); np.sum([a, 1], 0); np.max([a, b], 3); np.sum([a, b], 0.0); np.sum([a, b], dtype="f4")
 np.subtract.reduce([a, b]); np.add.reduce([a, b], 1); np.add.reduce([a, b], out=a); np.sum([a, b * 1j], 0)
+np.polynomial.polynomial.polyval(v, a); np.polynomial.chebyshev.chebval(a, [])
 np.median(a, 2); np.median(a, (0, 0)); np.median(a, (0, 1)); np.median(a, 0, v); np.median(a[:0], 0)
 """
 # These add floats in another order than NumPy, or divide sums that were.

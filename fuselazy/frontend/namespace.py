@@ -15,7 +15,8 @@ from .array import ndarray
 from .fuse import fuse
 from .memory_report import memory_report
 from .reductions import logsumexp
-from .routines.table import ROUTINES
+from .routines.calculus import SERIES, series
+from .routines.table import ROUTINES, or_else
 from .selection import SELECTIONS
 from .ufuncs import Ufunc
 
@@ -151,6 +152,9 @@ def _translate(module: str, name: str, original: Any) -> Any:
         return _generator_class(original)
     if module == "fuselazy.random" and name == "default_rng":
         return _named_like(_default_rng, original, module, name)
+    if module.startswith("fuselazy.polynomial.") and name in SERIES:
+        function = or_else(functools.partial(series, original), functions.eager(original))
+        return _named_like(function, original, module, name)
     if module == "fuselazy.testing":
         if not name.endswith(_COMPARING_ASSERTIONS):
             return original

@@ -1,5 +1,6 @@
 """Differences, gradients, the trapezoid rule and polynomials. Each rounds in the same order as NumPy's."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -126,3 +127,14 @@ def polyval(p: Any, x: Any) -> Any:
     for coefficient in read(p):
         value = value * x + coefficient
     return value
+
+
+# In `numpy.polynomial`, which is too slow to import for the table of routines.
+SERIES = ("polyval", "chebval", "legval", "lagval", "hermval", "hermeval")
+
+
+def series(function: Callable[..., Any], /, x: Any, c: Any, tensor: Any = True) -> Any:
+    """NumPy's own code for a vector of coefficients needs only the operators of `x`."""
+    if not is_lazy(x) or (c := array_or_none(c)) is None or c.ndim != 1 or not c.size:
+        return None
+    return function(x, read(c))

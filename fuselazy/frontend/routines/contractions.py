@@ -65,7 +65,7 @@ def _repeats(terms: Sequence[str], arrays: Sequence[ndarray]) -> int:
 
 @routine("einsum")
 def einsum(*operands: Any, **options: Any) -> Any:
-    """If it needs a gradient, or has little to share between the elements of its largest operand."""
+    """If BLAS would store an expansion or lose a gradient, or has little to share between the elements."""
     if not _may_fuse(*operands) or options.keys() - {"optimize"} or errors_are_trapped():
         return None
     subscripts, *arrays = operands[0], *map(as_input, operands[1:])
@@ -75,10 +75,10 @@ def einsum(*operands: Any, **options: Any) -> Any:
         return None
     terms, output = parsed
     letters = "".join(dict.fromkeys("".join(terms)))
+    is_plain = options.get("optimize", False) is False
     if any(map(must_stay_lazy, arrays)):
-        is_worth_it = any(map(is_recorded, arrays)) or len(letters) == max(map(len, terms))
+        is_worth_it = is_plain or any(map(is_recorded, arrays)) or len(letters) == max(map(len, terms))
     else:  # with `optimize`, NumPy lays out the result as its calls to BLAS happen to
-        is_plain = options.get("optimize", False) is False
         is_worth_it = is_plain and are_streamed(arrays) and _repeats(terms, arrays) <= SHORT_AXIS
     if not is_worth_it:
         return None
