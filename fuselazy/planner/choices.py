@@ -54,7 +54,8 @@ MAX_PARTS = 16  # of an array, for one kernel to write them
 MANY_ROWS = 32
 MAX_TURNED_ROW = 16
 MAX_TURNED_BACK = 12  # if the kernel also stores such rows
-MIN_TURNED_COST = 60  # of elementwise work on such rows
+MIN_TURNED_COST = 60
+MAX_TURNED_VALUES = 80
 ROWS_AT_ONCE = 64
 MIN_KEPT_COST = 16  # of a value that one pass over a row keeps for the next
 MAX_KEPT_ROWS = 4
@@ -219,6 +220,11 @@ def turns_rows(around: Sequence[int], length: int, stores_rows: bool) -> bool:
     """Whether to give each lane a whole row. The lanes then run along the last of the axes around it."""
     is_short = length <= (MAX_TURNED_BACK if stores_rows else MAX_TURNED_ROW)
     return is_short and (len(around) == 1 or around[-1] >= MANY_ROWS)
+
+
+def turns_elements(cost: int, values: int) -> bool:
+    """The same for elementwise work. It must repay the turning, and a long formula is better rolled up."""
+    return cost >= MIN_TURNED_COST and values <= MAX_TURNED_VALUES
 
 
 def refuse_index(search: Search | None) -> str | None:
