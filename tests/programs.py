@@ -13,7 +13,7 @@ import pytest
 from support import DTYPES, HALF_AND_COMPLEX, assert_same, special_values
 
 import fuselazy
-from fuselazy.backends.cpu import launch, schedule, stages, tasks, wavefront
+from fuselazy.backends.cpu import bands, launch, schedule, stages, tasks, wavefront
 from fuselazy.backends.cuda import launch as gpu_launch
 from fuselazy.backends.cuda import schedule as gpu_schedule
 from fuselazy.frontend import building, reading
@@ -45,6 +45,7 @@ LIMITS_OF_LARGE_ARRAYS = [
     (tasks, "STRIP_PLANES", 3),
     (schedule, "STREAMED_BYTES", 1),
     (schedule, "LONG_ROW", 1),
+    (bands, "LONG_ROW", 16),
     (sweeps, "MIN_BYTES", 0),
     (stages, "SLICE_BYTES", 32),
     (wavefront, "BAND_BYTES", 16),

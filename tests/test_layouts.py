@@ -6,8 +6,8 @@ from guards import guard_pages
 from support import assert_same, counting
 
 import fuselazy
-from fuselazy.backends.cpu import tasks
-from fuselazy.backends.cpu.schedule import KEPT_ROW
+from fuselazy.backends.cpu import target, tasks
+from fuselazy.backends.cpu.schedule import KEPT_ROW, Schedule
 
 pytestmark = [
     pytest.mark.usefixtures("all_lazy"),
@@ -246,6 +246,23 @@ def test_heavy_math_on_short_rows(width, each_cpu):
         got = program(fuselazy, *map(fuselazy.asarray, hosts))
         assert fuselazy.explain(got)._kernels[0].short_rows
         assert_same(got, program(numpy, *hosts))
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "f4", "f8"])
+def test_reductions_of_a_transposed_operand(dtype, each_cpu):
+    def program(a, b):
+        product = a * b.mT
+        return product.sum(), product.max(-1), product * product.sum(-1, keepdims=True), product.argmax(-1)
+
+    # Bands that are whole and that reach back. Rows that are too few, too short and too long for one.
+    for shape in (32, 512), (45, 1031), (15, 600), (40, 100), (17, 50_000), (3, 21, 530):
+        check(program, dtype, shape, (*shape[:-2], shape[-1], shape[-2]))
+
+
+def test_a_transposed_operand_is_turned_once_for_all_passes():
+    a = fuselazy.asarray(numpy.ones((600, 600)))
+    (kernel,) = fuselazy.explain((a + a.T) / (a + a.T).sum(1, keepdims=True))._kernels
+    assert len(Schedule(kernel, target.host()).banded) == 1
 
 
 def test_only_a_long_window_takes_the_lanes():

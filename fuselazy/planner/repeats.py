@@ -38,10 +38,9 @@ def _meanings(analysis: Analysis, sizes: Sequence[int], passes: Container[int]) 
 
 def _cost(analysis: Analysis, number: int, known: Container[int]) -> int:
     values = [analysis.kernel.values[each] for each in analysis.needed([number], known)]
-    if analysis.kernel.short_rows and any(
-        isinstance(value, Load) and len(value.at.steps) > 1 for value in values
-    ):
-        return choices.MIN_KEPT_COST  # such a row has to be turned for each pass that loads it
+    rows = [value.at for value in values if isinstance(value, Load) and len(value.at.steps) > 1]
+    if any(analysis.kernel.short_rows or isinstance(at.steps[-1][1], Size) for at in rows):
+        return choices.MIN_KEPT_COST  # such a row has to be turned, or picked lane by lane, in each pass
     return sum(OPERATIONS[value.operation].cost for value in values if isinstance(value, Apply))
 
 

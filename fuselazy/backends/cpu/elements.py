@@ -52,6 +52,13 @@ class Lead(NamedTuple):
     step: Vector
 
 
+class Band(NamedTuple):
+    """Some rows of a transposed operand, in scratch memory."""
+
+    is_used: Vector  # not if they are too long, too short or too few
+    row: str  # where the current one would have its index 0
+
+
 class Place(NamedTuple):
     """A point in the loop nest: the axes that have an index, and the values that are computed."""
 
@@ -61,6 +68,7 @@ class Place(NamedTuple):
     lanes: Lanes = ONE_LANE
     tables: Mapping[int, Table] = MappingProxyType({})
     leads: Mapping[ir.Index, Lead] = MappingProxyType({})
+    bands: Mapping[ir.Load, Band] = MappingProxyType({})
 
     def enter(self, axis: int, index: Vector, lanes: Lanes | None = None) -> "Place":
         inner = self._replace(indices={**self.indices, axis: index}, values=dict(self.values))

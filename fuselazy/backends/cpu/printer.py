@@ -7,6 +7,7 @@ from ...graph.formulas import minimum
 from ...graph.ranges import RUN_STOP
 from ...loops import ir
 from ...loops.analysis import Phase
+from .bands import BandPrinter
 from .builder import Vector
 from .columns import ColumnPrinter
 from .elements import Place
@@ -20,7 +21,7 @@ def llvm_text(kernel: ir.Kernel, target: Target) -> str:
     return _Printer(kernel, target).text()
 
 
-class _Printer(SelectionPrinter, ColumnPrinter, TransposePrinter):
+class _Printer(BandPrinter, SelectionPrinter, ColumnPrinter, TransposePrinter):
     def text(self) -> str:
         with taking_tasks(self.builder) as task:
             self._find_box(task)

@@ -45,6 +45,9 @@ FEW_CHAINS = 4  # side by side, which leave the CPU waiting
 COPIES = 4
 MAX_SQUARE = 16  # the side of one that is turned in registers
 MAX_TURNED = 8  # loads; each takes much code
+BAND_ROWS = 16
+BAND_BYTES = 768 << 10
+MAX_BANDS = 4
 STREAMED_BYTES = 24 << 20  # results of this size would not be in the cache when they are next read
 KEPT_ROW = 1 << 18  # bytes of a value that one pass keeps for another
 LONG_ROW = 256  # elements; four times that where a vector is half a cache line
@@ -415,9 +418,25 @@ class Schedule(Analysis):
         tile = (8 * side, 8 * side) if self._target.tuning.turns_tall_tiles else (side, WIDEST)
         return Crossing(axis, loads[:MAX_TURNED] if in_bands else [], side, is_mirrored, *tile)
 
-    def regions(self, sizes: Sequence[Any]) -> dict[str | int | Store, Any]:
+    @functools.cached_property
+    def banded(self) -> dict[Load, int]:
+        """In a kernel with loops, the loads that lanes read down a column, with the axis of the rows."""
+        kernel = self.kernel
+        if not kernel.loops or kernel.rows is not None or self.is_tiled or kernel.selection or kernel.running:
+            return {}
+        with_lanes = {self.vector_axis, *(loop.axes[-1] for loop in kernel.loops if loop.across)}
+        needed = self.needed([store.value for store in kernel.stores], dict(kernel.repeats))
+        found = [
+            (load, self.parents[load.at.home])
+            for load in map(kernel.values.__getitem__, needed)
+            if isinstance(load, Load) and load.at.home in with_lanes
+            if isinstance(load.at.steps[-1][1], Size) and (self.parents[load.at.home], 1) in load.at.steps
+        ]
+        return dict(found[:MAX_BANDS])
+
+    def regions(self, sizes: Sequence[Any]) -> dict[str | int | Load | Store, Any]:
         """The bytes of each part of a thread's scratch, from numbers or from the kernel's own terms."""
-        kernel, regions = self.kernel, dict[str | int | Store, Any]()
+        kernel, regions = self.kernel, dict[str | int | Load | Store, Any]()
         if self.is_tiled:
             regions["states"] = self.states * 8 * (TILE_LANES if self.has_columns else TILE)
         if kernel.selection is not None:
@@ -425,6 +444,7 @@ class Schedule(Analysis):
             regions["positions"] = regions["values"] = sizes[kernel.selection.k.slot] * lanes * 8
         if not self.turns_rows:
             regions |= dict.fromkeys(self.kept, KEPT_ROW)
+        regions |= dict.fromkeys(self.banded, BAND_BYTES)
         if self.crossing:
             for number in self.crossing.loads:
                 regions[number] = (

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ...loops.ir import TOP, Gather, Load, Size
 from .memory import CACHE_LINE
-from .schedule import SHORT_COLUMN, TILE, TILE_LANES, WIDEST, Schedule
+from .schedule import BAND_ROWS, SHORT_COLUMN, TILE, TILE_LANES, WIDEST, Schedule
 
 MIN_TASK = 1 << 14  # elements
 MAX_TASK = 1 << 24  # elements; an interrupt waits for the tasks that have begun
@@ -67,6 +67,8 @@ def cut_into_tasks(schedule: Schedule, extents: Sequence[int], most: int = MAX_T
         chunk = _ceil_div(extents[axis], max(1, wanted // splits))
         if axis == schedule.split_axes[-1]:
             chunk = _ceil_div(chunk, WIDEST) * WIDEST
+        elif axis in schedule.banded.values():
+            chunk = _ceil_div(chunk, BAND_ROWS) * BAND_ROWS
         chunks.append(chunk)
         splits *= _ceil_div(extents[axis], chunk)
     itemsizes = [schedule.kernel.values[store.value].dtype.itemsize for store in schedule.kernel.stores]
@@ -142,6 +144,8 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
             if chunk < n:
                 unit = schedule.width(axis) if axis == schedule.kernel.rows else WIDEST
                 chunk = _ceil_div(_ceil_div(n, _ceil_div(n, chunk)), unit) * unit
+        elif axis in schedule.banded.values():
+            chunk = _ceil_div(chunk, BAND_ROWS) * BAND_ROWS
         chunks[axis] = max(chunks[axis], min(n, chunk))
         iterations = chunk // n
     return chunks
