@@ -265,6 +265,16 @@ def test_a_transposed_operand_is_turned_once_for_all_passes():
     assert len(Schedule(kernel, target.host()).banded) == 1
 
 
+@pytest.mark.parametrize(("width", "across"), [(5, False), (12, False), (13, True)])
+def test_short_rows_inside_a_reduction_take_a_lane_each(width, across, each_cpu):
+    def program(a):
+        return (a.max(-1) * (a * a).sum(-1)).sum(-1)
+
+    check(program, "f8", (3, 131, width))
+    (kernel,) = fuselazy.explain(program(fuselazy.asarray(numpy.ones((3, 131, width)))))._kernels
+    assert [loop.across for loop in kernel.loops] == [True, across]
+
+
 def test_only_a_long_window_takes_the_lanes():
     def is_across(window):
         windows = fuselazy.lib.stride_tricks.sliding_window_view(fuselazy.asarray(numpy.ones(9000)), window)

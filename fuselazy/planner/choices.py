@@ -56,6 +56,7 @@ MAX_TURNED_ROW = 16
 MAX_TURNED_BACK = 12  # if the kernel also stores such rows
 MIN_TURNED_COST = 60
 MAX_TURNED_VALUES = 80
+MAX_ROW_IN_LANE = 12
 ROWS_AT_ONCE = 64
 MIN_KEPT_COST = 16  # of a value that one pass over a row keeps for the next
 MAX_KEPT_ROWS = 4
@@ -156,6 +157,12 @@ def slides(outline: Outline, entry: int) -> bool:
         else:
             found = True
     return found
+
+
+def is_short_in_lanes(group: Group, access: Access, shape: Shape) -> bool:
+    """Whether a short reduction is for each lane of another, as a row's norm is in their mean."""
+    is_in_lanes = any(scope.across and access.home in axes[-1:] for scope, axes in group.scopes.items())
+    return is_in_lanes and math.prod(shape) <= MAX_ROW_IN_LANE
 
 
 def needs_own_kernel(group: Group, scope: Scope) -> bool:
@@ -365,7 +372,7 @@ class Estimates:
             stack += operands
         return True
 
-    def scope(self, entry: int, access: Access) -> Scope:
+    def scope(self, entry: int, group: Group, access: Access) -> Scope:
         form, operands, flags = self.outline[entry]
         shape = reduced_shape(form)
         if form.kind is Kind.SCAN:
@@ -377,7 +384,10 @@ class Estimates:
         # One lane takes such a sum by itself, so that the lanes are free for the many pairs.
         fixed = reducer.serial or (reducer.rounds and bool(flags & EXPANSION))
         in_windows = self._has_windows[operands[0]] and slides(self.outline, entry)
-        across = runs_across(form.views[0], len(form.results)) and not (fixed or in_windows)
+        by_one_lane = (
+            fixed or in_windows or (not flags & EXPANSION and is_short_in_lanes(group, access, shape))
+        )
+        across = runs_across(form.views[0], len(form.results)) and not by_one_lane
         return Scope(access.home, shape, self.levels[entry], across, fixed)
 
     def _only_feeds_reductions(self, entry: int, uses: Uses) -> bool:
@@ -437,7 +447,7 @@ class Estimates:
             group, access = uses[0]
             if group.writes is not None and self._has_sibling(entry):
                 return "it can share its pass with another reduction, which a write cannot"
-            if reason := refuse_scope(group, self.scope(entry, access)):
+            if reason := refuse_scope(group, self.scope(entry, group, access)):
                 return reason
         times = sum(group.iterations(access.home) for group, access in uses)
         if (times - form.size) * self.costs[entry] > form.size * STORE_COST + times * LOAD_COST:

@@ -131,7 +131,7 @@ class Fusion:
             group.gathered.add(operands[0])
             group.wraps[entry, access] = accesses[len(operands) :]
         elif form.kind is Kind.REDUCE or form.picks:
-            scope = group.scope_of[entry, access] = self.estimates.scope(entry, access)
+            scope = group.scope_of[entry, access] = self.estimates.scope(entry, group, access)
             _, shape, strides = form.views[0]
             rank = len(form.results)
             inner = along(group.open_scope(scope), View(0, shape[rank:], strides[rank:]))
