@@ -137,6 +137,7 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 | Indexing | A write through arrays of integers, as in `x[i] = y`, or through a short mask that picks under an eighth of a computed array. A read through a large mask that follows a slice. |
 | `x[mask]` | Its length, and any use but elementwise work, a write through a mask, or a reduction of all of it or down rows of up to 4 |
 | `nonzero`, `flatnonzero`, `where(mask)` | A mask that is already computed, and whatever is not of bools. Else as `x[mask]`. |
+| A reduction of a list | More than four separate, computed arrays, as in a history that grows |
 | `pad` | The modes `linear_ramp` and `median`, a `stat_length`, a function as the mode, a dict of widths |
 | `convolve`, `correlate` | Fewer than 64 times `eager_below` products. A filter of over 128 taps. Complex numbers. |
 | `searchsorted`, `digitize`, `interp` | Fewer than 4 times `eager_below` computed values. A table that has over 64 entries and over a 16th of their number, or is as uneven as a long geometric series. |

@@ -81,6 +81,13 @@ def scattered(t, x, y):
     return x * x
 
 
+def columns(t, x, y):
+    out = x * 1
+    out[:, 0] = y * x[:, 1]
+    out[:, 1] = (out[:, 0] + out[:, 2]) * y
+    return out
+
+
 def diffusion(t, x, y):
     x = x * 1
     for _ in range(70):  # deep enough to be flushed on the way, in both directions
@@ -111,6 +118,9 @@ PROGRAMS = {
     "where": lambda t, x, y: t.where(x > 0, x * y[:5], -y[1:]),
     "writes": written,
     "masks": masked,
+    "masked rows": lambda t, x, y: (x[y > 0] * 2, x[t.where(y > 0)[0]], x[t.where(x > 0)] ** 2),
+    "a table": lambda t, x, y: x * y[t.searchsorted(t.sort(y, 0)[:5], x * 1)],
+    "written columns": columns,
     "scatter": scattered,
     "sums": lambda t, x, y: (x.sum(0) * y[1:], (x * x).sum(), x.mean(1) * y, t.mean(x) / t.sum(y * y)),
     "spread": lambda t, x, y: (t.var(x, 0), t.std(x), t.norm(x, axis=1), t.norm(y)),
@@ -137,7 +147,7 @@ NUMPY = types.SimpleNamespace(
         name: getattr(numpy, name)
         for name in """
         flip exp diagonal sin take_along_axis roll pad log concatenate stack tile where sqrt tanh mean sum var
-        std amin amax prod cumsum sort argsort einsum astype float32 float64
+        std amin amax prod cumsum sort argsort einsum searchsorted astype float32 float64
     """.split()
     },
     norm=numpy.linalg.norm,

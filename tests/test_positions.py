@@ -73,6 +73,25 @@ def test_a_wrong_index_or_value_raises_numpys_error():
         x[np.where(x > 0)] = [1, 2]
 
 
+@pytest.mark.parametrize("index", [np.where, lambda mask: mask], ids=["positions", "mask"])
+def test_dropping_an_imaginary_part_warns(index):
+    x = computed(random(300, 200))
+    at = index(x > 0)
+    with pytest.warns(numpy.exceptions.ComplexWarning):
+        x[at] = x[at] * 1j
+
+
+def test_a_value_for_each_position_is_scattered():
+    host = random(300, 200)
+    x, values = computed(host), numpy.arange(numpy.count_nonzero(host > 3))
+    with counting() as used:
+        x[np.where(x > 3)] = values
+        np.flush(x)
+    host[host > 3] = values
+    assert used.kernels_launched == 1  # for the mask
+    assert_same(x, host)
+
+
 def test_positions_that_are_used_again_and_again_are_found_once():
     x = computed(random(300, 200))
     places = np.where(x > 3.5)

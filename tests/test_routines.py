@@ -121,7 +121,8 @@ np.correlate(w, v, "same"); np.correlate(v, w * 1j); np.correlate(v > 1, w > 1);
 np.sum([a, v], 0); np.sum([a, 1], 0); np.max([a, b], 3); np.sum([a, b], 0.0); np.sum([a, b], dtype="f4")
 np.subtract.reduce([a, b]); np.add.reduce([a, b], 1); np.add.reduce([a, b], out=a); np.sum([a, b * 1j], 0)
 np.polynomial.polynomial.polyval(v, a); np.polynomial.chebyshev.chebval(a, [])
-np.median(a, 2); np.median(a, (0, 0)); np.median(a, (0, 1)); np.median(a, 0, v); np.median(a[:0], 0)
+np.astype([a, b], "f4"); np.median(a, 2); np.median(a, (0, 0)); np.median(a, (0, 1)); np.median(a, 0, v)
+np.median(a[:0], 0)
 """
 # These add floats in another order than NumPy, or divide sums that were.
 ROUNDED = ("nanvar", "nanstd")
@@ -237,6 +238,28 @@ def test_one_number_from_nothing_but_nan_warns(name):
     with pytest.warns(RuntimeWarning) as caught:
         assert numpy.isnan(getattr(fuselazy, name)(fuselazy.full(40_000, numpy.nan)))
     assert len(caught) == 1
+
+
+def test_a_growing_history_compiles_nothing_for_its_mean(no_leftovers):
+    history = [computed(random(40_000, seed=seed)) for seed in range(12)]
+    with counting() as used:
+        for length in range(5, 13):
+            fuselazy.flush(fuselazy.mean(history[:length], axis=0), fuselazy.std(history[:length], axis=0))
+    assert used.kernels_built == 0
+
+
+@pytest.mark.any_device
+def test_a_list_of_shifted_views_is_reduced_in_one_kernel(no_leftovers):
+    def eroded(np, a):
+        return np.minimum.reduce([a[i : i + 198, j : j + 198] for i in range(3) for j in range(3)])
+
+    host = random(200, 200)
+    x = computed(host)
+    with counting() as used:
+        got = eroded(fuselazy, x)
+        fuselazy.flush(got)
+    assert (used.kernels_launched, used.peak_bytes) == (1, got.nbytes)
+    assert_same(got, eroded(numpy, host))
 
 
 def test_views_share_writes():

@@ -192,7 +192,7 @@ def _assign_selected(array: ndarray, items: tuple[Any, ...], value: Any) -> bool
     check_writeable(array, "assignment destination")
     flags = operand(as_input(mask), BOOL)
     values = masks.values_to_assign(value if is_unsettled(value) else as_input(value), flags, array._view)
-    if values is None:
+    if values is None or values.dtype.kind == "c" != array.dtype.kind:  # NumPy warns of that
         return False
     _write_where(array, flags, array.ndim - mask.ndim, operand(values, array.dtype))
     return True
@@ -240,7 +240,9 @@ def setitem(self: ndarray, key: Any, value: Any) -> None:
         # An array of objects may keep the value, so it gets our array and not a glimpse of its memory.
         host[key] = read(value) if type(value) is ndarray and not host.dtype.hasobject else value
         return
-    if (masked := positions.with_mask(self, key)) is not None and _assign_by_mask(self, masked, value):
+    # An ordinary array with a value for each position is quicker to write through the positions themselves.
+    by_mask = positions.with_mask(self, key)
+    if by_mask and (_assign_selected if is_unsettled(value) else _assign_masked)(self, by_mask, value):
         return
     items = items_of(key)
     basic = items if all(map(is_basic, items)) else as_basic(items)

@@ -12,7 +12,6 @@ import numpy
 from ..backends.cpu import threads
 from ..graph.buffers import HostArray
 from ..settings import share_of
-from .array import is_recorded
 
 PIECE = 1 << 16  # elements of the mask; their positions stay in cache
 MIN_PIECES = 8
@@ -20,7 +19,7 @@ MIN_PIECES = 8
 
 def is_worth_threads(array: Any, mask: Any) -> bool:
     is_in_order = array.flags.c_contiguous and mask.flags.c_contiguous
-    return mask.size >= MIN_PIECES * PIECE and is_in_order and not is_recorded(array)
+    return mask.size >= MIN_PIECES * PIECE and is_in_order
 
 
 def compress(array: HostArray, mask: HostArray) -> HostArray:

@@ -73,11 +73,9 @@ def _on_arrays(name: str, lazy: Callable[..., Any], needs_storage: bool = False)
     def function(*args: Any, **kwargs: Any) -> Any:
         first = args[0] if args else None
         array: Any = plain(first) if type(first) is numpy.ndarray else first
-        if type(first) in (list, tuple):
-            if name in lists.UFUNCS and len(args) + len(kwargs) == 2:
-                options = kwargs or {"axis": args[1]}
-                if (answer := lists.folded(lists.UFUNCS[name], first, options, name == "mean")) is not None:
-                    return answer
+        if name in _BY_METHODS and lists.is_worth_fusing(first):
+            if (answer := lists.by_name(name, first, args[1:], kwargs)) is not None:
+                return answer
             array = stacked_list(first, None)
         if not is_ours(array) or (needs_storage and array._host is not None):
             return otherwise(*args, **kwargs)

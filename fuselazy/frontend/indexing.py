@@ -154,9 +154,14 @@ def _gathered(array: ndarray, items: tuple[Any, ...]) -> Any:
     return gather(source, [follows.get(axis) for axis in range(source.ndim)], indices, layout)
 
 
+def _selected(array: ndarray, items: tuple[Any, ...]) -> masks.Selected | None:
+    masked = under_mask(array, items)
+    return None if masked is None else masks.select(*masked)
+
+
 def getitem(self: ndarray, key: Any) -> Any:
-    masked = under_mask(self, items) if (items := positions.with_mask(self, key)) else None
-    if masked and (selected := masks.select(*masked)) is not None:
+    by_mask = positions.with_mask(self, key)
+    if by_mask and (selected := _selected(self, by_mask)) is not None:
         return selected
     host, items = self._host, items_of(key)
     if host is not None and all(map(is_basic, items)):
@@ -165,7 +170,7 @@ def getitem(self: ndarray, key: Any) -> Any:
             return picked
         return intake.adopt(picked) if picked.base is None else plain_view(self, picked)
     if host is not None or not all(map(is_basic, items)):
-        if (masked := under_mask(self, items)) and (selected := masks.select(*masked)) is not None:
+        if (selected := _selected(self, items)) is not None:
             return selected
         basic = as_basic(items)
         if basic is None and (gathered := _gathered(self, _with_positions(self, items))) is not None:

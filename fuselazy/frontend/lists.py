@@ -4,18 +4,21 @@ NumPy would stack them first. Down the list it goes in order, so one operation a
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy
 
+from ..graph.build import SHORT_AXIS
 from ..graph.terms import BASIC_DTYPES
-from .array import ndarray
+from .array import is_pending, is_stored, ndarray
 from .building import as_array
 from .operands import is_lazy
 
+MAX_ITEMS = 128
+
 # The ufunc behind each function.
-UFUNCS: dict[str, Any] = {
+_UFUNCS: dict[str, Any] = {
     **dict.fromkeys(("sum", "mean"), numpy.add),
     **dict.fromkeys(("min", "amin"), numpy.minimum),
     **dict.fromkeys(("max", "amax"), numpy.maximum),
@@ -25,10 +28,20 @@ UFUNCS: dict[str, Any] = {
 }
 
 
+def is_worth_fusing(items: Any) -> bool:
+    """Not for many computed arrays. They may be a history, which would need a kernel for each length."""
+    if type(items) not in (list, tuple) or not 0 < len(items) <= MAX_ITEMS or not is_lazy(items[0]):
+        return False
+    computed = {each._storage if is_stored(each) else id(each) for each in items if not _is_pending(each)}
+    return len(computed) <= SHORT_AXIS
+
+
+def _is_pending(item: Any) -> bool:
+    return type(item) is ndarray and is_pending(item)
+
+
 def folded(ufunc: Any, items: Any, options: Mapping[str, Any], is_mean: bool = False) -> Any:
-    """None unless it is a list of large arrays of one shape, and the only option is `axis=0`."""
-    if type(items) not in (list, tuple) or not (items and is_lazy(items[0])):
-        return None
+    """None unless they are arrays of one shape, and the only option is `axis=0`."""
     if options.keys() != {"axis"} or type(options["axis"]) is not int or options["axis"]:
         return None
     for each in items:
@@ -38,6 +51,14 @@ def folded(ufunc: Any, items: Any, options: Mapping[str, Any], is_mean: bool = F
             return None
     trial = numpy.ones((1, 1), functools.reduce(numpy.promote_types, [each.dtype for each in items]))
     dtype = (trial.mean(0) if is_mean else ufunc.reduce(trial)).dtype
-    terms: Any = (as_array(each).astype(trial.dtype).astype(dtype) for each in items)  # type: ignore[attr-defined]
+    arrays: list[Any] = list(map(as_array, items))
+    terms = (each.astype(trial.dtype).astype(dtype) for each in arrays)
     total: Any = sum(terms) if ufunc is numpy.add else functools.reduce(ufunc, terms)
     return (total / len(items) if is_mean else total).copy("C")
+
+
+def by_name(name: str, items: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """`folded`, for the call of a function such as `sum` with these other arguments."""
+    if name not in _UFUNCS or len(args) + len(kwargs) != 1:
+        return None
+    return folded(_UFUNCS[name], items, {"axis": args[0]} if args else kwargs, is_mean=name == "mean")

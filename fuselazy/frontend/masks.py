@@ -21,7 +21,7 @@ from ..graph.terms import BOOL, FUSED_DTYPES
 from ..graph.views import View
 from ..runtime import budget
 from . import compressing, fallback
-from .array import is_on_gpu, is_pending, is_stored, ndarray, stored
+from .array import is_on_gpu, is_pending, is_recorded, is_stored, ndarray, stored
 from .building import as_input, can_change, errors_are_trapped, operand, ready_operand, result, wants_kernel
 from .operands import is_large
 from .reading import read
@@ -186,6 +186,8 @@ def _compress(array: Any, mask: Any) -> Any:
     is_giant = is_pending(array) and array.nbytes > MAX_STORED_EXPANSION
     if is_giant and numpy.count_nonzero(read(mask)) * SPARSE < mask.size:
         return array[read(mask).nonzero()]
+    if is_recorded(array):  # only this way has a derivative
+        return fallback.call(operator.getitem, (array, mask), {}, 2)
     if compressing.is_worth_threads(array, mask):
         return fallback.call(compressing.compress, (array, mask), {}, 2)
     if mask.ndim == 1 < array.ndim and array.flags.c_contiguous:  # three times as quick as indexing

@@ -50,8 +50,9 @@ def with_mask(array: ndarray, key: Any) -> tuple[Any, ...] | None:
     if first is None or first.mask[0].buffer is not None or array._host is not None:
         return None
     shape = first.mask[1].shape
-    leading = [selection_of(item) for item in items[: len(shape)]]
-    found = [each and (each.mask, each.axis) for each in leading]
-    if found != [(first.mask, axis) for axis in range(len(shape))] or array.shape[: len(shape)] != shape:
+    leading = [each for each in map(selection_of, items[: len(shape)]) if each is not None]
+    if [(each.mask, each.axis) for each in leading] != [(first.mask, axis) for axis in range(len(shape))]:
+        return None
+    if array.shape[: len(shape)] != shape:
         return None
     return array_of(first.mask), *items[len(shape) :]

@@ -110,13 +110,13 @@ def _swapping(fusion: Fusion, first: Step, second: Step) -> tuple[Step, Step]:
 def _arrange(outline: Outline, printed_share: Callable[[Kernel], float] | None) -> tuple[Fusion, list[Group]]:
     """The groups in order: for speed, unless that takes too much memory."""
     fusion = Fusion(outline, may_overfill=printed_share is not None)
-    for group in fusion.estimates.overfull:
-        kernel, sizes, _, _ = lower(outline, group)
-        if printed_share and not choices.is_rolled_enough(
-            group, printed_share(kernel), sizes[: kernel.outer]
+    if printed_share is not None:
+        lowered = ((group, lower(outline, group)) for group in fusion.estimates.overfull)
+        if not all(
+            choices.is_rolled_enough(group, printed_share(kernel), sizes[: kernel.outer])
+            for group, (kernel, sizes, _, _) in lowered
         ):
             fusion = Fusion(outline)
-            break
     groups = _quick_order(fusion.groups)
     if footprint.is_excessive(fusion, groups):
         thrifty = Fusion(outline, footprint.cuts(fusion))

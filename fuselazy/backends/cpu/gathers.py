@@ -26,9 +26,8 @@ def _each_lane(dtype: DType, base: str, offsets: Vector, lanes: Lanes, guard: Ve
 
     if lanes.width > MAX_UNROLLED_LANES or guard is not None:
         return memory.lane_by_lane(builder, lanes, [dtype], lambda lane: [element(lane)])[0]
-    if (
-        lanes.used is not None
-    ):  # the idle ones repeat the first, since a vector would wait for a loop's stores
+    if lanes.used is not None:
+        # The idle lanes repeat the first. After a loop over the others, the vector would wait for its stores.
         offsets = lanes.mask(builder).where(offsets, offsets.lane(builder.literal(0)))
     result = builder.literal(0, dtype).splat(lanes.width)
     for lane in range(lanes.width):

@@ -66,7 +66,8 @@ class RollingPrinter(SkippingPrinter):
         moving: dict[int, int] = {}  # each round makes these loads for itself
         for number in () if place.tables else rounds.inputs:
             steps = moving_sizes([values[each] for each in sources[number]])
-            if steps is not None and steps | moving == moving | steps:  # complex parts share their strides
+            # The parts of a complex number share their strides.
+            if steps is not None and all(moving.get(slot, step) == step for slot, step in steps.items()):
                 moving |= steps
                 del sources[number]
         super()._compute(place, [*itertools.chain(*sources.values()), *(instances[0][n] for n in carried)])

@@ -51,17 +51,25 @@ def step_of(slots: Sequence[int]) -> int | None:
     return steps.pop() if len(steps) == 1 else None
 
 
+def _slots(load: Load) -> list[int]:
+    return [each.slot for each in (load.at.offset, *dict(load.at.steps).values()) if isinstance(each, Size)]
+
+
+def _without_sizes(load: Load) -> Hashable:
+    return (
+        load.buffer,
+        load.dtype,
+        *[(axis, 0 if isinstance(step, Size) else step) for axis, step in load.at.steps],
+    )
+
+
 def moving_sizes(values: Sequence[Value]) -> dict[int, int] | None:
     """If they are one load but for its sizes, as `forcing[t]` is: the last one's slots, with their steps."""
     loads = [value for value in values if isinstance(value, Load)]
-    if len(loads) < len(values) or len(set(loads)) < len(loads):
+    if len(set(loads)) < len(values) or len(set(map(_without_sizes, loads))) > 1:
         return None
-    forms = {(v.buffer, v.dtype, *[(axis, type(s) is Size or (s,)) for axis, s in v.at.steps]) for v in loads}
-    slots = [
-        [s.slot for s in (v.at.offset, *dict(v.at.steps).values()) if isinstance(s, Size)] for v in loads
-    ]
-    steps = {each[-1]: step for each in zip(*slots) if (step := step_of(each)) is not None}
-    return steps if len(forms) == 1 and len(steps) == len(slots[0]) else None
+    steps = {each[-1]: step for each in zip(*map(_slots, loads)) if (step := step_of(each)) is not None}
+    return steps if len(steps) == len(_slots(loads[-1])) else None
 
 
 def _form(analysis: Analysis, number: int) -> Hashable:

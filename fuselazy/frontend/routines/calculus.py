@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy
 
+from ..array import is_recorded
 from ..creation import CREATORS
 from ..operands import along, array_or_none, axis_or_none, cut, is_integer, is_lazy, is_real_number
 from ..reading import read
@@ -135,6 +136,6 @@ SERIES = ("polyval", "chebval", "legval", "lagval", "hermval", "hermeval")
 
 def series(function: Callable[..., Any], /, x: Any, c: Any, tensor: Any = True) -> Any:
     """NumPy's own code for a vector of coefficients needs only the operators of `x`."""
-    if not is_lazy(x) or (c := array_or_none(c)) is None or c.ndim != 1 or not c.size:
+    if not is_lazy(x) or (c := array_or_none(c)) is None or c.ndim != 1 or is_recorded(c):
         return None
-    return function(x, read(c))
+    return function(x, read(c)) if 0 < c.size <= MAX_ORDER + 1 else None

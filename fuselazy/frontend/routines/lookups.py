@@ -35,7 +35,8 @@ def _table_for(values: Any, table: Any) -> HostArray | None:
     if values.size < MANY_VALUES * settings.eager_below and not (is_pending(values) or is_on_gpu(values)):
         return None
     is_short = 0 < table.size <= max(SHORT_TABLE, values.size // VALUES_PER_ENTRY)
-    return read(table) if is_short and values.dtype.kind in "iuf" and table.dtype.kind in "iuf" else None
+    are_real = values.dtype.kind in "iuf" and table.dtype.kind in "iuf"
+    return read(table) if is_short and are_real and not is_recorded(table) else None
 
 
 def _at(table: Any, places: Any) -> Any:
@@ -97,9 +98,8 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         return None
     with numpy.errstate(all="ignore"):
         widths = numpy.diff(knots)
-        slopes = numpy.diff(heights) / numpy.where(
-            widths == 0, 1, widths
-        )  # no value lies between equal knots
+        widths[widths == 0] = 1  # no value lies between equal knots
+        slopes = numpy.diff(heights) / widths
     if not numpy.isfinite([widths, slopes]).all():  # NumPy has rules of its own for what they lead to
         return None
     x = x.astype(FLOAT64, "C")
