@@ -1,4 +1,4 @@
-"""Products of computed arrays that use each element only a few times, and so gain nothing from BLAS."""
+"""Products that gain nothing from BLAS, or that NumPy would not give to it."""
 
 import numpy
 import pytest
@@ -23,6 +23,7 @@ THIN = {
     "vector first": (lambda np, a, b: b @ a, (350, 400), 350),
     "small result": (lambda np, a, b: a.T @ b, (N, 3), (N, 2)),
     "windows": (lambda np, a, b: np.lib.stride_tricks.sliding_window_view(a, 2) @ b, N, 2),
+    "einsum of matrices": (lambda np, a, b: np.einsum("ij,kj", a, b), (200, 170), (200, 170)),
     "einsum of rows": (lambda np, a, b: np.einsum("ij,ij->i", a, b), (N // 10, 30), (N // 10, 30)),
     "einsum of batches": (lambda np, a, b: np.einsum("nij,njk->nik", a, b), (N, 2, 2), (N, 2, 2)),
     "einsum with dots": (lambda np, a, b: np.einsum("...i,...i", a, b), (350, 200, 3), (200, 3)),
@@ -65,7 +66,7 @@ def test_other_products_go_to_blas():
     x, exposed = computed(numpy.ones((N, 5))), numpy.ones(5 * N)
     with counting() as used:
         x @ x[:5], x.T @ x, x[: N // 2, :3] @ x[:3, :3], x.reshape(-1) @ exposed
-        np.einsum("ij,kj", x, x[:5]), np.einsum("ij,ij->i", x, x, optimize=True)
+        np.einsum("ij,kj", x[:500], x[:500]), np.einsum("ij,ij->i", x, x, optimize=True)
     assert used.fallbacks == 6
     assert used.kernels_launched == 0
 
@@ -117,6 +118,10 @@ FORMS = [
     (lambda np, a, b: np.einsum("ijk,ik->ji", a, b), (6, 5, 3), (6, 3)),
     (lambda np, a, b: np.einsum("nij,njk->kni", a, b), (9, 2, 3), (9, 3, 2)),
     (lambda np, a, b: np.einsum("b...a,a", a, b), (6, 5, 7, 3), (1,)),
+    (lambda np, a, b: np.einsum("ij,jk", a, b), (9, 7), (7, 8)),
+    (lambda np, a, b: np.einsum("bid,bjd->bij", a, b), (3, 9, 7), (3, 8, 7)),
+    (lambda np, a, b: np.einsum("abc,cde->dabe", a, b), (5, 6, 7), (7, 2, 8)),
+    (lambda np, a, b: np.einsum("ad,c,ca->dc", a, b[:, 0], b), (3, 9), (7, 3)),
     (lambda np, a, b: np.einsum("ni,nj->nij", a, b), (9, 3), (9, 2)),
     (lambda np, a, b: np.einsum("...j,...j->j...", a, b), (6, 1, 3), (2, 3)),
 ]

@@ -384,9 +384,7 @@ class Estimates:
         # One lane takes such a sum by itself, so that the lanes are free for the many pairs.
         fixed = reducer.serial or (reducer.rounds and bool(flags & EXPANSION))
         in_windows = self._has_windows[operands[0]] and slides(self.outline, entry)
-        by_one_lane = (
-            fixed or in_windows or (not flags & EXPANSION and is_short_in_lanes(group, access, shape))
-        )
+        by_one_lane = fixed or in_windows or is_short_in_lanes(group, access, shape)
         across = runs_across(form.views[0], len(form.results)) and not by_one_lane
         return Scope(access.home, shape, self.levels[entry], across, fixed)
 

@@ -1,6 +1,8 @@
 """Other ways to write a product that fuses."""
 
+import functools
 import math
+import operator
 import re
 import string
 from collections.abc import Sequence
@@ -9,10 +11,15 @@ from typing import Any
 import numpy
 
 from ...graph.build import SHORT_AXIS
-from ..array import is_recorded, ndarray
+from ...graph.layout import iteration_order
+from ...graph.terms import FLOAT16
+from ..array import is_recorded, layout_of, ndarray
 from ..building import as_input, errors_are_trapped
+from ..operands import size_of
 from ..products import PRODUCTS, are_streamed, is_long, must_stay_lazy
 from .table import routine
+
+MANY_TERMS = 1 << 21
 
 _TERM = re.compile(r"[a-zA-Z ]*(\.\.\.)?[a-zA-Z ]*")
 
@@ -55,18 +62,41 @@ def _parse(subscripts: str, ranks: Sequence[int]) -> tuple[list[str], str] | Non
     return (terms, output) if is_simple and fits else None
 
 
-def _repeats(terms: Sequence[str], arrays: Sequence[ndarray]) -> int:
-    """How often the sum uses each element of the largest operand."""
+def _is_quicker_than_loops(terms: Sequence[str], arrays: Sequence[ndarray]) -> bool:
+    """Than NumPy's own `einsum`, which has no BLAS: if it has many terms, or is one pass over much memory."""
     lengths: dict[str, int] = {}
     for term, array in zip(terms, arrays):
         lengths |= {letter: max(n, lengths.get(letter, 0)) for letter, n in zip(term, array.shape)}
-    return math.prod(lengths.values()) // max(array.size for array in arrays)
+    count = math.prod(lengths.values())
+    if count <= SHORT_AXIS * max(array.size for array in arrays):
+        return are_streamed(arrays)
+    return (count >= MANY_TERMS or are_streamed(arrays)) and all(
+        each.size and each.dtype != FLOAT16 for each in arrays
+    )
+
+
+def _along(order: str, term: str, array: Any) -> Any:
+    """With an axis for each of these letters."""
+    arranged = array.transpose([term.index(letter) for letter in order if letter in term])
+    return arranged[(*[slice(None) if letter in term else None for letter in order], ...)]
+
+
+def _sum_of_products(factors: Sequence[Any], kept: int) -> Any:
+    """Over all but the first axes. These lie in memory as all the factors together suggest."""
+    dtype = numpy.result_type(*[each.dtype for each in factors])
+    product = functools.reduce(operator.mul, [each.astype(dtype, copy=False) for each in factors])
+    total = product.sum(tuple(range(kept, product.ndim)), dtype)
+    if kept < 2:
+        return total
+    slowest_first = iteration_order([layout_of(each).broadcast(product.shape) for each in factors])
+    axes = [axis for axis in slowest_first if axis < kept]
+    return total.transpose(axes).copy("C").transpose(numpy.argsort(axes).tolist())
 
 
 @routine("einsum")
 def einsum(*operands: Any, **options: Any) -> Any:
-    """If BLAS would store an expansion or lose a gradient, or has little to share between the elements."""
-    if not _may_fuse(*operands) or options.keys() - {"optimize"} or errors_are_trapped():
+    may_be_many = math.prod(map(size_of, operands)) >= MANY_TERMS
+    if not (may_be_many or _may_fuse(*operands)) or options.keys() - {"optimize"} or errors_are_trapped():
         return None
     subscripts, *arrays = operands[0], *map(as_input, operands[1:])
     if type(subscripts) is not str or any(type(array) is not ndarray for array in arrays):
@@ -79,17 +109,10 @@ def einsum(*operands: Any, **options: Any) -> Any:
     if any(map(must_stay_lazy, arrays)):
         is_worth_it = is_plain or any(map(is_recorded, arrays)) or len(letters) == max(map(len, terms))
     else:  # with `optimize`, NumPy lays out the result as its calls to BLAS happen to
-        is_worth_it = is_plain and are_streamed(arrays) and _repeats(terms, arrays) <= SHORT_AXIS
+        is_worth_it = is_plain and _is_quicker_than_loops(terms, arrays)
     if not is_worth_it:
         return None
     if len(arrays) == 1 and len(output) == len(letters):  # NumPy gives a view
         return arrays[0].transpose([terms[0].index(letter) for letter in output])
-    dtype = numpy.result_type(*[array.dtype for array in arrays])
     order = output + "".join(letter for letter in letters if letter not in output)
-    product = None
-    for term, array in zip(terms, arrays):
-        arranged = array.transpose([term.index(letter) for letter in order if letter in term])
-        arranged = arranged[tuple([slice(None) if letter in term else None for letter in order])]
-        product = arranged.astype(dtype, copy=False) if product is None else product * arranged
-    assert product is not None
-    return product.sum(tuple(range(len(output), len(order))), dtype)
+    return _sum_of_products([_along(order, term, array) for term, array in zip(terms, arrays)], len(output))
