@@ -6,7 +6,7 @@ from guards import guard_pages
 from support import assert_same, computed, counting, random
 
 import fuselazy as np
-from fuselazy.backends.cpu import target
+from fuselazy.backends.cpu import schedule, target
 from fuselazy.backends.cpu.schedule import Schedule
 
 pytestmark = pytest.mark.usefixtures("all_lazy")
@@ -132,6 +132,20 @@ def test_each_round_reads_its_own_part_of_an_array(forcing, each_cpu):
     host = random(37, 37, 37) * 0.2
     with guard_pages():
         assert_same(program(np.asarray(host)), program(host))
+
+
+def test_rounds_of_a_reduction_that_each_read_a_transposed_part(monkeypatch):
+    monkeypatch.setattr(schedule, "MAX_BANDS", 6)
+
+    def program(x, z):
+        for t in range(6):
+            x = step(x // 0.03125 % 3.3, z[t].T, 1)
+        return x.max(1)
+
+    hosts = random(20, 600) * 0.2, random(6, 600, 20) * 0.2
+    got = program(*map(computed, hosts))
+    assert rounds_in(got)
+    assert_same(got, program(*hosts))
 
 
 def test_more_rounds_make_no_more_loads():

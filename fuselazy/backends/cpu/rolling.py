@@ -64,7 +64,7 @@ class RollingPrinter(SkippingPrinter):
         (body, carried, instances), values = rounds, self.kernel.values
         sources = {number: [each[number] for each in instances] for number in rounds.inputs}
         moving: dict[int, int] = {}  # each round makes these loads for itself
-        for number in () if place.tables else rounds.inputs:
+        for number in () if place.tables or place.bands else rounds.inputs:  # these have each load apart
             steps = moving_sizes([values[each] for each in sources[number]])
             # The parts of a complex number share their strides.
             if steps is not None and all(moving.get(slot, step) == step for slot, step in steps.items()):
