@@ -6,7 +6,7 @@ from guards import guard_pages
 from support import assert_same, computed, counting, random
 
 import fuselazy as np
-from fuselazy.backends.cpu import schedule, target
+from fuselazy.backends.cpu import crossings, target
 from fuselazy.backends.cpu.schedule import Schedule
 
 pytestmark = pytest.mark.usefixtures("all_lazy")
@@ -135,7 +135,7 @@ def test_each_round_reads_its_own_part_of_an_array(forcing, each_cpu):
 
 
 def test_rounds_of_a_reduction_that_each_read_a_transposed_part(monkeypatch):
-    monkeypatch.setattr(schedule, "MAX_BANDS", 6)
+    monkeypatch.setattr(crossings, "MAX_BANDS", 6)
 
     def program(x, z):
         for t in range(6):

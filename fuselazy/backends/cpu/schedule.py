@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Container, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...graph.operations import OPERATIONS
 from ...graph.reducers import BLOCK
@@ -20,12 +20,12 @@ from ...loops.ir import (
     Load,
     Position,
     Reduce,
-    Size,
     Store,
     Value,
     operands_of,
 )
 from .chains import chain_cuts, depths, is_crowded, levels
+from .crossings import BAND_BYTES, MAX_SQUARE, Crossing, find_banded, find_crossing
 from .entry import Header
 from .gates import Gate, find_gates
 from .memory import CACHE_LINE, WORD
@@ -43,11 +43,6 @@ HEAVY_BODY = 40
 HUGE_BODY = 400
 FEW_CHAINS = 4  # side by side, which leave the CPU waiting
 COPIES = 4
-MAX_SQUARE = 16  # the side of one that is turned in registers
-MAX_TURNED = 8  # loads; each takes much code
-BAND_ROWS = 16
-BAND_BYTES = 768 << 10
-MAX_BANDS = 4
 STREAMED_BYTES = 24 << 20  # results of this size would not be in the cache when they are next read
 KEPT_ROW = 1 << 18  # bytes of a value that one pass keeps for another
 LONG_ROW = 256  # elements; four times that where a vector is half a cache line
@@ -55,20 +50,6 @@ ALIGNED_ROW = 256  # elements; a shorter one would lose more by its masked start
 
 _IN_DOUBLES = ("sin", "cos", "tan")  # they reduce their argument in doubles
 _CUTTING = ("greater_equal", "wrap", "fold")
-
-
-class Crossing(NamedTuple):
-    axis: int  # an outer one on which operands are contiguous, though the lanes run along another
-    loads: list[int]  # those that are turned in registers
-    side: int  # of the largest square that is turned
-    is_mirrored: bool  # one of them is also read along its rows, as in `a + a.T`
-    # Of the tile that is turned at a time. Every width of a vector divides its width.
-    height: int
-    width: int
-
-    @property
-    def is_low(self) -> bool:
-        return self.height == self.side
 
 
 def _row_in_each_lane(kernel: Kernel) -> Kernel:
@@ -389,50 +370,12 @@ class Schedule(Analysis):
 
     @functools.cached_property
     def crossing(self) -> Crossing | None:
-        kernel, inner = self.kernel, self.kernel.outer - 1
-        found: dict[int, list[int]] = {}
-        for number, value in enumerate(() if kernel.loops else kernel.values):
-            if (
-                isinstance(value, Load)
-                and inner == value.at.home > 0
-                and isinstance(value.at.steps[-1][1], Size)
-            ):
-                for axis in [axis for axis, stride in value.at.steps if stride == 1]:
-                    found.setdefault(axis, []).append(number)
-        if not found:
-            return None
-        axis, loads = max(found.items(), key=lambda item: len(item[1]))
-        side = (
-            MAX_SQUARE // 2
-            if all(kernel.values[number].dtype.itemsize == 8 for number in loads)
-            else MAX_SQUARE
-        )
-        in_bands = not self.cuts(inner) and all(store.at.home == inner for store in kernel.stores)
-        buffers = {
-            value.buffer for n, value in enumerate(kernel.values) if n in loads and isinstance(value, Load)
-        }
-        is_mirrored = in_bands and any(
-            isinstance(value, Load) and value.buffer in buffers and value.at.steps[-1:] == ((inner, 1),)
-            for value in kernel.values
-        )
-        tile = (8 * side, 8 * side) if self._target.tuning.turns_tall_tiles else (side, WIDEST)
-        return Crossing(axis, loads[:MAX_TURNED] if in_bands else [], side, is_mirrored, *tile)
+        is_cut = bool(self.cuts(self.kernel.outer - 1))
+        return None if self.kernel.loops else find_crossing(self.kernel, self._target, is_cut, WIDEST)
 
     @functools.cached_property
     def banded(self) -> dict[Load, int]:
-        """In a kernel with loops, the loads that lanes read down a column, with the axis of the rows."""
-        kernel = self.kernel
-        if not kernel.loops or kernel.rows is not None or self.is_tiled or kernel.selection or kernel.running:
-            return {}
-        with_lanes = {self.vector_axis, *(loop.axes[-1] for loop in kernel.loops if loop.across)}
-        needed = self.needed([store.value for store in kernel.stores], dict(kernel.repeats))
-        found = [
-            (load, self.parents[load.at.home])
-            for load in map(kernel.values.__getitem__, needed)
-            if isinstance(load, Load) and load.at.home in with_lanes
-            if isinstance(load.at.steps[-1][1], Size) and (self.parents[load.at.home], 1) in load.at.steps
-        ]
-        return dict(found[:MAX_BANDS])
+        return {} if self.is_tiled else find_banded(self, self.vector_axis)
 
     def regions(self, sizes: Sequence[Any]) -> dict[str | int | Load | Store, Any]:
         """The bytes of each part of a thread's scratch, from numbers or from the kernel's own terms."""

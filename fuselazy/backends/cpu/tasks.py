@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...loops.ir import TOP, Gather, Load, Size
+from .crossings import BAND_ROWS
 from .memory import CACHE_LINE
-from .schedule import BAND_ROWS, SHORT_COLUMN, TILE, TILE_LANES, WIDEST, Schedule
+from .schedule import SHORT_COLUMN, TILE, TILE_LANES, WIDEST, Schedule
 
 MIN_TASK = 1 << 14  # elements
 MAX_TASK = 1 << 24  # elements; an interrupt waits for the tasks that have begun

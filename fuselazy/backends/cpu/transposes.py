@@ -12,9 +12,9 @@ from ...loops import ir
 from . import memory
 from .axes import AxisPrinter
 from .builder import Vector
+from .crossings import Crossing
 from .elements import AHEAD, Place, Table
 from .memory import Lanes
-from .schedule import Crossing
 
 ROWS_AHEAD = 2
 
