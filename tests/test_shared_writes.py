@@ -40,7 +40,7 @@ def test_columns_that_fill_an_array_need_no_zeros(width, dtype, each_cpu):
         "x[:, 0] = y[:, 1] / 3; x[:, 1] = x[:, 0] * x[:, 2]; x[:, 2] = x[:, 1] - x[:, 0]",
         "x[:, 0], x[:, 1] = x[:, 1].copy(), x[:, 0].copy()",
         "x[1:-1] += y[2:]; x[1:-1] *= y[:-2]; x[1:-1] -= 1",
-        "x[1:] = np.sqrt(x[:-1]); x[1:] = y[1:]",
+        "x[1:] = np.sqrt(x[:-1] + y[1:]); x[1:] = y[1:]",
         "x[1::2] += x[:-1:2]; x[:-1:2] -= x[1::2]",
         "x[:20000] = y[1:20001]; x[-20000:] *= x[:20000]",
     ],
@@ -80,6 +80,14 @@ def test_a_live_value_that_they_cover_unread_keeps_its_input():
 )
 def test_their_order_shows(source, kernels):
     assert run(source).kernels_launched == kernels
+
+
+def test_copies_of_separate_arrays_all_run_one_kernel():
+    history = [computed(random(ROWS, seed=seed)) for seed in range(16)]
+    np.flush(np.stack(history[:9]))
+    with counting() as used:
+        np.flush(*[np.stack(history[:length]) for length in range(10, 17)])
+    assert used.kernels_built == 0
 
 
 def random_writes(np, seed):

@@ -17,6 +17,7 @@ from ..graph.outline import AGE_SHIFT, EXPANSION, HELD, MAX_AGE, ROOT, Outline
 from ..graph.reducers import REDUCERS
 from ..graph.terms import BOOL, INT64
 from ..graph.views import Shape, View
+from ..loops.analysis import Analysis
 from .groups import Group, Scope
 from .nearest import Search
 
@@ -229,9 +230,10 @@ def turns_rows(around: Sequence[int], length: int, stores_rows: bool) -> bool:
     return is_short and (len(around) == 1 or around[-1] >= MANY_ROWS)
 
 
-def turns_elements(cost: int, values: int) -> bool:
+def turns_elements(analysis: Analysis) -> bool:
     """The same for elementwise work. It must repay the turning, and a long formula is better rolled up."""
-    return cost >= MIN_TURNED_COST and values <= MAX_TURNED_VALUES
+    kernel = analysis.kernel
+    return analysis.costs[kernel.outer - 1] >= MIN_TURNED_COST and len(kernel.values) <= MAX_TURNED_VALUES
 
 
 def refuse_index(search: Search | None) -> str | None:
@@ -258,12 +260,16 @@ def is_worth_a_cut(nbytes: int, temporaries: Sequence[int]) -> bool:
     return total > MAX_TEMPORARY_BYTES // 2 and total >= 2 * max(nbytes, *temporaries)
 
 
-def may_share_kernel(group: Group, target: View, size: int) -> bool:
-    """Whether a write may join later ones. Thin ones, such as boundaries, stay apart to fit into a sweep."""
-    if target.size * MAX_PARTS < size or group.shape != [n for n in target.shape if n > 1]:
+def may_share_kernel(group: Group, target: View, size: int, is_related: bool) -> bool:
+    """Whether a write may join later ones. It is related to them if they read it, or share an input."""
+    if group.shape != [n for n in target.shape if n > 1]:
         return False
-    is_by_lanes = any(abs(stride) > SHORT_AXIS for _, stride in group.walk(target).steps[-1:])
-    if is_by_lanes and group.gathered:  # that would compile too slowly
+    if target.size * MAX_PARTS < size:  # a thin one, such as a boundary, stays apart to fit into a sweep
+        return False
+    stride = max([abs(stride) for _, stride in group.walk(target).steps[-1:]], default=1)
+    if stride == 1 and not is_related:  # apart they touch no more memory, and may all run the same code
+        return False
+    if stride > SHORT_AXIS and group.gathered:  # lane by lane, that would compile too slowly
         return False
     return group.weight <= MAX_WEIGHT // 2 and len(group.reads) <= MAX_INPUTS // 2
 

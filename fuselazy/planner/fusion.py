@@ -184,15 +184,14 @@ class Fusion:
         if len(groups) != 1 or self.retained[entry] or entry in self._read_whole:
             return False
         (group,) = groups
-        writes = group.writes
-        if (
-            writes is None
-            or writes.old != entry
-            or not choices.may_share_kernel(group, form.views[0], form.size)
-        ):
+        if (writes := group.writes) is None or writes.old != entry:
+            return False
+        leaves = self.estimates.leaves
+        is_related = bool(uses) or any(leaves[value] & leaves[other] for other, _ in writes.values.values())
+        if not choices.may_share_kernel(group, form.views[0], form.size, is_related):
             return False
         target, source = map(group.walk, form.views)
-        if any(writes.crosses(target, other) for other in [*writes.values, *(access for _, access in uses)]):
+        if writes.collide([target], [*writes.values, *(access for _, access in uses)]):
             return False
         for _, access in uses:
             operand, found = (value, source) if access == target else (old, access)

@@ -170,7 +170,7 @@ def _assign_output(fusion: Fusion, group: Group, writes: Writes, spare: list[int
         return Output(entry, reason)
     if old in spare:
         spare.remove(old)
-        if old not in group.gathered and not writes.cross(group.reads.get(old, [])):
+        if old not in group.gathered and not writes.collide(writes.values, group.reads.get(old, [])):
             return Output(entry, reason, old)
         reason += ", which overlaps what it reads"
         if is_alone and choices.stage_in_place_write(target, form.size):

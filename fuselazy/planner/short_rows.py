@@ -14,9 +14,7 @@ def has_short_rows(kernel: Kernel, sizes: Sequence[int]) -> bool:
     """Whether any loops hang on one axis, within which every access runs along a short row."""
     if kernel.rows is not None or kernel.selection or kernel.running:
         return False
-    if not (
-        kernel.loops or choices.turns_elements(Analysis(kernel).costs[kernel.outer - 1], len(kernel.values))
-    ):
+    if not kernel.loops and not choices.turns_elements(Analysis(kernel)):
         return False
     rows = kernel.loops[0].parent if kernel.loops else kernel.outer - 2
     if rows <= TOP or rows < kernel.outer - 2:

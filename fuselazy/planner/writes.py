@@ -1,6 +1,6 @@
 """The writes into one array that share a kernel, as those to the columns of `out[:, 0]`, `out[:, 1]` do."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..graph.access import Access, may_overlap
 
@@ -23,9 +23,10 @@ class Writes:
         """Whether they leave nothing of the old value."""
         return sum(target.view(self._extents).size for target in self.values) == self._size
 
-    def crosses(self, target: Access, other: Access) -> bool:
+    def collide(self, targets: Iterable[Access], accesses: Sequence[Access]) -> bool:
         """Whether one iteration may reach what another one writes."""
-        return other != target and may_overlap(other.view(self._extents), target.view(self._extents))
-
-    def cross(self, accesses: Sequence[Access]) -> bool:
-        return any(self.crosses(target, access) for target in self.values for access in accesses)
+        return any(
+            access != target and may_overlap(access.view(self._extents), target.view(self._extents))
+            for target in targets
+            for access in accesses
+        )

@@ -70,9 +70,8 @@ def _is_quicker_than_loops(terms: Sequence[str], arrays: Sequence[ndarray]) -> b
     count = math.prod(lengths.values())
     if count <= SHORT_AXIS * max(array.size for array in arrays):
         return are_streamed(arrays)
-    return (count >= MANY_TERMS or are_streamed(arrays)) and all(
-        each.size and each.dtype != FLOAT16 for each in arrays
-    )
+    is_large = count >= MANY_TERMS or are_streamed(arrays)
+    return is_large and all(array.size and array.dtype != FLOAT16 for array in arrays)
 
 
 def _along(order: str, term: str, array: Any) -> Any:
