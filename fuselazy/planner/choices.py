@@ -35,7 +35,7 @@ MAX_WEIGHT = 600
 MAX_INPUTS = 48
 EXPANSION_ALLOWANCE = 3
 SMALL_EXPRESSION = 8
-UNROLLED_ALLOWANCE = 6
+UNROLLED_ALLOWANCE = 5
 ROLLED_ALLOWANCE = 12  # for a kernel whose back end prints the rounds of a user's loop only once
 
 # So small a share of a giant is no reason to store it, until a loop has built a long formula on it.
