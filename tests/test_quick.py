@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import sys
 import weakref
 
 import numpy
@@ -9,11 +10,12 @@ import pytest
 from support import DTYPES, HALF_AND_COMPLEX
 
 import fuselazy as np
-from fuselazy.frontend import elementwise
+from fuselazy.frontend import building, elementwise, indexing
 from fuselazy.frontend.building import result, write
-from fuselazy.frontend.quick import quick_node
+from fuselazy.frontend.quick import quick_node, quick_operator
 from fuselazy.graph.buffers import address_of
 from fuselazy.graph.outline import outline_of
+from fuselazy.graph.storage import pending_storages
 
 NUMBERS = [0, -1, 300, 2**40, 2**53 + 2**29 + 1, 2**70, 0.1, -0.0, 1e300, numpy.inf]
 NUMBERS += [numpy.int8(-3), numpy.uint64(2**64 - 1), numpy.int64(2**53 + 1), numpy.float32(0.1)]
@@ -41,6 +43,80 @@ def test_a_quick_ufunc_is_the_node_of_the_long_way(name):
             write(ours, value)
             assert described(ours) == described(elementwise.lazy_ufunc(ufunc, (theirs, other), theirs))
     assert taken > 200
+
+
+def fields(thing, *ignored):
+    return {name: getattr(thing, name, "unset") for name in thing.__slots__ if name not in ignored}
+
+
+def in_full(array):
+    storage = array._storage
+    return (
+        described(array),
+        fields(array, "__weakref__", "_storage"),
+        fields(storage, "__weakref__", "node"),
+        fields(storage.node, "operands", "origin"),
+        hasattr(storage.node, "origin") and storage.node.origin[0],
+        storage in pending_storages(),
+    )
+
+
+@pytest.mark.parametrize("name", ["subtract", "less", "left_shift"])
+def test_a_quick_operator_fills_in_all_that_the_constructors_do(name):
+    ufunc, taken = getattr(numpy, name), 0
+    line = np.asarray(numpy.ones(40_000, "int32"))
+    deep = line + 0
+    while deep._storage.node.depth < building.DEEP:
+        deep = deep + 1
+    values = [line, line[:1], deep, np.ones(40_000), (line[:, None] + line)[:, :1], line[:, None] * line]
+    for array, other, swapped in itertools.product(values, [*NUMBERS, *values], [False, True]):
+        if (made := quick_operator(ufunc, array, other, swapped)) is not None:
+            inputs = (other, array) if swapped else (array, other)
+            assert in_full(made) == in_full(result(quick_node(ufunc, inputs)))
+            taken += 1
+    assert taken > 50
+
+
+def test_an_operator_notes_the_line_that_built_a_large_result():
+    x = np.ones(1 << 21)
+    code, place = (x * 2)._storage.node.origin
+    line = next(line for _, end, line in code.co_lines() if place < end)
+    assert (code, line) == (sys._getframe().f_code, code.co_firstlineno + 2)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_whole_write_leaves_the_node_of_the_long_way(order, monkeypatch):
+    def written():
+        found = []
+        for key, dtype in itertools.product([..., slice(None, None, -1), slice(1, None)], "fd"):
+            for source in np.ones((200, 300), order="C"), np.ones((200, 300), order="F"), np.ones((1, 300)):
+                target = np.zeros((200, 300), dtype, order)
+                target[key] = (source + 1)[key] if len(source) > 1 else source
+                found.append((described(target), target.device))
+        return found
+
+    quick = written()
+    monkeypatch.setattr(building, "_replaces", lambda *_: False)
+    assert quick == written()
+
+
+def test_remembered_slices_pick_the_view_of_the_long_way():
+    slices = [slice(*ends) for ends in itertools.product([None, 1, -2, 500], [None, 0, -1], [None, 2, -3])]
+    for array in np.ones((200, 300)), np.asarray(numpy.ones((50, 40, 30))).T[::-1]:
+        for key in [*itertools.product(slices, slices), *zip(slices)] * 2:
+            assert array[key]._view == indexing.picked_view(array, key)
+        with pytest.raises(TypeError):
+            array[1.0:, :]
+        with pytest.raises(IndexError, match="too many"):
+            array[:, :, :, :]
+
+
+def test_a_view_cannot_be_written_back_through_a_read_only_array():
+    x = np.ones((200, 300))
+    frozen = x.view()
+    frozen.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        frozen[1:, 1:] = x[1:, 1:]
 
 
 def test_a_quick_where_is_the_node_of_the_long_way():

@@ -249,3 +249,11 @@ def setitem(self: ndarray, key: Any, value: Any) -> None:
     attempt = _assign_by_mask if basic is None else _assign_basic
     if host is not None or not attempt(self, basic or items, value):
         fallback.call(write_through, (key, value, self), {}, 2)
+
+
+def set_basic(self: ndarray, items: tuple[Any, ...], value: Any) -> None:
+    """The same, for an index that is known to be basic."""
+    if self._host is not None:
+        setitem(self, items, value)
+    elif not _assign_basic(self, items, value):
+        fallback.call(write_through, (items, value, self), {}, 2)

@@ -31,13 +31,14 @@ MAX_DEPTH = DEEP + 48  # past `DEEP`, we wait only for a loop to come round
 HUGE_ALLOWANCE = 8  # for an expansion that is too large to store
 # Lower for writes, which end a kernel anyway: a loop is then cut at the same place in each step.
 MAX_WRITE_DEPTH = 96
-# Lower still for small parts of a written array, whose reads and writes are far quicker once it is computed.
-MAX_SMALL_WRITE_DEPTH = 24
+# Lowest for small parts of a written array, whose reads and writes are far quicker once it is computed.
+SHALLOW = 24
 MAX_BOUNDARIES = 13  # two layers on each face of a block, after the write to its inside
 
 PYTHON_NUMBERS = (int, float, complex)
 RAW_ARRAYS = (numpy.ndarray, numpy.memmap)
 _QUIET = {"ignore", "warn"}
+_ASSIGN = Kind.ASSIGN  # an enum is slow to give up a member
 
 # `geterr` takes half as long as making a node, and this variable changes whenever its answer does. Its name
 # is private to NumPy. Without it, each call makes a new object and so asks again.
@@ -71,7 +72,7 @@ def _is_amid_large_writes(node: Node) -> bool:
     """Such small writes are boundary conditions. A flush for them would cost one more pass through memory."""
     for _ in range(MAX_BOUNDARIES if node.form.size > LARGE else 0):
         operands, form = node.operands, node.form  # together, since another thread may settle the node
-        if form.kind is not Kind.ASSIGN:
+        if form.kind is not _ASSIGN:
             break
         if 2 * form.views[0].size > form.size:
             return True
@@ -79,25 +80,38 @@ def _is_amid_large_writes(node: Node) -> bool:
     return False
 
 
+def may_be_too_deep(array: ndarray) -> bool:
+    """A first look at a stored array whose graph is past `SHALLOW`."""
+    node = array._storage.node
+    if node.form.kind is not _ASSIGN:
+        return node.depth > DEEP
+    return node.depth > MAX_WRITE_DEPTH or math.prod(array._view.shape) < settings.eager_below
+
+
+def _bound_depth(array: ndarray) -> None:
+    node = array._storage.node
+    if node.form.kind is _ASSIGN:
+        is_piecemeal = array.size < settings.eager_below and not _is_amid_large_writes(node)
+        limit = SHALLOW if is_piecemeal else MAX_WRITE_DEPTH
+    else:
+        limit = DEEP if node.depth > DEEP and loops.has_come_round(node) else MAX_DEPTH
+    if node.depth > limit and node.is_expansion:
+        _compute_inputs(node)
+        limit *= HUGE_ALLOWANCE if node.form.nbytes > MAX_STORED_EXPANSION else 1
+    if node.depth > limit and node.form.kind is _ASSIGN:
+        compute([node])
+    elif node.depth > limit:
+        loops.cut(node)
+
+
 def keep_bounded(value: Any) -> None:
     """Before a value is used: flush if the graph has grown too deep, or holds too much memory.
 
     By now the temporaries of the statement that made it are dead, so they cannot keep old values alive.
     """
-    if type(value) is ndarray and value._host is None and value._storage.node.depth > MAX_SMALL_WRITE_DEPTH:
-        node, limit = value._storage.node, MAX_DEPTH
-        if node.form.kind is Kind.ASSIGN:
-            is_piecemeal = value.size < settings.eager_below and not _is_amid_large_writes(node)
-            limit = MAX_SMALL_WRITE_DEPTH if is_piecemeal else MAX_WRITE_DEPTH
-        elif node.depth > DEEP and loops.has_come_round(node):
-            limit = DEEP
-        if node.depth > limit and node.is_expansion:
-            _compute_inputs(node)
-            limit *= HUGE_ALLOWANCE if node.form.nbytes > MAX_STORED_EXPANSION else 1
-        if node.depth > limit and node.form.kind is Kind.ASSIGN:
-            compute([node])
-        elif node.depth > limit:
-            loops.cut(node)
+    is_deep = type(value) is ndarray and value._host is None and value._storage.node.depth > SHALLOW
+    if is_deep and may_be_too_deep(value):
+        _bound_depth(value)
     if traffic.fresh_bytes > budget.CHECK_EVERY:
         budget.check()
 
@@ -203,8 +217,10 @@ def ready_operand(value: Any) -> Operand | None:
     """As `operand`, for a stored array whose own node will do. None for anything else."""
     if type(value) is not ndarray or value._host is not None:
         return None
-    if value._storage.node.depth > MAX_SMALL_WRITE_DEPTH or traffic.fresh_bytes > budget.CHECK_EVERY:
-        keep_bounded(value)
+    if value._storage.node.depth > SHALLOW and may_be_too_deep(value):
+        _bound_depth(value)
+    if traffic.fresh_bytes > budget.CHECK_EVERY:
+        budget.check()
     node = value._storage.node  # held first, so that another thread's export sees this reader
     is_ready = node.deferred is None if node.buffer is None else not node.buffer.exposed
     return (node, value._view) if is_ready else None
@@ -279,11 +295,28 @@ def takes_lazy_writes(target: ndarray) -> bool:
     return moving_memory(target) is None and (target._view.is_c_contiguous or target._view.is_nested)
 
 
+def _replaces(target: ndarray, value: Operand) -> bool:
+    """Whether the value can simply be the stored array's new node, as after `a += b`."""
+    old, (node, view) = target._storage.node, value
+    return (
+        view == target._view
+        and 1 < node.form.size == old.form.size == math.prod(view.shape)
+        and node.form.dtype == old.form.dtype
+        and (node.device is None or node.device == old.device)
+        and (old.deferred is None if old.buffer is None else not old.buffer.exposed)
+        and view.is_dense
+    )
+
+
 def write(target: ndarray, value: Operand) -> None:
     """Cast and broadcast a value into the target."""
     if value[0].device not in (None, CPU) and target.device == CPU:
         compute([value[0]])  # on its own device
     with lock:
+        if target._host is None and _replaces(target, value):
+            value[0].device = target._storage.node.device
+            target._storage.put(value[0])
+            return
         if target._host is None and target._storage.node.deferred is not None:
             shrink_deferred(target)
         lazy = takes_lazy_writes(target)

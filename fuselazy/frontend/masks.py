@@ -25,12 +25,14 @@ from .array import is_on_gpu, is_pending, is_recorded, is_stored, ndarray, store
 from .building import as_input, can_change, errors_are_trapped, operand, ready_operand, result, wants_kernel
 from .operands import is_large
 from .reading import read
-from .unsettled import STATE, Unsettled, become, settled
+from .unsettled import STATE, Unsettled, become, settled, standing_for
 
 MAX_STEPS = 48  # of elementwise work; doing it again is recursive
 MAX_COMPARED_NODES = 200
 MAX_MASKED_ROW = 4  # elements; of longer rows it may be quicker to copy the few that are selected
 SPARSE = 8  # elements of a mask for each true one
+
+_state_of = STATE.__get__
 
 
 def array_of(value: Operand) -> Any:
@@ -119,6 +121,32 @@ def _frozen(value: Any) -> Callable[[], Any]:
     return lambda: value
 
 
+def _through(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+    given, selection, steps = [], None, 0
+    for each in inputs:
+        if (found := selection_of(each)) is not None:
+            selection, steps = selection or found, max(steps, found.steps + 1)
+        elif (found := as_input(each)) is None:
+            return None
+        given.append(found)
+    if selection is None or steps > MAX_STEPS or errors_are_trapped():
+        return None
+    everywhere = []
+    for each in given:
+        if (value := _at_every_element(each, selection)) is None:
+            return None
+        everywhere.append(value)
+    try:
+        values = function(*everywhere)
+    except ValueError:  # it may be about elements that are not selected, or it will come again
+        return None
+    if not is_stored(values):
+        return None
+    sources = list(map(_frozen, given))
+    again = once(lambda: function(*[source() for source in sources]))
+    return standing_for(Selected, Selection(selection.mask, operand(values, values.dtype), again, steps))
+
+
 class Selected(Unsettled):
     __slots__ = ()
 
@@ -127,30 +155,7 @@ class Selected(Unsettled):
             return self
         return become(self, selection.compressed().copy("K"))
 
-    @staticmethod
-    def through(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
-        inputs = [selection_of(each) or as_input(each) for each in inputs]
-        selection, steps, everywhere = None, 0, []
-        for each in inputs:
-            if each is None:
-                return None
-            if type(each) is Selection:
-                selection, steps = selection or each, max(steps, each.steps + 1)
-        if selection is None or steps > MAX_STEPS or errors_are_trapped():
-            return None
-        for each in inputs:
-            if (value := _at_every_element(each, selection)) is None:
-                return None
-            everywhere.append(value)
-        try:
-            values = function(*everywhere)
-        except ValueError:  # it may be about elements that are not selected, or it will come again
-            return None
-        if not is_stored(values):
-            return None
-        sources = list(map(_frozen, inputs))
-        again = once(lambda: function(*[source() for source in sources]))
-        return Selected.standing_for(Selection(selection.mask, operand(values, values.dtype), again, steps))
+    through = staticmethod(_through)
 
     @property
     def dtype(self) -> Any:
@@ -169,7 +174,7 @@ class Selected(Unsettled):
 
 def selection_of(value: Any) -> Selection | None:
     """None for any other value, and for an array that another thread has just settled."""
-    state = STATE.__get__(value) if type(value) is Selected else None
+    state = _state_of(value) if type(value) is Selected else None
     return state if type(state) is Selection else None
 
 
@@ -202,14 +207,17 @@ def select(array: ndarray, mask: Any) -> Selected | None:
     mask = as_input(mask)
     if not wants_kernel([as_input(array)]) or not budget.selections.have_room():
         return None
-    return _put_off((array, mask), operand(array, array.dtype), operand(mask, BOOL))
+    return _put_off(array, mask, operand(array, array.dtype), operand(mask, BOOL))
 
 
-def _put_off(arrays: Sequence[ndarray], values: Operand, flags: Operand) -> Selected:
+def _origin(array: ndarray) -> weakref.ref[Storage] | None:
+    return weakref.ref(array._storage) if array._host is None else None
+
+
+def _put_off(array: ndarray, mask: ndarray, values: Operand, flags: Operand) -> Selected:
     compressed = once(lambda: _compress(array_of(values), array_of(flags)))
-    origins = [weakref.ref(each._storage) if is_stored(each) else None for each in arrays]
-    budget.selections.add(compressed, list(zip((values[0], flags[0]), origins)))
-    return Selected.standing_for(Selection(flags, values, compressed))
+    budget.selections.add(compressed, [(values[0], _origin(array)), (flags[0], _origin(mask))])
+    return standing_for(Selected, Selection(flags, values, compressed))
 
 
 def select_by_whole_mask(array: ndarray, mask: ndarray) -> Selected | None:
@@ -217,8 +225,8 @@ def select_by_whole_mask(array: ndarray, mask: ndarray) -> Selected | None:
     flags, values = ready_operand(mask), ready_operand(array)
     if not flags or not values or flags[0].form.dtype != BOOL or flags[1].shape != values[1].shape:
         return None
-    is_worth_it = values[1].shape and is_large(values[1].size) and budget.selections.have_room()
-    return _put_off((array, mask), values, flags) if is_worth_it else None
+    is_worth_it = values[1].shape and is_large(math.prod(values[1].shape)) and budget.selections.have_room()
+    return _put_off(array, mask, values, flags) if is_worth_it else None
 
 
 def values_to_assign(value: Any, mask: Operand, target: View) -> Any:
@@ -237,7 +245,7 @@ def _operator(name: str, in_place: bool = False) -> Callable[..., Any]:
         return getattr(array.copy() if in_place else array, name)(*others)
 
     def method(self: Selected, *others: Any) -> Any:
-        answer = Selected.through(function, [self, *others])
+        answer = _through(function, [self, *others])
         if answer is None:
             return getattr(settled(self), name)(*others)
         if not in_place:
@@ -253,7 +261,7 @@ def _operator(name: str, in_place: bool = False) -> Callable[..., Any]:
 
 def _astype(self: Selected, dtype: Any, *args: Any, **kwargs: Any) -> Any:
     is_plain = not args and not kwargs and numpy.dtype(dtype) in FUSED_DTYPES
-    answer = Selected.through(lambda array: array.astype(dtype), [self]) if is_plain else None
+    answer = _through(lambda array: array.astype(dtype), [self]) if is_plain else None
     return ndarray.astype(settled(self), dtype, *args, **kwargs) if answer is None else answer
 
 

@@ -24,7 +24,7 @@ def is_lazy(value: Any) -> bool:
 
 
 def is_large(size: int) -> bool:
-    return size >= max(settings.eager_below, 1)
+    return size > 0 and size >= settings.eager_below
 
 
 def is_integer(value: Any) -> bool:

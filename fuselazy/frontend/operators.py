@@ -13,7 +13,7 @@ from . import fallback
 from .array import ndarray, plain
 from .building import as_array, result, write
 from .elementwise import lazy_ufunc
-from .quick import quick_node
+from .quick import quick_node, quick_operator
 from .small import NUMBERS, joint_size, small_operands
 from .tensors import is_tensor
 
@@ -86,6 +86,8 @@ def _binary(function: Callable[[Any, Any], Any], ufunc: Any, swapped: bool) -> C
         elif self._storage.node.buffer is None or math.prod(self._view.shape) >= settings.eager_below:
             if may_square and _is_square(other):
                 value = quick_node(numpy.square, (self,))
+            elif (answer := quick_operator(ufunc, self, other, swapped)) is not None:
+                return answer
             else:
                 value = quick_node(ufunc, (other, self) if swapped else (self, other))
             if value is not None:

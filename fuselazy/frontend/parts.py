@@ -19,7 +19,16 @@ from .building import can_change, keep_bounded, operand, result
 from .operands import is_lazy
 from .operators import OPERATORS
 from .reading import is_last_view
-from .unsettled import STATE, Unsettled, become, current, is_unsettled, settled, through_unsettled
+from .unsettled import (
+    STATE,
+    Unsettled,
+    become,
+    current,
+    is_unsettled,
+    settled,
+    standing_for,
+    through_unsettled,
+)
 
 
 def copy_of_part(array: ndarray, name: str) -> Any:
@@ -108,7 +117,7 @@ def part_of(array: ndarray, name: str) -> Any:
     """The view, of a complex array."""
     if not _can_wait(array):
         return fallback.call(getattr, (array, name), {})
-    return Part.standing_for(_Source(view_of(array, array._view), name))
+    return standing_for(Part, _Source(view_of(array, array._view), name))
 
 
 class _Probe:

@@ -13,6 +13,7 @@ from .array import is_pending, ndarray
 from .building import operand
 from .masks import Selected, Selection, array_of, once, selection_of
 from .operands import is_lazy
+from .unsettled import standing_for
 
 
 def true_positions(mask: Any) -> list[Any]:
@@ -35,7 +36,7 @@ def nonzero(a: Any) -> tuple[Selected, ...] | None:
     def along(axis: int) -> Selected:
         node, view = maps.index_on(axis, layout)
         values = node, view.broadcast(layout.shape)
-        return Selected.standing_for(Selection(mask, values, lambda: found()[axis], axis=axis))
+        return standing_for(Selected, Selection(mask, values, lambda: found()[axis], axis=axis))
 
     return tuple(map(along, range(a.ndim)))
 

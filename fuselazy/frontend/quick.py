@@ -5,9 +5,9 @@ follows from the dtypes and the views is looked up in one step. Whatever is unus
 """
 
 import functools
-import math
 import struct
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,24 +15,31 @@ import numpy
 
 from ..graph import build
 from ..graph.build import Operand
-from ..graph.nodes import FORMS_KEPT, Form, Kind, Node, leaf_form
+from ..graph.nodes import DEEP, FORMS_KEPT, LARGE, Form, Kind, Node, leaf_form, users_place
 from ..graph.operations import FUSED_UFUNCS
+from ..graph.storage import Storage, forget, waiting
 from ..graph.terms import BOOL, DType
 from ..graph.views import SINGLE, View
+from ..runtime import budget
+from ..runtime.pool import traffic
 from ..settings import settings
-from .building import errors_are_trapped, ready_operand
+from .array import NO_WINDOW, ndarray
+from .building import SHALLOW, errors_are_trapped, may_be_too_deep, ready_operand
 from .signatures import WEAK, signature_of
 
 MAX_EXACT = 1 << 53  # `where` rounds a larger Python integer in its own way
 
 _PACKERS = {code: struct.Struct(code if code in "lL" else f"={code}").pack for code in "bBhHiIlLqQfd"}
-_NUMBERS = {int: "int", float: "float"} | {numpy.dtype(code).type: numpy.dtype(code) for code in _PACKERS}
-_from_bytes = int.from_bytes
+_NUMBERS: dict[type, Any] = {int: "int", float: "float"}
+_NUMBERS |= {numpy.dtype(code).type: numpy.dtype(code) for code in _PACKERS}
+_from_bytes, _BYTE_ORDER = int.from_bytes, sys.byteorder
+_new, _reference = object.__new__, weakref.ref
 
 
 class _Recipe(NamedTuple):
     form: Form
     view: View
+    largest: int  # the elements of the largest input
     numbers: list[tuple[int, Form, Callable[[Any], bytes]]]  # the place of each, and how to make it a scalar
 
 
@@ -49,7 +56,8 @@ def _signature(function: Any, dtypes: Sequence[Any], in_place: bool) -> tuple[DT
 def _recipe(function: Any, in_place: bool, *inputs: Any) -> _Recipe | None:
     """For each input there is a dtype and then a view, which is None for a number."""
     dtypes, views = inputs[::2], inputs[1::2]
-    if not all(view.shape and view.size for view in views if view):
+    sizes = [view.size if view.shape else 0 for view in views if view]
+    if not sizes or 0 in sizes:
         return None
     try:
         if (signature := _signature(function, dtypes, in_place)) is None:
@@ -65,37 +73,112 @@ def _recipe(function: Any, in_place: bool, *inputs: Any) -> _Recipe | None:
     numbers = {place: signature[place] for place, given in enumerate(views) if given is None}
     if not all(dtype.char in _PACKERS for dtype in numbers.values()):
         return None
-    return _Recipe(
-        form, view, [(at, leaf_form(Kind.SCALAR, d, 1), _PACKERS[d.char]) for at, d in numbers.items()]
-    )
+    scalars = [(at, leaf_form(Kind.SCALAR, d, 1), _PACKERS[d.char]) for at, d in numbers.items()]
+    return _Recipe(form, view, max(sizes), scalars)
+
+
+def _scalar(value: Any, form: Form, pack: Callable[[Any], bytes]) -> Node | None:
+    node = Node(form)
+    try:
+        node.bits = _from_bytes(pack(value), _BYTE_ORDER)
+    except (OverflowError, struct.error):  # NumPy has rules of its own for a number that does not fit
+        return None
+    return node if type(value) is not int or abs(value) <= MAX_EXACT else None
 
 
 def quick_node(function: Any, inputs: Sequence[Any], in_place: bool = False) -> Operand | None:
     """Of a ufunc or of `numpy.where`. With `in_place` it is laid out to be written into the first input."""
-    key: list[Any] = [function, in_place]
+    key: tuple[Any, ...] = function, in_place
     operands = []
-    is_large = False
+    is_pending = False
     for value in inputs:
-        if (kind := type(value)) in _NUMBERS:
-            if kind is int and abs(value) > MAX_EXACT:
-                return None
-            key += _NUMBERS[kind], None
-            operands.append(value)
-        elif ready := ready_operand(value):
+        if ready := ready_operand(value):
             node, view = ready
-            is_large = is_large or node.buffer is None or math.prod(view.shape) >= settings.eager_below
+            is_pending = is_pending or node.buffer is None
             key += node.form.dtype, view
             operands.append(node)
+        elif type(value) in _NUMBERS:
+            key += _NUMBERS[type(value)], None
+            operands.append(value)
         else:
             return None
-    if not is_large or (recipe := _recipe(*key)) is None or errors_are_trapped():
+    if (recipe := _recipe(*key)) is None or errors_are_trapped():
         return None
-    form, view, numbers = recipe
-    for place, scalar, pack in numbers:
-        try:
-            bits = _from_bytes(pack(operands[place]), sys.byteorder)
-        except (OverflowError, struct.error):  # NumPy has rules of its own for a number that does not fit
+    form, view, largest, numbers = recipe
+    if not is_pending and largest < settings.eager_below:
+        return None
+    for place, scalar_form, pack in numbers:
+        if (scalar := _scalar(operands[place], scalar_form, pack)) is None:
             return None
-        operands[place] = node = Node(scalar)
-        node.bits = bits
+        operands[place] = scalar
     return Node(form, tuple(operands)), view
+
+
+def quick_operator(ufunc: Any, array: ndarray, other: Any, swapped: bool) -> ndarray | None:
+    """`result(quick_node(...))` for a stored array and one more input, written out: calls took half the time.
+
+    It leaves to those two whatever needs a flush, a history or a choice of device.
+    """
+    first = array._storage.node  # held first, so that another thread's export sees this reader
+    depth, device = first.depth, first.device
+    if (
+        (first.deferred is not None if first.buffer is None else first.buffer.exposed)
+        or (depth > SHALLOW and may_be_too_deep(array))
+        or first.history is not None
+        or device is None
+        or traffic.fresh_bytes > budget.CHECK_EVERY
+    ):
+        return None
+    second: Node | None = None
+    if type(other) is ndarray and other._host is None:
+        second = other._storage.node
+        if (
+            (second.deferred is not None if second.buffer is None else second.buffer.exposed)
+            or (second.depth > SHALLOW and may_be_too_deep(other))
+            or second.history is not None
+            or second.device is not device
+        ):
+            return None
+        dtype, shown = second.form.dtype, other._view
+    elif type(other) in _NUMBERS:
+        dtype, shown = _NUMBERS[type(other)], None
+    else:
+        return None
+    if swapped:
+        recipe = _recipe(ufunc, False, dtype, shown, first.form.dtype, array._view)
+    else:
+        recipe = _recipe(ufunc, False, first.form.dtype, array._view, dtype, shown)
+    if recipe is None or errors_are_trapped():
+        return None
+    form, view, largest, numbers = recipe
+    if first.buffer is not None and largest < settings.eager_below:
+        return None
+    if second is None:
+        ((_, scalar_form, pack),) = numbers
+        if (second := _scalar(other, scalar_form, pack)) is None:
+            return None
+    elif second.depth > depth:
+        depth = second.depth
+    if swapped:
+        first, second = second, first
+
+    left, right = form.distinct
+    left = left if left < first.source else first.source
+    right = right if right < second.source else second.source
+    source = left if left > right else right
+    node = _new(Node)
+    node.form, node.operands, node.device = form, (first, second), device
+    node.buffer = node.claim = node.deferred = node.history = node.move_cost = None
+    node.age, node.fed_reduction, node.depth = 0, False, depth + 1
+    node.source = source if source > 1 else form.size
+    if depth >= DEEP or form.size > LARGE:
+        node.origin = users_place(3)
+    storage = _new(Storage)
+    storage.node = node
+    storage.loan = storage.owner = storage.viewer = None
+    waiting[_reference(storage, forget)] = None
+    made = _new(ndarray)
+    made._host = made._base = None
+    made._storage, made._view, made._window = storage, view, NO_WINDOW
+    made._writeable = True
+    return made

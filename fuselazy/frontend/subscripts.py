@@ -4,6 +4,7 @@ Programs that loop over elements or small slices spend their time here, so the c
 """
 
 import ctypes
+import functools
 import sys
 from typing import Any
 
@@ -32,6 +33,7 @@ _HostArray = numpy.ndarray
 _Memory = ctypes.c_char * sys.maxsize  # one type for every size, since each would be a new class
 _new = object.__new__
 _references = sys.getrefcount
+_span = slice.indices
 
 
 def _window(array: ndarray) -> Window | None:
@@ -129,10 +131,32 @@ def _note_element(array: ndarray) -> None:
         _window(array)
 
 
+@functools.lru_cache(maxsize=MAX_SLICES)
+def _box(view: View, *spans: tuple[int, int, int]) -> View:
+    offset, shape, strides = view[0], list(view[1]), list(view[2])
+    for axis, (start, stop, step) in enumerate(spans):
+        offset += start * strides[axis]
+        shape[axis] = len(range(start, stop, step))
+        if shape[axis] > 1:
+            strides[axis] *= step
+    return View(0 if 0 in shape else offset, tuple(shape), tuple(strides))
+
+
+def _sliced(view: View, items: tuple[Any, ...]) -> View | None:
+    """What an index picks if it has only slices, as those of a stencil do."""
+    for item in items:
+        if type(item) is not slice:
+            return None
+    shape = view.shape
+    return _box(view, *map(_span, items, shape)) if 0 < len(items) <= len(shape) else None
+
+
 def _get_part(self: ndarray, key: Any) -> Any:
     if type(key) is ndarray and (selected := masks.select_by_whole_mask(self, key)) is not None:
         return selected
     items = key if type(key) is tuple else (key,)
+    if (part := _sliced(self._view, items)) is not None:
+        return view_of(self, part)
     for item in items:
         if type(item) not in _BASIC:
             return _get_with_arrays(self, key)
@@ -146,7 +170,7 @@ def _slice(array: ndarray, key: slice) -> Any:
     view, start, stop = array._view, key.start, key.stop
     offset, shape, strides = view
     if key.step is not None or type(start) not in _ENDS or type(stop) not in _ENDS or not shape:
-        return indexing.getitem(array, key)
+        return _get_part(array, key)
     picked = range(shape[0])[start:stop]
     shape = (len(picked), *shape[1:])
     part = View(0 if 0 in shape else offset + picked.start * strides[0], shape, strides)
@@ -186,9 +210,9 @@ def getitem(self: ndarray, key: Any) -> Any:
             and stop is known_stop
             and key.step is None
             and (view is known_view or view == known_view)
-            and storage.owner is not None
-            and storage.node.buffer is not None
         ):
+            if storage.owner is None or storage.node.buffer is None:
+                return view_of(self, part)
             array = _new(ndarray)
             array._host = array._base = None
             array._storage = storage
@@ -257,11 +281,18 @@ def _write_small_part(array: ndarray, key: Any, value: Any) -> bool:
 def _set_part(self: ndarray, key: Any, value: Any) -> None:
     if type(key) is ndarray and assigning.assign_by_whole_mask(self, key, value):
         return
+    if type(value) is ndarray and value._host is None and value._storage is self._storage:
+        part = _sliced(self._view, key if type(key) is tuple else (key,))
+        if part == value._view and self._writeable:
+            return  # the second half of `a[1:] += b`
     items = _with_integers(key)
-    if items is not None and _is_element(items, len(self._view.shape)):
+    if items is None:
+        assigning.setitem(self, key, value)
+        return
+    if _is_element(items, len(self._view.shape)):
         _note_element(self)
-    if items is None or not _write_small_part(self, items, value):
-        assigning.setitem(self, key if items is None else items, value)
+    if not _write_small_part(self, items, value):
+        assigning.set_basic(self, items, value)
 
 
 def setitem(self: ndarray, key: Any, value: Any) -> None:

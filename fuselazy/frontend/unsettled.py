@@ -1,7 +1,7 @@
 """An array whose shape or memory is not known yet. Any look at its slots settles it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, TypeVar
 
 from ..graph.nodes import lock
 from .array import ndarray
@@ -10,9 +10,12 @@ _KINDS: set[type] = set()  # a look into it is quicker than `isinstance`
 _ALL_KINDS: set[type] = {ndarray}
 
 STATE = vars(ndarray)["_base"]  # the slot that meanwhile holds what it stands for
+_set_state = STATE.__set__
 _OTHER_SLOTS = {
     name: vars(ndarray)[name] for name in ndarray.__slots__ if name not in ("__weakref__", "_base")
 }
+
+_Kind = TypeVar("_Kind", bound="Unsettled")
 
 
 class Unsettled(ndarray):
@@ -24,12 +27,6 @@ class Unsettled(ndarray):
     def __init_subclass__(cls) -> None:
         _KINDS.add(cls)
         _ALL_KINDS.add(cls)
-
-    @classmethod
-    def standing_for(cls, state: Any) -> Self:
-        array = object.__new__(cls)
-        STATE.__set__(array, state)
-        return array
 
     def settle(self) -> ndarray:
         """Become an ordinary array."""
@@ -43,6 +40,13 @@ class Unsettled(ndarray):
     def through(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
         """An elementwise function of inputs that include such an array, or None if it must settle."""
         raise NotImplementedError
+
+
+def standing_for(kind: type[_Kind], state: Any) -> _Kind:
+    """Not a class method, since a look into our classes goes through Python."""
+    array = object.__new__(kind)
+    _set_state(array, state)
+    return array
 
 
 def become(unsettled: Unsettled, array: ndarray) -> ndarray:

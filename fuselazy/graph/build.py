@@ -21,12 +21,17 @@ SHORT_AXIS = 4  # an axis up to this length is unrolled
 SHORT_ROW = 32
 
 
+@functools.cache
+def _scalar_form(dtype: DType) -> Form:
+    return leaf_form(Kind.SCALAR, dtype, 1)
+
+
 def scalar(value: Any) -> Operand:
     """A NumPy scalar or 0-d array, which already has the dtype that the kernel needs."""
     if value.dtype.kind == "c":  # an argument is one word
         signature = (value.real.dtype, value.real.dtype, value.dtype)
         return apply("complex", signature, [scalar(value.real), scalar(value.imag)])
-    node = Node(leaf_form(Kind.SCALAR, value.dtype, 1))
+    node = Node(_scalar_form(value.dtype))
     node.bits = int.from_bytes(value.data, sys.byteorder)
     return node, SINGLE
 

@@ -175,7 +175,10 @@ class Traced(Protocol):
 
 
 class Node:
-    """A value. It is pending until a flush gives it a buffer, and then it lets go of its operands."""
+    """A value. It is pending until a flush gives it a buffer, and then it lets go of its operands.
+
+    `frontend/quick.py` fills in these fields too.
+    """
 
     __slots__ = (
         "age",

@@ -50,18 +50,19 @@ def outline_of(roots: Sequence[Node]) -> tuple[Outline, list[Node]]:
     counts = list(map(sys.getrefcount, nodes))
     entries: list[Entry] = []
     for node in reversed(nodes):  # by its turn, its readers have taken their edges off its count
-        form, flags = node.form, HELD if counts.pop() > _OURS else 0
-        operands = []
-        for operand in node.operands:
-            operands.append(index := position[operand])
-            counts[index] -= 1
-        if operands:
-            flags += (EXPANSION if form.size > 2 * node.source else 0) + (node.age << AGE_SHIFT)
-        elif node.buffer is None:
-            flags = 0
-        elif not flags and (node.buffer.lender is not None or node.buffer.is_viewed()):
-            flags = HELD
-        entries.append((form, tuple(operands), flags))
+        form, count = node.form, counts.pop()
+        if node.operands:
+            operands: tuple[int, ...] = ()
+            for operand in node.operands:
+                operands += (index := position[operand],)
+                counts[index] -= 1
+            flags = node.age << AGE_SHIFT | (EXPANSION if form.size > 2 * node.source else 0)
+            entries.append((form, operands, flags | HELD if count > _OURS else flags))
+        elif (buffer := node.buffer) is None:
+            entries.append((form, (), 0))
+        else:
+            is_held = count > _OURS or buffer.lender is not None or buffer.is_viewed()
+            entries.append((form, (), HELD if is_held else 0))
     entries.reverse()
     for root in roots:
         form, places, flags = entries[position[root]]

@@ -29,11 +29,11 @@ class Storage:
         self.owner: weakref.ref[Any] | None = None  # the array that views report as their `base`
         self.viewer: weakref.ref[Any] | None = None  # the array most recently made as a view
         if node.buffer is None:
-            _pending[weakref.ref(self, _forget)] = None
+            waiting[weakref.ref(self, forget)] = None
 
     def put(self, node: Node) -> None:
         if node.buffer is None:
-            _pending.setdefault(weakref.ref(self, _forget))
+            waiting.setdefault(weakref.ref(self, forget))
         self.node = node
 
     def is_sole_holder(self) -> bool:
@@ -49,17 +49,17 @@ class Storage:
 
 
 # In order of creation. The callback is a built-in, in which no Ctrl-C can land and be lost.
-_pending: dict[weakref.ref[Storage], None] = {}
-_forget = _pending.pop
+waiting: dict[weakref.ref[Storage], None] = {}
+forget = waiting.pop
 
 
 def pending_storages(newest: int | None = None) -> list[Storage]:
     """The live storages that wait for a flush. Call it under the graph lock."""
-    waiting = []
-    for reference in _pending.copy() if newest is None else [*itertools.islice(reversed(_pending), newest)]:
+    found = []
+    for reference in waiting.copy() if newest is None else [*itertools.islice(reversed(waiting), newest)]:
         storage = reference()
         if storage is not None and storage.node.buffer is None:
-            waiting.append(storage)
+            found.append(storage)
         elif storage is not None:
-            del _pending[reference]
-    return waiting
+            del waiting[reference]
+    return found
