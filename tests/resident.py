@@ -10,7 +10,7 @@ import numpy
 
 import fuselazy
 from fuselazy.planner import choices
-from fuselazy.runtime import budget, flush, kernel_cache, plan_cache, pool
+from fuselazy.runtime import budget, kernel_cache, plan_cache, pool, riders
 
 MB = 1 << 20
 PROGRAMS = {}
@@ -117,7 +117,7 @@ def _shrink_limits(scale):
     for module, names in [
         (budget, "BUDGET MARGIN SELECTIONS_SHARE CHECK_EVERY BYTES_PER_NODE"),
         (choices, "MAX_TEMPORARY_BYTES"),
-        (flush, "MAX_KEPT_BYTES MANY_KEPT_BYTES"),
+        (riders, "MAX_KEPT_BYTES MANY_KEPT_BYTES MIN_UPDATE_BYTES"),
         (pool, "SLACK"),
     ]:
         for name in names.split():

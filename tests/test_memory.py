@@ -11,7 +11,7 @@ import fuselazy as np
 from benchmarks.programs import conjugate_gradient
 from fuselazy.keops import LazyTensor
 from fuselazy.planner import choices, footprint
-from fuselazy.runtime import budget, plan_cache
+from fuselazy.runtime import budget, plan_cache, riders
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -97,7 +97,21 @@ def test_a_loop_that_reads_a_sum_at_each_step_holds_few_old_steps():
     with counting() as used:
         x = numpy.asarray(conjugate_gradient(np, b))
     assert numpy.allclose(x, conjugate_gradient(numpy, host), rtol=1e-9, atol=1e-9)
-    assert used.peak_bytes < 100 * MB
+    assert used.peak_bytes < 5.1 * host.nbytes
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_an_update_joins_a_flush_only_if_that_frees_memory(is_kept):
+    hosts = random(1 << 19), random(1 << 19) + 1
+    x, p = (computed(host) for host in hosts)
+    x, kept = x + 0.5 * p, [p] * is_kept
+    p = p * 2
+    with counting() as used:
+        np.flush(p)
+    assert used.kernels_launched == 1
+    assert used.peak_bytes == len(kept) * p.nbytes
+    assert len(np.explain(x)._kernels) == len(kept)
+    assert numpy.array_equal(x, hosts[0] + 0.5 * hosts[1])
 
 
 def test_recording_a_row_at_each_step_does_not_keep_every_step():
@@ -210,6 +224,7 @@ def test_random_programs_are_right_when_memory_is_always_short(monkeypatch, soak
     for name in ("BUDGET", "MARGIN", "SELECTIONS_SHARE", "BYTES_PER_NODE"):
         monkeypatch.setattr(budget, name, 0)
     monkeypatch.setattr(budget, "CHECK_EVERY", 10_000)
+    monkeypatch.setattr(riders, "MIN_UPDATE_BYTES", 0)
     with quietly(0), as_if_large():
         for seed in range(200 if soak else 3):
             generator, program = numpy.random.default_rng(seed), Program()

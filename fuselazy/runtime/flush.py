@@ -14,9 +14,8 @@ from ..backends import shelter
 from ..graph.buffers import Buffer
 from ..graph.nodes import LARGE, Node, lock
 from ..graph.outline import outline_of
-from ..graph.storage import pending_storages
 from ..graph.views import contiguous
-from . import devices, room
+from . import devices, riders, room
 from .counters import counters
 from .forks import claims, flush_gate
 
@@ -25,9 +24,6 @@ if TYPE_CHECKING:
     from ..planner.plan import Output, Step
     from .device import Device, Launch
     from .plan_cache import ReadyPlan, ReadyStep
-
-MAX_KEPT_BYTES = 32 << 20
-MANY_KEPT_BYTES = 128 << 20  # past this, an array counts as small beside all of them together
 
 
 def by_device(roots: Sequence[Node]) -> dict[str, list[Node]]:
@@ -56,9 +52,12 @@ def _attempt(device: Device, roots: list[Node]) -> bool:
             claims[:] = [other for other in claims if other.locked()]
             rival = next((node.claim for node in nodes if node.claim in claims), None) if claims else None
             if rival is None:
+                if more := riders.updates(nodes, device.name):
+                    roots += more
+                    return False
                 plan = device.plan_for(outline)
-                if len(plan.kept) > 2 and (readers := _small_readers(device, plan, roots)):
-                    roots += readers
+                if len(plan.kept) > 2 and (more := riders.small_readers(plan.kept, roots, device.name)):
+                    roots += more
                     return False
                 slots = _take(plan, nodes, claim)
             del nodes
@@ -71,16 +70,6 @@ def _attempt(device: Device, roots: list[Node]) -> bool:
     for entry in plan.deferred:  # each makes flushes of its own, so ours must have ended
         _run_deferred(device, slots.pop(entry))
     return False
-
-
-def _small_readers(device: Device, plan: ReadyPlan, roots: list[Node]) -> list[Node]:
-    """More to compute, if the plan would keep many old values: the small arrays that may be holding them."""
-    if sum(plan.kept) <= MAX_KEPT_BYTES:
-        return []
-    limit, asked = (sum if sum(plan.kept) > MANY_KEPT_BYTES else max)(plan.kept) // 2, set(roots)
-    pending = [storage.node for storage in pending_storages() if storage.node.device == device.name]
-    unasked = [node for node in pending if node not in asked and not node.fed_reduction]
-    return [node for node in unasked if node.form.nbytes <= limit]
 
 
 def _take(plan: ReadyPlan, nodes: list[Node], claim: threading.Lock) -> dict[int, Any]:
