@@ -66,6 +66,7 @@ def updates(nodes: Sequence[Node], device: str) -> list[Node]:
     found: dict[Node, None] = {}
     for storage in pending_storages(MAX_SEARCHED):
         root = storage.node
-        if root.form.nbytes >= MIN_UPDATE_BYTES and root.device == device and _frees_memory(root, nodes):
+        is_beside = root not in nodes and root.device == device
+        if is_beside and root.form.nbytes >= MIN_UPDATE_BYTES and _frees_memory(root, nodes):
             found[root] = None
     return list(found)
