@@ -184,6 +184,40 @@ def test_each_boundary_has_a_reason():
         assert reason in reasons(result)
 
 
+FLATTENED = {
+    "rolls": lambda np, x: 4 * x - np.roll(x, 1, 0) - np.roll(x, -1, 1) - np.roll(x, 1, 1),
+    "broadcasts": lambda np, x: x * x[0] + x * x[:, :1] + (x - x[1]) ** 2,
+}
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("name", FLATTENED)
+def test_a_flattened_formula_is_stored_whole_and_not_term_by_term(name):
+    host = random(300, 400)
+    x = computed(host)
+    with counting() as used:
+        got = numpy.asarray(FLATTENED[name](np, x).ravel() * 2)
+    assert used.kernels_launched == 2
+    assert used.peak_bytes <= 2 * host.nbytes
+    assert_same(got, FLATTENED[name](numpy, host).ravel() * 2)
+
+
+def test_a_reshape_that_keeps_the_terms_apart_stores_none():
+    x = computed(random(20, 30, 400))
+    formula = x * x[0, 0] + (x - x[1, 1]) ** 2
+    assert len(np.explain(formula.reshape(600, 400) * 2)._kernels) == 1
+
+
+@pytest.mark.any_device
+def test_rolls_read_a_loops_stored_state_and_not_its_terms():
+    r, p, q = (computed(random(300, 400)) for _ in range(3))
+    r = r - 0.5 * q
+    p = r + (r * r).sum() * p
+    assert np.roll(p, 1, 0)._storage.node.operands == (p._storage.node,)
+    fresh = q + 0.5 * computed(random(300, 400))
+    assert len(np.explain(np.roll(fresh, 1, 0))._kernels) == 1
+
+
 @pytest.mark.any_device
 class TestInPlace:
     def extra_bytes(self, write):

@@ -113,9 +113,10 @@ def gather_cost(form: Form) -> int:
 def cost_to_move(root: Node) -> float:
     """The work for each element of what is pending beneath a node. Infinite if a map should not pass."""
     stack, seen, cost, gathers = [root], {root: 0}, 0, 0  # with the offset at which each is read
-    is_read_twice = False
+    is_read_twice, is_aged, inputs = False, False, set()
     while stack:
         node = stack.pop()
+        is_aged = is_aged or (node.age > 0 and node is not root)
         kind, operands = node.form.kind, list(zip(node.operands, node.form.views))
         if kind is Kind.GATHER:
             cost, gathers, operands = cost + gather_cost(node.form), gathers + 1, operands[1:]
@@ -127,11 +128,14 @@ def cost_to_move(root: Node) -> float:
             if operand.operands and operand not in seen:
                 stack.append(operand)
                 seen[operand] = view.offset
+            elif operand.buffer is not None and operand.form.size == root.form.size:
+                inputs.add(operand)
             is_read_twice = is_read_twice or seen.get(operand, view.offset) != view.offset
         # Several gathers, or one that is read at several offsets, are a stencil, which would be multiplied.
         if gathers + is_read_twice > 1 or len(seen) > MAX_MOVED_NODES:
             return float("inf")
-    return cost
+    # Built on what a flush has left pending, it is a loop's state, which is about to be stored anyway.
+    return float("inf") if is_aged and len(inputs) > 1 else cost
 
 
 def _is_too_many_to_move(root: Node) -> bool:

@@ -314,6 +314,8 @@ class Estimates:
         self.leaves: list[int] = []
         self.ages: list[int] = []  # the highest of the entry and of what it would compute again
         self._has_windows: list[bool] = []  # whether it may be made from sliding windows
+        # Up to two terms of an elementwise formula that could not be inlined along one flat axis.
+        self.unflattened: list[tuple[int, ...]] = []
         passed_on: list[int] = []
         as_operand: list[int] = []
         for entry, (form, operands, flags) in enumerate(outline):
@@ -346,6 +348,16 @@ class Estimates:
                 self._has_windows[o] or n > outline[o][0].size for o, n in zip(operands, form.distinct)
             )
             self._has_windows.append(form.kind is Kind.APPLY and any(overlaps))
+            self.unflattened.append(() if is_stored else self._unflattened(entry))
+
+    def _unflattened(self, entry: int) -> tuple[int, ...]:
+        form, operands, _ = self.outline[entry]
+        if form.kind not in (Kind.APPLY, Kind.GATHER) or len(form.shape) < 2:
+            return ()
+        if form.wraps or any(any(view.strides) and not view.is_c_contiguous for view in form.views):
+            return (entry,)
+        alike = [each for each in operands if self.outline[each][0].shape == form.shape]
+        return tuple({term: None for each in alike for term in self.unflattened[each]})[:2]
 
     def is_long_reduction(self, entry: int) -> bool:
         form = self.outline[entry][0]

@@ -94,13 +94,21 @@ class Fusion:
         return self.estimates.refuse_inlining(entry, uses, is_offset=entry in self._offsets)
 
     def _tangles(self, entry: int, group: Group, access: Access) -> bool:
-        """Whether inlining this reduction would only force the larger expansion beneath it into memory."""
+        """Whether inlining would only force more into memory: a reduction's expansion, or several terms."""
         form = self.outline[entry][0]
-        if form.kind is not Kind.REDUCE:
+        is_reduction = form.kind is Kind.REDUCE
+        if not is_reduction and len(self.estimates.unflattened[entry]) < 2:
             return False
         apart = contiguous(tuple([n + 1 for n in form.results]))._replace(shape=form.results)
-        reached = [] if through(access, apart, group.extents) else [(entry, access)]
-        for each, at in reached:  # only if it joins axes
+        if through(access, apart, group.extents):  # it joins no axes
+            return False
+        if not is_reduction:
+            return all(
+                None in self._operand_accesses(each, group, access)
+                for each in self.estimates.unflattened[entry]
+            )
+        reached = [(entry, access)]
+        for each, at in reached:
             for operand, found in zip(self.outline[each][1], self._operand_accesses(each, group, at)):
                 if found is None:
                     return True

@@ -158,6 +158,8 @@ def _as_index_map(source: ndarray, widths: list[list[int]], mode: str, values: A
 
     def make(at_once: bool) -> Operand:
         padded = mapped(operand(source, dtype, at_once), index_map)
+        if index_map.guard and not any(values.strides):  # one number for all the margins
+            return chosen(index_map.guard, padded, fill(values[0, 0]), dtype, layout)
         for axis, span in spans.items() if mode == "constant" else ():
             padded = _by_side(axis, span, fill(values[axis, 0]), padded, fill(values[axis, 1]), layout)
         return padded
