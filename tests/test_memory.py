@@ -114,6 +114,45 @@ def test_an_update_joins_a_flush_only_if_that_frees_memory(is_kept):
     assert numpy.array_equal(x, hosts[0] + 0.5 * hosts[1])
 
 
+@pytest.mark.any_device
+def test_a_loop_that_fills_a_new_empty_array_at_each_step_holds_few_of_them():
+    def program(np):
+        u = np.asarray(random(500, 400))
+        for _ in range(12):
+            new = np.empty_like(u)
+            new[1:-1] = 0.5 * (u[2:] + u[:-2])
+            new[0], new[-1] = u[1], u[-2]
+            u = new
+        return u
+
+    with counting() as used:
+        agrees(program)
+    assert used.peak_bytes < 5 * 500 * 400 * 8
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("dtype", ["bool", "float16", "complex64"])
+def test_an_empty_array_is_never_filled(dtype):
+    with counting() as used:
+        x = np.empty((500, 400), dtype)
+        assert numpy.asarray(x).shape == (500, 400)
+    assert used.kernels_launched == 0
+    with counting() as used:
+        y = np.empty((500, 400), dtype)
+        y[100:] = 1
+        assert numpy.asarray(y)[100:].all()
+    assert used.kernels_launched == 1
+
+
+def test_small_writes_to_an_empty_array_need_no_kernel():
+    with counting() as used:
+        x = np.empty((500, 400))
+        for row in range(500):
+            x[row] = row
+        assert numpy.array_equal(numpy.asarray(x)[:, 7], range(500))
+    assert used.kernels_launched == 0
+
+
 def test_recording_a_row_at_each_step_does_not_keep_every_step():
     def program(np):
         u, rows = np.asarray(random(2000, 2000)), []

@@ -9,6 +9,7 @@ from ..graph.buffers import HostArray
 from ..graph.nodes import lock
 from ..graph.terms import BOOL, DType
 from ..graph.views import Shape
+from ..runtime.flush import compute
 from ..runtime.transfers import on_host
 from ..settings import settings
 from . import fallback, foreign, masks, positions
@@ -90,9 +91,13 @@ def _last_axes(value: build.Operand, ndim: int) -> build.Operand:
 
 def _write_at_once(target: ndarray, key: Any, value: Any) -> bool:
     """A small write straight into the buffer, if nothing else needs the old value."""
-    if target.size >= settings.eager_below or is_pending(target) or is_on_gpu(target):
+    if target.size >= settings.eager_below or is_on_gpu(target):
         return False
     if type(value) is ndarray and is_pending(value):
+        return False
+    if target._storage.node.is_blank:
+        compute([target._storage.node])
+    if is_pending(target):
         return False
     values = read(value) if type(value) is ndarray else value
     with lock:

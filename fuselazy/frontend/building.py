@@ -17,7 +17,7 @@ from ..graph.patches import patched
 from ..graph.storage import Storage
 from ..graph.terms import FUSED_DTYPES, DType
 from ..graph.views import View
-from ..runtime import budget, devices
+from ..runtime import budget, devices, room
 from ..runtime.flush import compute
 from ..runtime.pool import traffic
 from ..settings import is_all_lazy, settings
@@ -278,6 +278,16 @@ def result(value: Operand) -> ndarray:
     node, view = value
     node.device = node.device or devices.default()
     return stored(Storage(node), view)
+
+
+def blank_array(dtype: DType, like: View, device: str) -> ndarray:
+    """A giant gets its memory at once, or else writes to it would stay pending as `where`s."""
+    if like.size * dtype.itemsize > MAX_STORED_EXPANSION:
+        return result((computed(devices.get(device).allocate(dtype, like.shape), device), like))
+    node, view = build.blank(dtype, like)
+    node.device = device
+    room.check(devices.get(device), [node])
+    return result((node, view))
 
 
 def result_or_number(value: Operand) -> Any:

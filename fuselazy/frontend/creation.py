@@ -13,13 +13,12 @@ import numpy
 
 from ..graph import build
 from ..graph.layout import copy_order
-from ..graph.nodes import computed
 from ..graph.terms import FLOAT16, FLOAT64, FUSED_DTYPES, INT64, DType
 from ..graph.views import View, contiguous, dense
 from ..runtime import devices
 from . import fallback, foreign, intake
 from .array import is_stored, layout_of, ndarray, plain
-from .building import PYTHON_NUMBERS, result, wants_kernel
+from .building import PYTHON_NUMBERS, blank_array, result, wants_kernel
 from .elementwise import filled
 from .manipulation import converted, needs_copy, order_letter
 from .operands import is_large, is_range_bound
@@ -44,7 +43,7 @@ def _lazy_fill(value: Any, dtype: DType, like: View) -> ndarray | None:
     if not like.shape or not _is_large(like.size, dtype):
         return None
     if value is _EMPTY:
-        return result((computed(devices.get(devices.default()).allocate(dtype, like.shape)), like))
+        return blank_array(dtype, like, devices.default())
     return result(filled(numpy.full((), value, dtype), like)) if _is_number(value) else None
 
 

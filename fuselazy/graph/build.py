@@ -9,7 +9,7 @@ from typing import Any
 import numpy
 
 from .layout import broadcast_shapes, iteration_order
-from .nodes import FORMS_KEPT, Deferred, Form, Kind, Node, Picks, Wrap, interned, leaf_form
+from .nodes import BLANK, FORMS_KEPT, Deferred, Form, Kind, Node, Picks, Wrap, interned, leaf_form
 from .ranges import Ranges
 from .reducers import REDUCERS
 from .terms import INT64, DType
@@ -87,6 +87,13 @@ def copy(operand: Operand, dtype: DType, like: View) -> Operand:
     elif node.form.size == form.size > 1 and form.views[0].is_c_contiguous:
         return node, result
     return Node(form, (node,)), result
+
+
+def blank(dtype: DType, like: View) -> Operand:
+    """An array with no values yet. Until a flush writes to it, it takes no memory."""
+    nothing = Node(BLANK)
+    nothing.bits = 0
+    return apply("copy", (dtype, dtype), [(nothing, SINGLE)], like)
 
 
 @functools.lru_cache(maxsize=FORMS_KEPT)

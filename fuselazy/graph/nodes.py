@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy
 
 from .buffers import Buffer
-from .terms import DType
+from .terms import BOOL, DType
 from .views import Shape, View
 
 # Guards every change to a storage or a node. It is never held while a kernel runs.
@@ -238,6 +238,12 @@ class Node:
         return self.form.size > 2 * self.source
 
     @property
+    def is_blank(self) -> bool:
+        """Whether any memory will do for it."""
+        operands = self.operands
+        return len(operands) == 1 and operands[0].form is BLANK and self.form.name == "copy"
+
+    @property
     def is_recorded(self) -> bool:
         """Whether a gradient may be asked for through it, so that its values must stay inside the graph."""
         return self.history is not None and self.history.is_open
@@ -267,6 +273,8 @@ def users_place(ours: int) -> tuple[CodeType, int]:
 def leaf_form(kind: Kind, dtype: DType, size: int) -> Form:
     return interned(Form(kind, dtype, (size,)))
 
+
+BLANK = Form(Kind.SCALAR, BOOL, (1,), "blank")  # what `empty` is filled with: any value will do
 
 _buffer_form = functools.partial(leaf_form, Kind.BUFFER)  # an enum is slow to give up a member
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Hashable
 
 from ..graph.access import Access, along, through
-from ..graph.nodes import Kind
+from ..graph.nodes import BLANK, Kind
 from ..graph.outline import EXPANSION, HELD, ROOT, Outline
 from ..graph.views import Shape, View, contiguous
 from . import choices, nearest
@@ -210,10 +210,12 @@ class Fusion:
         return True
 
     def _drop_whole_writers(self, entry: int) -> None:
-        """Writes that leave nothing of a pending value are no reason to store it."""
+        """Writes that leave nothing of a pending value are no reason to store it. Nor are any to a blank."""
+        form, operands, _ = self.outline[entry]
+        is_blank = form.name == "copy" and self.outline[operands[0]][0] is BLANK
         for group in self._written_by.pop(entry):
             assert group.writes is not None
-            if group.writes.is_whole:
+            if is_blank or group.writes.is_whole:
                 group.writes.old = None
             else:
                 self._written_by.setdefault(entry, []).append(group)

@@ -36,6 +36,9 @@ def by_device(roots: Sequence[Node]) -> dict[str, list[Node]]:
 
 def compute(roots: Sequence[Node]) -> None:
     """Give each of these nodes a buffer. A GPU may still be filling it, in order with all later work."""
+    for root in roots:
+        if root.is_blank:
+            _settle(root, room.allocate(devices.get(root.device or devices.default()), root))
     for name, group in by_device(roots).items():
         device = devices.get(name)
         counters.flushes += 1
@@ -102,14 +105,17 @@ def _refuse_early(device: Device, plan: ReadyPlan, slots: dict[int, Any]) -> Non
             room.check(device, nodes, freed=counters.bytes_in_use)
 
 
+def _settle(node: Node, buffer: Buffer) -> None:
+    with lock:
+        if node.buffer is None:  # another thread may have been quicker
+            node.settle(buffer)
+
+
 def _run_deferred(device: Device, node: Node) -> None:
     operands, deferred = node.operands, node.deferred
     if deferred is not None:
         room.check(device, [node])
-        buffer = deferred.whole(operands[0])
-        with lock:
-            if node.buffer is None:
-                node.settle(buffer)
+        _settle(node, deferred.whole(operands[0]))
 
 
 def _search(device: Device, step: Step, search: Search, slots: dict[int, Any]) -> bool:

@@ -9,7 +9,6 @@ import numpy
 from ...graph import build
 from ...graph.build import SHORT_AXIS, Operand
 from ...graph.maps import IndexMap, chosen, cost_to_move, mapped, reaches
-from ...graph.nodes import computed
 from ...graph.terms import BOOL, FUSED_DTYPES, DType
 from ...graph.views import View
 from ...runtime import devices
@@ -18,10 +17,10 @@ from ..assigning import assign
 from ..building import (
     PYTHON_NUMBERS,
     as_input,
+    blank_array,
     errors_are_trapped,
     is_small,
     operand,
-    result,
     takes_lazy_writes,
 )
 from ..mapping import deliver, layout_as, miniature
@@ -59,7 +58,7 @@ def _in_one_kernel(
 def _piece_by_piece(pieces: Sequence[ndarray], axis: int, dtype: DType, layout: View) -> ndarray:
     placed = [piece.device for piece in pieces if piece._host is None]
     device = max(placed, default=None) or devices.default()  # a GPU's name sorts after `cpu`
-    joined = result((computed(devices.get(device).allocate(dtype, layout.shape), device), layout))
+    joined = blank_array(dtype, layout, device)
     offset = 0
     for piece in pieces:
         assign(view_of(joined, View(offset, piece.shape, layout.strides)), piece)
