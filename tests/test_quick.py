@@ -5,6 +5,7 @@ import itertools
 import sys
 import weakref
 
+import moments
 import numpy
 import pytest
 from support import DTYPES, HALF_AND_COMPLEX
@@ -139,6 +140,17 @@ def test_an_operation_in_place_is_refused_each_time():
     x.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
         x += 1
+
+
+def test_arrays_may_be_made_while_the_newest_are_listed():
+    made, found = [], []
+
+    def make_one(moment):
+        if not moment[2]:
+            made.append(np.ones(40_000))
+
+    moments.trace(lambda: found.extend(pending_storages(8)), make_one)
+    assert len(found) > 1
 
 
 def test_a_roll_is_one_node():

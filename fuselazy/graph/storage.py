@@ -53,10 +53,18 @@ waiting: dict[weakref.ref[Storage], None] = {}
 forget = waiting.pop
 
 
+def _newest(count: int) -> list[weakref.ref[Storage]]:
+    while True:
+        try:
+            return [*itertools.islice(reversed(waiting), count)]
+        except RuntimeError:  # arrays are made and dropped without the lock
+            pass
+
+
 def pending_storages(newest: int | None = None) -> list[Storage]:
     """The live storages that wait for a flush. Call it under the graph lock."""
     found = []
-    for reference in waiting.copy() if newest is None else [*itertools.islice(reversed(waiting), newest)]:
+    for reference in waiting.copy() if newest is None else _newest(newest):
         storage = reference()
         if storage is not None and storage.node.buffer is None:
             found.append(storage)
