@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ...graph.formulas import maximum, minimum
 from ...graph.operations import OPERATIONS
 from ...graph.terms import DType
-from ...loops.ir import Gather
+from ...loops.ir import Gather, Load
 from . import memory
 from .builder import Vector
 from .elements import STREAM_AHEAD, Place
@@ -17,7 +17,6 @@ from .memory import ONE_LANE, Lanes
 from .repeats import RepeatPrinter
 from .schedule import ALIGNED_ROW
 
-MANY_BUFFERS = 8
 MAX_NEST = 4
 CAREFUL_STRETCH = 512  # elements; rare cases tend to come together
 SHORT_PART = 2  # elements between two cuts, which then go one by one
@@ -40,9 +39,8 @@ class AxisPrinter(RepeatPrinter):
         """One loop through all the indices of these axes."""
         if len(axes) == 1:
             with self.builder.count(*self.ranges[axes[0]]) as index:
-                is_crowded = self.kernel.buffers > MANY_BUFFERS and not self.kernel.loops
-                is_heavy = self.schedule.is_hasty(self.kernel.outer - 1)
-                yield place.enter(axes[0], _opaque(index) if is_crowded or is_heavy else index)
+                may_be_hot = self.kernel.loops and (self.kernel.rows is not None or self.kernel.running)
+                yield place.enter(axes[0], index if may_be_hot else _opaque(index))
             return
         lengths = [self.ranges[axis][1] - self.ranges[axis][0] for axis in axes]
         with self.builder.count(self.zero, functools.reduce(operator.mul, lengths)) as count:
@@ -74,7 +72,7 @@ class AxisPrinter(RepeatPrinter):
                 by_scalars = steps <= SHORT_PART if is_sloped is None else (steps <= SHORT_PART) | is_sloped
                 start, first = first, by_scalars.where(stop, first)
                 with builder.count(start, first) as index:
-                    body((between if is_sloped is None else place).enter(axis, index, ONE_LANE))
+                    body((between if is_sloped is None else place).enter(axis, _opaque(index), ONE_LANE))
             self._uncut_vectors(between, axis, (first, stop), self._prefetching(at, axis, body))
 
     def _prefetching(self, start: Place, axis: int, body: Callable[[Place], None]) -> Callable[[Place], None]:
@@ -130,6 +128,7 @@ class AxisPrinter(RepeatPrinter):
                 for store in self.schedule.unpacked:
                     self._unpack(at, store)
             return
+        place = self._with_origins(place, axis)
         if self.schedule.is_hasty(axis):
             self._hasty_vectors(place, axis, span, body)
             return
@@ -146,6 +145,23 @@ class AxisPrinter(RepeatPrinter):
                 body(place.enter(axis, reached + step, Lanes(width)))
             first.set(stop - left)
             count.set(left)
+
+    def _with_origins(self, place: Place, axis: int) -> Place:
+        """Work out once where each run starts, and hide how: LLVM would spend long regrouping the sums."""
+        if self.schedule.rounds:  # each has offsets of its own
+            return place
+        kernel, builder, origins = self.kernel, self.builder, {}
+        loads = [(each, each.dtype) for each in kernel.values if isinstance(each, Load | Gather)]
+        stores = [(store, kernel.values[store.value].dtype) for store in kernel.stores]
+        for access, dtype in (*loads, *stores):
+            shift = access.shift if isinstance(access, Gather) else None
+            moved = self.zero if shift is None else place.values.get(shift)
+            is_known = all(each in place.indices for each, _ in access.at.steps[:-1])
+            if access.at.home == axis and is_known and moved is not None and moved.lanes == 1:
+                first = self._offset(place.enter(axis, self.zero), access.at)[0] + moved
+                pointer = builder.element(self.buffers[access.buffer], dtype, first)
+                origins[access.buffer, access.at, shift] = builder.result(f"freeze ptr {pointer}")
+        return place._replace(origins=origins)
 
     def _until_aligned(self, place: Place, axis: int, span: tuple[Vector, Vector]) -> Vector:
         """The elements before a long row's stores stop straddling cache lines."""

@@ -69,6 +69,8 @@ class Place(NamedTuple):
     tables: Mapping[int, Table] = MappingProxyType({})
     leads: Mapping[ir.Index, Lead] = MappingProxyType({})
     bands: Mapping[ir.Load, Band] = MappingProxyType({})
+    # Where some accesses have index 0 of their last axis, by their buffer, index and shift.
+    origins: Mapping[tuple[int, ir.Index, int | None], str] = MappingProxyType({})
 
     def enter(self, axis: int, index: Vector, lanes: Lanes | None = None) -> "Place":
         inner = self._replace(indices={**self.indices, axis: index}, values=dict(self.values))
@@ -129,11 +131,22 @@ class ElementPrinter(Printer):
                 lane_stride = stride
         return offset, lane_stride
 
+    def _pointer_to(
+        self, place: Place, access: tuple[int, ir.Index, int | None], dtype: DType
+    ) -> tuple[str, memory.Stride | None]:
+        """As `_offset`. It takes in a gather's shift only if the place has an origin for it."""
+        buffer, at, _ = access
+        if access not in place.origins:
+            first, stride = self._offset(place, at)
+            return self.builder.element(self.buffers[buffer], dtype, first), stride
+        strides: dict[int | None, memory.Stride] = {axis: self._stride(step) for axis, step in at.steps}
+        along = place.indices[at.home] * strides[at.home]
+        return self.builder.element(place.origins[access], dtype, along), strides.get(place.vector_axis)
+
     def _address(
         self, place: Place, buffer: int, at: ir.Index, dtype: DType
     ) -> tuple[str, memory.Stride, Lanes]:
-        first, stride = self._offset(place, at)
-        pointer = self.builder.element(self.buffers[buffer], dtype, first)
+        pointer, stride = self._pointer_to(place, (buffer, at, None), dtype)
         if stride is None:
             return pointer, 1, ONE_LANE
         moves_on_every_axis = len(at.steps) == len(place.indices) - 1  # so it is not in cache already
@@ -191,14 +204,16 @@ class ElementPrinter(Printer):
         if isinstance(value, ir.Load):
             address = self._address(place, value.buffer, value.at, value.dtype)
             return memory.load(self.builder, value.dtype, *address)
-        first, stride = self._offset(place, value.at)
-        stride = None if place.lanes.width == 1 else stride
         if isinstance(value, ir.Gather):
-            base = self.builder.element(self.buffers[value.buffer], value.dtype, first)
-            shift = self.zero if value.shift is None else place.values[value.shift]
+            access = value.buffer, value.at, value.shift
+            base, stride = self._pointer_to(place, access, value.dtype)
+            shift = self.zero if value.shift is None or access in place.origins else place.values[value.shift]
             guard = None if value.guard is None else place.values[value.guard]
-            return gather(value.dtype, base, stride, place.lanes, shift, guard)
-        if stride is None:
+            return gather(
+                value.dtype, base, stride if place.lanes.width > 1 else None, place.lanes, shift, guard
+            )
+        first, stride = self._offset(place, value.at)
+        if stride is None or place.lanes.width == 1:
             return first
         return first + memory.lane_numbers(self.builder, place.lanes.width) * stride
 

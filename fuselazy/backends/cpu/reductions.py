@@ -165,6 +165,8 @@ class ReductionPrinter(AxisPrinter):
             self._vectors(place, axes[-1], span, body)
             return
         start, stop = span
+        if self.kernel.rows is None:
+            place = self._with_origins(place, axes[-1])
         if (copies := self.schedule.copies(loop)) > 1:
             rest = start + (maximum(stop - start, self.zero) & -copies)
             with self.builder.count(start, rest, copies) as index:
