@@ -232,6 +232,22 @@ def test_a_long_loop_is_cut_at_one_place_with_all_its_state(no_leftovers):
     assert used.kernels_launched == 400 // 19  # so many steps, of 7 levels each, pass 128
 
 
+def test_a_loop_whose_step_begins_in_a_helper_is_cut_between_steps(no_leftovers):
+    def laplacian(u):
+        return numpy.roll(u, 1) + numpy.roll(u, -1) - 2 * u
+
+    def run(u, steps):
+        for _ in range(steps):
+            u = u + 0.1 * laplacian(u)
+        return u
+
+    host = random(40_000)
+    assert_same(run(computed(host), 3), run(host, 3))
+    with counting() as used:
+        assert_same(run(computed(host), 80), run(host, 80))
+    assert (used.kernels_built, used.kernels_launched) == (0, 80)
+
+
 def test_a_cut_stores_nothing_that_is_only_made_from_the_state(no_leftovers):
     x, kept = computed(random(50_000)), []
     with counting() as used:

@@ -1,11 +1,14 @@
 """Where to cut a user's loop whose graph has grown too deep, and what to compute there."""
 
+import sys
 from collections.abc import Iterable
+from types import FrameType
 
-from ..graph.nodes import DEEP, MAX_STORED_EXPANSION, Node, lock, users_place
+from ..graph.nodes import DEEP, MAX_STORED_EXPANSION, Node, lock
 from ..graph.storage import pending_storages
 from ..runtime.flush import compute
 
+MAX_FRAMES = 24  # most are our own
 MAX_STATE = 12  # arrays
 MAX_SEARCHED = 64  # of the newest arrays, so that a long history does not slow every cut
 LAST_ROUND = 32  # levels
@@ -13,12 +16,19 @@ MIN_OWN_WORK = 8  # nodes; an array with fewer may be only a by-product that is 
 
 
 def has_come_round(node: Node) -> bool:
-    """Whether the user's code has jumped back since it built this deep node.
+    """Whether the user's code has jumped back since it built this deep node. It may now be in a helper.
 
     A loop that is cut there is cut at the same place each time, and so compiles no new kernels.
     """
-    (code, place), (built_in, built_at) = users_place(2), node.origin
-    return code is built_in and place <= built_at
+    built_in, built_at = node.origin
+    frame: FrameType | None = sys._getframe(1)
+    for _ in range(MAX_FRAMES):
+        if frame is None:
+            break
+        if frame.f_code is built_in:
+            return frame.f_lasti <= built_at
+        frame = frame.f_back
+    return False
 
 
 def _pending_beneath(roots: Iterable[Node], known: set[Node]) -> set[Node]:
