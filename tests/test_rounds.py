@@ -234,17 +234,19 @@ def test_a_long_loop_is_cut_at_one_place_with_all_its_state(no_leftovers):
 
 def test_a_loop_whose_step_begins_in_a_helper_is_cut_between_steps(no_leftovers):
     def laplacian(u):
-        return numpy.roll(u, 1) + numpy.roll(u, -1) - 2 * u
+        roll = numpy.roll
+        return roll(u, 1, 0) + roll(u, -1, 0) + roll(u, 1, 1) + roll(u, -1, 1) - 4 * u
 
     def run(u, steps):
         for _ in range(steps):
             u = u + 0.1 * laplacian(u)
         return u
 
-    host = random(40_000)
-    assert_same(run(computed(host), 3), run(host, 3))
+    host = random(200, 200)
+    np.flush(run(computed(host), 3))
     with counting() as used:
-        assert_same(run(computed(host), 80), run(host, 80))
+        got = numpy.asarray(run(computed(host), 80))
+    assert_same(got, run(host, 80))
     assert (used.kernels_built, used.kernels_launched) == (0, 80)
 
 

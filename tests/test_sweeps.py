@@ -102,6 +102,19 @@ def test_boundary_conditions_stay_in_the_sweep():
     assert_same(u, diffusion_3d(numpy, *hosts))
 
 
+def test_writes_to_single_elements_stay_in_the_sweep():
+    def advect(np, u):
+        for step in range(12):
+            u = u - 0.1 * (u - np.roll(u, 1))
+            u[0], u[-1], u[700_000] = 1, 0, step
+        return u
+
+    host = random(1_200_000)
+    u = advect(np, computed(host))
+    assert np.explain(u).sweeps == (range(12 * 4),)
+    assert_same(u, advect(numpy, host))
+
+
 def test_periodic_steps_share_a_sweep():
     board = (random(2100, 1000) > 0).astype("uint8")
     later = life(np, computed(board))
@@ -176,6 +189,8 @@ def random_writes(np, seed):
     dtype = pick.choice(["float64", "float64", "int16", "complex64"])
     arrays = [np.asarray((random(*shape, seed=n) * 9).round().astype(dtype)) for n in range(3)]
 
+    points = choosing.Random(-seed)
+
     def windows():
         margins = [pick.choice([0, 1, 2, 2, n // 2]) for n in shape]
         while True:
@@ -214,6 +229,9 @@ def random_writes(np, seed):
 
     for _ in range(pick.randint(3, 12)):
         write()
+        if points.random() < 0.3:
+            place = tuple(points.choice([0, -1, points.randrange(n)]) for n in shape)
+            points.choice(arrays)[place] = points.randrange(9)
     return [*arrays[: pick.randint(1, 3)], arrays[0].real.max(0, keepdims=True)]
 
 

@@ -38,14 +38,16 @@ class Stage(NamedTuple):
 def stage_of(kernel: ir.Kernel, sizes: Sequence[int], nbytes: Sequence[int]) -> Stage | None:
     """`nbytes` has the size of each buffer. None if the kernel is heavy, or has no small slices."""
     schedule = Schedule(kernel, target.host())
-    if kernel.selection or kernel.ranges or kernel.running or not schedule.chunked:
+    if kernel.selection or kernel.ranges or kernel.running or (kernel.loops and not schedule.chunked):
         return None
     if schedule.crossing and schedule.crossing.is_mirrored:  # a task leaves its slice
         return None
     tasks = cut_into_tasks(schedule, sizes, _slice_size(kernel, sizes))
     slot = kernel.outer if tasks.splits > 1 else 0  # of the highest digit in a task's number
-    axis = schedule.chunked[slot]
-    chunk = min(tasks.chunks[slot], sizes[axis])
+    axis, length, chunk = ir.TOP, 1, 1  # a write of one element is one slice
+    if schedule.chunked:
+        axis, length = schedule.chunked[slot], sizes[schedule.chunked[slot]]
+        chunk = min(tasks.chunks[slot], length)
     merged: dict[tuple[int, int, bool], Reach] = {}
     for access in _accesses(kernel):
         new = _reach(kernel, sizes, nbytes[access.buffer], access, axis, chunk)
@@ -53,7 +55,7 @@ def stage_of(kernel: ir.Kernel, sizes: Sequence[int], nbytes: Sequence[int]) -> 
         merged[key] = new._replace(
             low=min(new.low, old.low), high=max(new.high, old.high), wraps=new.wraps or old.wraps
         )
-    slices = -(-sizes[axis] // chunk)
+    slices = -(-length // chunk)
     if any(reach.step > MAX_SLICE_BYTES for reach in merged.values()):
         return None
     stage = Stage(
