@@ -62,6 +62,21 @@ def test_a_moving_average_is_one_kernel_with_no_temporary(no_leftovers):
     assert used.peak_bytes <= got.nbytes + 4096
 
 
+@pytest.mark.parametrize(("width", "fallbacks"), [(5, 0), (32, 0), (33, 3)])
+def test_a_stored_table_of_short_rows_times_a_vector_fuses(width, fallbacks):
+    rng, rows = numpy.random.default_rng(0), (1 << 20) // width + 1
+    hosts = whole_numbers(rng, (rows, width)), whole_numbers(rng, width), whole_numbers(rng, rows)
+
+    def program(table, weights, errors):
+        return table @ weights, table.T @ errors, errors @ table
+
+    arrays = list(map(computed, hosts))
+    with counting() as used:
+        got = program(*arrays)
+    assert used.fallbacks == fallbacks
+    assert_same(got, program(*hosts), zero_signs=False)
+
+
 def test_other_products_go_to_blas():
     x, exposed = computed(numpy.ones((N, 5))), numpy.ones(5 * N)
     with counting() as used:

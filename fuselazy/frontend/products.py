@@ -17,6 +17,8 @@ from .building import as_input, can_change, errors_are_trapped, operand, result,
 # With more columns than this BLAS is quicker, even counting the expansion, as long as that fits in memory.
 MAX_COLUMNS = 16
 MIN_STREAMED = 1 << 17  # elements; BLAS is done with fewer before a kernel has started
+MAX_NARROW = 32  # columns
+MIN_NARROW_TABLE = 1 << 20  # elements
 
 
 def must_stay_lazy(value: Any) -> bool:
@@ -55,12 +57,18 @@ def _is_thin(a: ndarray, b: ndarray) -> bool:
     return (is_tiny or a.ndim == b.ndim == 1) and _stream_in_c_order([a, b], [2, 2])
 
 
+def _is_narrow_table(matrix: ndarray) -> bool:
+    """Of many short rows, or its transpose."""
+    (_, width), _ = sorted(zip(map(abs, matrix.strides[-2:]), matrix.shape[-2:]))
+    return matrix.ndim == 2 and width <= MAX_NARROW and matrix.size >= MIN_NARROW_TABLE
+
+
 def _is_not_for_blas(matrix: ndarray) -> bool:
-    """Whether it would have to be stored first, or its rows are sliding windows."""
+    """Whether it would have to be stored first, or its rows are short or are sliding windows."""
     if matrix.ndim < 2 or min(matrix.shape[-2:]) < 2:
         return False
     slides = matrix.strides[-1] == matrix.strides[-2] != 0
-    return (slides or is_pending(matrix)) and _stream_in_c_order([matrix], [2])
+    return (slides or is_pending(matrix) or _is_narrow_table(matrix)) and _stream_in_c_order([matrix], [2])
 
 
 def _is_worth_fusing(matrix: ndarray, other: ndarray, other_axis: int) -> bool:
