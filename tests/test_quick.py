@@ -15,6 +15,7 @@ from fuselazy.frontend import building, elementwise, indexing
 from fuselazy.frontend.building import result, write
 from fuselazy.frontend.quick import quick_node, quick_operator
 from fuselazy.graph.buffers import address_of
+from fuselazy.graph.nodes import DEEP
 from fuselazy.graph.outline import outline_of
 from fuselazy.graph.storage import pending_storages
 
@@ -67,7 +68,7 @@ def test_a_quick_operator_fills_in_all_that_the_constructors_do(name):
     ufunc, taken = getattr(numpy, name), 0
     line = np.asarray(numpy.ones(40_000, "int32"))
     deep = line + 0
-    while deep._storage.node.depth < building.DEEP:
+    while deep._storage.node.depth < DEEP:
         deep = deep + 1
     values = [line, line[:1], deep, np.ones(40_000), (line[:, None] + line)[:, :1], line[:, None] * line]
     for array, other, swapped in itertools.product(values, [*NUMBERS, *values], [False, True]):

@@ -27,7 +27,7 @@ MAX_TEXT = 70
 # Why a flush ran, by a function or a module of ours on the way to it. The first that is found wins.
 _CAUSES = {
     "enforce": "the memory budget was reached in",
-    "_bound_depth": "the graph grew too deep in",
+    "bound_depth": "the graph grew too deep in",
     "fuselazy.frontend.control": "asked for by",
     "fuselazy.frontend.fallback": "NumPy needs the values for",
     "fuselazy.frontend.fuse": "results are handed back by",

@@ -1,4 +1,4 @@
-"""Adding to the graph: when to, with which operands, and when it has grown enough to flush."""
+"""Adding to the graph: when to, and with which operands."""
 
 import functools
 import math
@@ -12,7 +12,7 @@ from ..gradients.history import no_derivative
 from ..graph import build
 from ..graph.buffers import Buffer, HostArray, Remote
 from ..graph.build import Operand
-from ..graph.nodes import CPU, DEEP, LARGE, MAX_STORED_EXPANSION, Kind, Node, computed, lock
+from ..graph.nodes import CPU, MAX_STORED_EXPANSION, Node, computed, lock
 from ..graph.patches import patched
 from ..graph.storage import Storage
 from ..graph.terms import FUSED_DTYPES, DType
@@ -21,24 +21,16 @@ from ..runtime import budget, devices, room
 from ..runtime.flush import compute
 from ..runtime.pool import traffic
 from ..settings import is_all_lazy, settings
-from . import foreign, intake, loops, tensors
+from . import foreign, intake, tensors
 from .array import ndarray, plain, stored
+from .loops import SHALLOW, bound_depth, may_be_too_deep
 from .reading import check_unrecorded, evaluate, export, is_exported_on_gpu, read, shrink_deferred, source_of
 from .small import joint_size
 from .unsettled import is_ours, settled
 
-MAX_DEPTH = DEEP + 48  # past `DEEP`, we wait only for a loop to come round
-HUGE_ALLOWANCE = 8  # for an expansion that is too large to store
-# Lower for writes, which end a kernel anyway: a loop is then cut at the same place in each step.
-MAX_WRITE_DEPTH = 96
-# Lowest for small parts of a written array, whose reads and writes are far quicker once it is computed.
-SHALLOW = 24
-MAX_BOUNDARIES = 13  # two layers on each face of a block, after the write to its inside
-
 PYTHON_NUMBERS = (int, float, complex)
 RAW_ARRAYS = (numpy.ndarray, numpy.memmap)
 _QUIET = {"ignore", "warn"}
-_ASSIGN = Kind.ASSIGN  # an enum is slow to give up a member
 
 # `geterr` takes half as long as making a node, and this variable changes whenever its answer does. Its name
 # is private to NumPy. Without it, each call makes a new object and so asks again.
@@ -55,55 +47,6 @@ def errors_are_trapped() -> bool:
     return _traps(_error_state())
 
 
-def _compute_inputs(root: Node) -> None:
-    """Cut a deep graph beneath its broadcast expansions, which then need not be stored."""
-    with lock:
-        expansions, seen = [root], {root}
-        for node in expansions:
-            fresh = [each for each in dict.fromkeys(node.operands) if each.is_expansion and each not in seen]
-            expansions += fresh
-            seen.update(fresh)
-        inputs = {each: None for node in expansions for each in node.operands if not each.is_expansion}
-    compute([node for node in inputs if node.operands])
-    loops.measure_again(expansions)
-
-
-def _is_amid_large_writes(node: Node) -> bool:
-    """Such small writes are boundary conditions. A flush for them would cost one more pass through memory."""
-    for _ in range(MAX_BOUNDARIES if node.form.size > LARGE else 0):
-        operands, form = node.operands, node.form  # together, since another thread may settle the node
-        if form.kind is not _ASSIGN:
-            return bool(operands)  # a new formula writes all of it
-        if 2 * form.views[0].size > form.size:
-            return True
-        node = operands[0]
-    return False
-
-
-def may_be_too_deep(array: ndarray) -> bool:
-    """A first look at a stored array whose graph is past `SHALLOW`."""
-    node = array._storage.node
-    if node.form.kind is not _ASSIGN:
-        return node.depth > DEEP
-    return node.depth > MAX_WRITE_DEPTH or math.prod(array._view.shape) < settings.eager_below
-
-
-def _bound_depth(array: ndarray) -> None:
-    node = array._storage.node
-    if node.form.kind is _ASSIGN:
-        is_piecemeal = array.size < settings.eager_below and not _is_amid_large_writes(node)
-        limit = SHALLOW if is_piecemeal else MAX_WRITE_DEPTH
-    else:
-        limit = DEEP if node.depth > DEEP and loops.has_come_round(node) else MAX_DEPTH
-    if node.depth > limit and node.is_expansion:
-        _compute_inputs(node)
-        limit *= HUGE_ALLOWANCE if node.form.nbytes > MAX_STORED_EXPANSION else 1
-    if node.depth > limit and node.form.kind is _ASSIGN:
-        compute([node])
-    elif node.depth > limit:
-        loops.cut(node)
-
-
 def keep_bounded(value: Any) -> None:
     """Before a value is used: flush if the graph has grown too deep, or holds too much memory.
 
@@ -111,7 +54,7 @@ def keep_bounded(value: Any) -> None:
     """
     is_deep = type(value) is ndarray and value._host is None and value._storage.node.depth > SHALLOW
     if is_deep and may_be_too_deep(value):
-        _bound_depth(value)
+        bound_depth(value)
     if traffic.fresh_bytes > budget.CHECK_EVERY:
         budget.check()
 
@@ -218,7 +161,7 @@ def ready_operand(value: Any) -> Operand | None:
     if type(value) is not ndarray or value._host is not None:
         return None
     if value._storage.node.depth > SHALLOW and may_be_too_deep(value):
-        _bound_depth(value)
+        bound_depth(value)
     if traffic.fresh_bytes > budget.CHECK_EVERY:
         budget.check()
     node = value._storage.node  # held first, so that another thread's export sees this reader

@@ -1,12 +1,23 @@
-"""Where to cut a user's loop whose graph has grown too deep, and what to compute there."""
+"""When a user's loop has made the graph too deep, where to cut it, and what to compute there."""
 
+import math
 import sys
 from collections.abc import Iterable
 from types import FrameType
 
-from ..graph.nodes import DEEP, MAX_STORED_EXPANSION, Node, lock
+from ..graph.nodes import DEEP, LARGE, MAX_STORED_EXPANSION, Kind, Node, lock
 from ..graph.storage import pending_storages
 from ..runtime.flush import compute
+from ..settings import settings
+from .array import ndarray
+
+MAX_DEPTH = DEEP + 48  # past `DEEP`, we wait only for a loop to come round
+HUGE_ALLOWANCE = 8  # for an expansion that is too large to store
+# Lower for writes, which end a kernel anyway: a loop is then cut at the same place in each step.
+MAX_WRITE_DEPTH = 96
+# Lowest for small parts of a written array, whose reads and writes are far quicker once it is computed.
+SHALLOW = 24
+MAX_BOUNDARIES = 13  # two layers on each face of a block, after the write to its inside
 
 MAX_FRAMES = 24  # most are our own
 MAX_STATE = 12  # arrays
@@ -14,8 +25,10 @@ MAX_SEARCHED = 64  # of the newest arrays, so that a long history does not slow 
 LAST_ROUND = 32  # levels
 MIN_OWN_WORK = 8  # nodes; an array with fewer may be only a by-product that is never read
 
+_ASSIGN = Kind.ASSIGN  # an enum is slow to give up a member
 
-def has_come_round(node: Node) -> bool:
+
+def _has_come_round(node: Node) -> bool:
     """Whether the user's code has jumped back since it built this deep node. It may now be in a helper.
 
     A loop that is cut there is cut at the same place each time, and so compiles no new kernels.
@@ -61,17 +74,66 @@ def _state(node: Node) -> list[Node]:
     return sorted(state, key=lambda each: -state[each]) if len(state) <= MAX_STATE else [node]
 
 
-def measure_again(nodes: Iterable[Node]) -> None:
+def _measure_again(nodes: Iterable[Node]) -> None:
     """Their depths, after a flush beneath them."""
     with lock:
         for node in sorted(nodes, key=lambda node: node.depth):
             node.depth = max([each.depth + 1 for each in node.operands], default=0)
 
 
-def cut(node: Node) -> None:
+def _cut(node: Node) -> None:
     with lock:
         state = _state(node)
     compute(state)
     with lock:
         left = [each.node for each in pending_storages(MAX_SEARCHED) if each.node.depth > DEEP // 2]
-        measure_again(_pending_beneath(left, set()))
+        _measure_again(_pending_beneath(left, set()))
+
+
+def _compute_inputs(root: Node) -> None:
+    """Cut a deep graph beneath its broadcast expansions, which then need not be stored."""
+    with lock:
+        expansions, seen = [root], {root}
+        for node in expansions:
+            fresh = [each for each in dict.fromkeys(node.operands) if each.is_expansion and each not in seen]
+            expansions += fresh
+            seen.update(fresh)
+        inputs = {each: None for node in expansions for each in node.operands if not each.is_expansion}
+    compute([node for node in inputs if node.operands])
+    _measure_again(expansions)
+
+
+def _is_amid_large_writes(node: Node) -> bool:
+    """Such small writes are boundary conditions. A flush for them would cost one more pass through memory."""
+    for _ in range(MAX_BOUNDARIES if node.form.size > LARGE else 0):
+        operands, form = node.operands, node.form  # together, since another thread may settle the node
+        if form.kind is not _ASSIGN:
+            return bool(operands)  # a new formula writes all of it
+        if 2 * form.views[0].size > form.size:
+            return True
+        node = operands[0]
+    return False
+
+
+def may_be_too_deep(array: ndarray) -> bool:
+    """A first look at a stored array whose graph is past `SHALLOW`."""
+    node = array._storage.node
+    if node.form.kind is not _ASSIGN:
+        return node.depth > DEEP
+    return node.depth > MAX_WRITE_DEPTH or math.prod(array._view.shape) < settings.eager_below
+
+
+def bound_depth(array: ndarray) -> None:
+    node = array._storage.node
+    if node.form.kind is _ASSIGN:
+        is_piecemeal = array.size < settings.eager_below and not _is_amid_large_writes(node)
+        limit = SHALLOW if is_piecemeal else MAX_WRITE_DEPTH
+    else:
+        limit = DEEP if node.depth > DEEP and _has_come_round(node) else MAX_DEPTH
+    if node.depth > limit and node.is_expansion:
+        _compute_inputs(node)
+        limit *= HUGE_ALLOWANCE if node.form.nbytes > MAX_STORED_EXPANSION else 1
+    if node.depth > limit and node.form.kind is _ASSIGN:
+        compute([node])
+    elif node.depth > limit:
+        _cut(node)

@@ -24,7 +24,8 @@ from ..runtime import budget
 from ..runtime.pool import traffic
 from ..settings import settings
 from .array import NO_WINDOW, ndarray
-from .building import SHALLOW, errors_are_trapped, may_be_too_deep, ready_operand
+from .building import errors_are_trapped, ready_operand
+from .loops import SHALLOW, may_be_too_deep
 from .signatures import WEAK, signature_of
 
 MAX_EXACT = 1 << 53  # `where` rounds a larger Python integer in its own way
