@@ -149,6 +149,8 @@ def test_arrays_may_be_made_while_the_newest_are_listed():
     def make_one(moment):
         if not moment[2]:
             made.append(np.ones(40_000))
+            for _ in range(300):  # the dict is rebuilt
+                made[0] + 1
 
     moments.trace(lambda: found.extend(pending_storages(8)), make_one)
     assert len(found) > 1

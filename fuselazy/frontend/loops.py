@@ -108,7 +108,7 @@ def _is_amid_large_writes(node: Node) -> bool:
     for _ in range(MAX_BOUNDARIES if node.form.size > LARGE else 0):
         operands, form = node.operands, node.form  # together, since another thread may settle the node
         if form.kind is not _ASSIGN:
-            return bool(operands)  # a new formula writes all of it
+            return bool(operands)  # all of it is still to be written
         if 2 * form.views[0].size > form.size:
             return True
         node = operands[0]

@@ -11,7 +11,7 @@ from ..graph.nodes import MAX_STORED_EXPANSION
 from ..graph.reducers import reducer_for
 from ..graph.terms import FLOAT16, FLOAT32, DType
 from ..graph.views import contiguous
-from .array import is_pending, is_recorded, is_stored, ndarray, stand_in
+from .array import is_pending, is_recorded, is_stored, layout_of, ndarray, stand_in
 from .building import as_input, can_change, errors_are_trapped, operand, result, result_or_number
 
 # With more columns than this BLAS is quicker, even counting the expansion, as long as that fits in memory.
@@ -59,8 +59,9 @@ def _is_thin(a: ndarray, b: ndarray) -> bool:
 
 def _is_narrow_table(matrix: ndarray) -> bool:
     """Of many short rows, or its transpose."""
-    (_, width), _ = sorted(zip(map(abs, matrix.strides[-2:]), matrix.shape[-2:]))
-    return matrix.ndim == 2 and width <= MAX_NARROW and matrix.size >= MIN_NARROW_TABLE
+    if matrix.ndim != 2 or matrix.size < MIN_NARROW_TABLE:
+        return False
+    return matrix.shape[layout_of(matrix).memory_order()[-1]] <= MAX_NARROW
 
 
 def _is_not_for_blas(matrix: ndarray) -> bool:

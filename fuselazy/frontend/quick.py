@@ -118,7 +118,8 @@ def quick_node(function: Any, inputs: Sequence[Any], in_place: bool = False) -> 
 def quick_operator(ufunc: Any, array: ndarray, other: Any, swapped: bool) -> ndarray | None:
     """`result(quick_node(...))` for a stored array and one more input, written out: calls took half the time.
 
-    It leaves to those two whatever needs a flush, a history or a choice of device.
+    It leaves to those two whatever needs a flush, a history or a choice of device. A test checks that the
+    node, the storage and the array get every field that their constructors set.
     """
     first = array._storage.node  # held first, so that another thread's export sees this reader
     depth, device = first.depth, first.device

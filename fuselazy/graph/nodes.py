@@ -239,9 +239,8 @@ class Node:
 
     @property
     def is_blank(self) -> bool:
-        """Whether any memory will do for it."""
         operands = self.operands
-        return len(operands) == 1 and operands[0].form is BLANK and self.form.name == "copy"
+        return bool(operands) and is_blank(self.form, operands[0].form)
 
     @property
     def is_recorded(self) -> bool:
@@ -275,6 +274,12 @@ def leaf_form(kind: Kind, dtype: DType, size: int) -> Form:
 
 
 BLANK = Form(Kind.SCALAR, BOOL, (1,), "blank")  # what `empty` is filled with: any value will do
+
+
+def is_blank(form: Form, first_operand: Form) -> bool:
+    """Whether any memory will do for such a node."""
+    return first_operand is BLANK and form.name == "copy"
+
 
 _buffer_form = functools.partial(leaf_form, Kind.BUFFER)  # an enum is slow to give up a member
 

@@ -54,11 +54,8 @@ forget = waiting.pop
 
 
 def _newest(count: int) -> list[weakref.ref[Storage]]:
-    while True:
-        try:
-            return [*itertools.islice(reversed(waiting), count)]
-        except RuntimeError:  # arrays are made and dropped without the lock
-            pass
+    """In one call. Arrays come and go without the lock, which can crash a reverse iterator that waits."""
+    return [*itertools.islice(itertools.chain.from_iterable(map(reversed, [waiting])), count)]
 
 
 def pending_storages(newest: int | None = None) -> list[Storage]:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Hashable
 
 from ..graph.access import Access, along, through
-from ..graph.nodes import BLANK, Kind
+from ..graph.nodes import Kind, is_blank
 from ..graph.outline import EXPANSION, HELD, ROOT, Outline
 from ..graph.views import Shape, View, contiguous
 from . import choices, nearest
@@ -44,7 +44,7 @@ class Fusion:
         form, operands, flags = self.outline[entry]
         uses = list(self._uses[entry])
         if entry in self._written_by and operands and not (uses and form.kind is Kind.ASSIGN):
-            self._drop_whole_writers(entry)
+            self._free_writers(entry)
         if form.kind in (Kind.BUFFER, Kind.DEFERRED):
             self._load(entry, uses)
         elif not (uses or entry in self._written_by or flags & ROOT):  # it is overwritten unread
@@ -209,13 +209,12 @@ class Fusion:
         self._add_write(entry, group, writes)
         return True
 
-    def _drop_whole_writers(self, entry: int) -> None:
-        """Writes that leave nothing of a pending value are no reason to store it. Nor are any to a blank."""
+    def _free_writers(self, entry: int) -> None:
+        """A pending value is not stored for writes that leave nothing of it, or if it has nothing."""
         form, operands, _ = self.outline[entry]
-        is_blank = form.name == "copy" and self.outline[operands[0]][0] is BLANK
         for group in self._written_by.pop(entry):
             assert group.writes is not None
-            if is_blank or group.writes.is_whole:
+            if group.writes.is_whole or is_blank(form, self.outline[operands[0]][0]):
                 group.writes.old = None
             else:
                 self._written_by.setdefault(entry, []).append(group)

@@ -46,14 +46,15 @@ def _inputs(root: Node, flushed: Sequence[Node]) -> dict[Node, int]:
 
 
 def _frees_memory(root: Node, nodes: Sequence[Node]) -> bool:
+    """Whether it would be the last to hold two of its inputs, of which the flush reads at least one."""
     edges = _inputs(root, nodes)
     if len(edges) < 2 or edges.keys().isdisjoint(nodes):
         return False
     # The list of nodes refers to each of them too.
     in_flush = list(map([*itertools.chain(nodes, *map(_operands, nodes))].count, edges))
     counts = zip(list(map(sys.getrefcount, edges)), edges.values(), in_flush)
-    dying = [shared for count, own, shared in counts if count - own - shared == _OURS]
-    return len(dying) > 1 and any(dying)
+    dying = [shared > 0 for count, own, shared in counts if count - own - shared == _OURS]
+    return len(dying) > 1 and True in dying
 
 
 def updates(nodes: Sequence[Node], device: str) -> list[Node]:

@@ -39,7 +39,8 @@ class AxisPrinter(RepeatPrinter):
         """One loop through all the indices of these axes."""
         if len(axes) == 1:
             with self.builder.count(*self.ranges[axes[0]]) as index:
-                may_be_hot = self.kernel.loops and (self.kernel.rows is not None or self.kernel.running)
+                kernel = self.kernel  # in pairs and in scans, a loop of scalars may be the innermost
+                may_be_hot = bool(kernel.loops and (kernel.rows is not None or kernel.running))
                 yield place.enter(axes[0], index if may_be_hot else _opaque(index))
             return
         lengths = [self.ranges[axis][1] - self.ranges[axis][0] for axis in axes]
