@@ -15,10 +15,13 @@ from ...loops import ir
 from ...loops.analysis import Phase
 from ..printing import States, all_variables, get_state, set_state
 from .builder import Vector
-from .elements import AHEAD, NEXT_COLUMNS, InMemory, Lead, Place, Table
+from .elements import AHEAD, InMemory, Lead, Place, Table
 from .memory import Lanes
 from .reductions import ReductionPrinter
 from .schedule import SHORT_COLUMN, TILE, TILE_LANES
+
+LONG_PITCH = 3072  # bytes from one row to the next
+CACHE_WAY = 1 << 15  # rows that lie a multiple of this apart share a few sets of the second cache
 
 
 class ColumnPrinter(ReductionPrinter):
@@ -109,5 +112,8 @@ class ColumnPrinter(ReductionPrinter):
         column = place.indices[place.vector_axis] - left
         first = block + adjoin.where(column * (step * (BLOCK - 1)), 0)
         # A prefetch past the end of an array can cost a walk through the page tables.
-        has_next = top + BLOCK < self.sizes[axis]
-        return Lead(has_next.where(first - top * skew, NEXT_COLUMNS), has_next.where(skew, 0))
+        has_next, tuning = top + BLOCK < self.sizes[axis], self.target.tuning
+        has_next &= pitch & (CACHE_WAY - 1) != 0  # or the next block would push out this one
+        if not tuning.prefetches_long_blocks:
+            has_next &= pitch < LONG_PITCH
+        return Lead(has_next.where(first - top * skew, tuning.next_columns), has_next.where(skew, 0))

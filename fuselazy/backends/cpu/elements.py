@@ -17,7 +17,6 @@ from .target import Target
 
 AHEAD = 3072  # bytes
 STREAM_AHEAD = 2048
-NEXT_COLUMNS = 768
 SHORT_PITCH = 4096
 BETWEEN_TRIES = 1024
 CACHED_ROW = 1 << 16  # bytes
@@ -156,13 +155,16 @@ class ElementPrinter(Printer):
 
     def _prefetch(self, place: Place, at: ir.Index, pointer: str, stride: int, itemsize: int) -> None:
         """The hardware foresees whole vectors in a row, and may do best alone there. Others it may not."""
-        builder, nbytes = self.builder, place.lanes.width * stride * itemsize
+        builder, tuning, nbytes = self.builder, self.target.tuning, place.lanes.width * stride * itemsize
         if at.home == place.vector_axis:
             is_stream = stride == 1 and at in self.schedule.loaded and at not in self.schedule.reread
-            if is_stream and self.target.tuning.prefetches_streams and not self.schedule.crossing:
+            if is_stream and tuning.prefetches_streams and not self.schedule.crossing:
                 memory.prefetch(builder, pointer, nbytes, STREAM_AHEAD)
-            elif stride > 1 or place.lanes.used is not None:
+            elif stride > 1 or (place.lanes.used is not None and tuning.prefetches_row_ends):
                 memory.prefetch(builder, pointer, nbytes, AHEAD)
+            elif place.lanes.used is not None:
+                is_short = self.sizes[at.home] < 2 * place.lanes.width
+                memory.prefetch(builder, pointer, nbytes, is_short.where(builder.literal(AHEAD), 0))
             elif at in self.schedule.reread:
                 self._prefetch_in_pass(place, at, pointer, itemsize)
             elif self.schedule.costs[at.home] > HEAVY_BODY and at in self.schedule.loaded:
@@ -172,12 +174,12 @@ class ElementPrinter(Printer):
             if place.lanes.used is not None:
                 memory.prefetch(builder, pointer, nbytes, distance)
                 return
-            for earlier in range(self.target.tuning.prefetch_tries):
+            for earlier in range(tuning.prefetch_tries):
                 # A block of long rows would push this one out of the first cache.
                 memory.prefetch(builder, pointer, nbytes, distance + earlier * BETWEEN_TRIES, level=2)
         else:  # down a short column. Next come the columns beside it, or after short rows the next table.
             pitch = self._stride(at.steps[-1][1]) * builder.literal(itemsize)
-            distance = (pitch < SHORT_PITCH).where(pitch * self.sizes[at.home], NEXT_COLUMNS)
+            distance = (pitch < SHORT_PITCH).where(pitch * self.sizes[at.home], tuning.next_columns)
             memory.prefetch(builder, pointer, nbytes, distance, level=2)
 
     def _prefetch_in_pass(self, place: Place, at: ir.Index, pointer: str, itemsize: int) -> None:

@@ -11,6 +11,10 @@ class Tuning(NamedTuple):
 
     prefetches_streams: bool = False  # others gain a tenth or more by it, where Zen 4 loses up to a third
     prefetch_tries: int = 3  # for each line in a block of rows; Zen seems to drop some of so many
+    next_columns: int = 768  # the bytes ahead, where several rows are read side by side
+    # Where the hardware follows a stream by itself, a prefetch here and there may throw it off.
+    prefetches_row_ends: bool = True  # also of rows that have whole vectors
+    prefetches_long_blocks: bool = True  # the next block of rows, however long they are
     divides_slowly: bool = False
     interleaves_doubles: bool = False  # in heavy formulas, whose chains it does not overlap by itself
     turns_tall_tiles: bool = False  # of a transposed operand; others are quicker with low bands
@@ -29,6 +33,14 @@ _SKYLAKE = Tuning(
     prefetching_pass=0,
 )
 _TUNINGS = dict.fromkeys(["skylake-avx512", "cascadelake", "cooperlake"], _SKYLAKE)
+_TUNINGS["znver2"] = Tuning(
+    prefetch_tries=1,
+    next_columns=256,
+    prefetches_row_ends=False,
+    prefetches_long_blocks=False,
+    interleaves_doubles=True,
+    turns_tall_tiles=True,
+)
 _TUNINGS["znver5"] = Tuning(prefetches_streams=True)
 
 
