@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from .builder import Vector
+from .vectors import Vector
 
 REGISTER_BYTES = 64
 _USUAL_ROUNDING = "i32 4"

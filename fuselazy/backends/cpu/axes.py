@@ -10,12 +10,12 @@ from ...graph.operations import OPERATIONS
 from ...graph.terms import DType
 from ...loops.ir import Gather, Load
 from . import memory
-from .builder import Vector
 from .elements import STREAM_AHEAD, Place
 from .gathers import steps_until_change
 from .memory import ONE_LANE, Lanes
 from .repeats import RepeatPrinter
 from .schedule import ALIGNED_ROW
+from .vectors import Vector
 
 MAX_NEST = 4
 CAREFUL_STRETCH = 512  # elements; rare cases tend to come together
@@ -188,7 +188,7 @@ class AxisPrinter(RepeatPrinter):
                 index = reached.get()
                 hurry_if(index + width <= stop)
                 at = place.enter(axis, _opaque(index), Lanes(width))
-                with builder.hastily(width) as doubts:
+                with builder.hastily(width, self.schedule.usual_dtype) as doubts:
                     self._compute(at, [store.value for store in self.kernel.stores])
                 hurry_if(~doubts.get().any())
                 body(at)

@@ -10,11 +10,11 @@ from ...graph.formulas import minimum
 from ...loops import ir
 from ...loops.analysis import Phase
 from . import memory
-from .builder import Vector
 from .crossings import BAND_BYTES, BAND_ROWS, MAX_SQUARE
 from .elements import Band, Place
 from .memory import CACHE_LINE, Lanes
 from .reductions import ReductionPrinter
+from .vectors import Vector
 
 COLUMNS_AHEAD = 32
 LONG_ROW = 512  # elements; the lines that a shorter one reads stay in the first cache for the next rows

@@ -14,11 +14,11 @@ from ...graph.terms import BOOL, INT64, DType
 from ...loops import ir
 from ...loops.analysis import Phase
 from ..printing import States, all_variables, get_state, set_state
-from .builder import Vector
 from .elements import AHEAD, InMemory, Lead, Place, Table
 from .memory import Lanes
 from .reductions import ReductionPrinter
 from .schedule import SHORT_COLUMN, TILE, TILE_LANES
+from .vectors import Vector
 
 LONG_PITCH = 3072  # bytes from one row to the next
 CACHE_WAY = 1 << 15  # rows that lie a multiple of this apart share a few sets of the second cache

@@ -8,7 +8,7 @@ import numpy
 from ...graph.operations import SHARED_ROOTS
 from ...graph.terms import FLOAT32, FLOAT64, UINT64
 from . import avx512
-from .builder import Vector
+from .vectors import Vector
 
 
 def _inverse(divisor: Vector, direction: int) -> Vector:

@@ -8,12 +8,13 @@ from ...graph.terms import BYTE, INT64, DType
 from ...loops import ir
 from ..printing import Printer
 from . import dividing, memory, vector_math
-from .builder import Builder, Vector, type_name
+from .builder import Builder
 from .entry import Header
 from .gathers import gather
 from .memory import ONE_LANE, Lanes
 from .schedule import HEAVY_BODY, Schedule
 from .target import Target
+from .vectors import Vector, type_name
 
 AHEAD = 3072  # bytes
 STREAM_AHEAD = 2048

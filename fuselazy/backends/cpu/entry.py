@@ -10,7 +10,8 @@ import enum
 from collections.abc import Iterator
 
 from ...graph.terms import INT64
-from .builder import Builder, Vector
+from .builder import Builder
+from .vectors import Vector
 
 ENTRY = "run"
 SIGNATURE = f"i64 @{ENTRY}(ptr %arguments, ptr %scratch, i64 %turn)"

@@ -11,7 +11,7 @@ from ...graph.operations import OPERATIONS, PRIMITIVE_PREFIX
 from ...graph.terms import BOOL
 from ...loops.analysis import Analysis
 from ...loops.ir import TOP, Apply, Cast, operands_of
-from .memory import WORD
+from .vectors import WORD
 
 MIN_SAVING = 32  # about what a wrong guess of the branch costs
 MIN_SECOND_SAVING = 4

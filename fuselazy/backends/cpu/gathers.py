@@ -2,8 +2,9 @@
 
 from ...graph.terms import DType
 from . import memory
-from .builder import Builder, Vector
+from .builder import Builder
 from .memory import MAX_UNROLLED_LANES, ONE_LANE, Lanes, Stride
+from .vectors import Vector
 
 
 def _guarded(

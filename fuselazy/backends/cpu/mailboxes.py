@@ -13,10 +13,11 @@ from collections.abc import Iterable
 from ... import system
 from ...graph.terms import BOOL, INT64
 from . import threads
-from .builder import Builder, Vector
+from .builder import Builder
 from .compiler import Function
 from .entry import SIGNATURE, Header
 from .target import Target
+from .vectors import Vector
 
 PAUSES = 50_000  # 1 to 4 ms on x86
 

@@ -10,14 +10,14 @@ import numpy
 
 from ...graph.formulas import minimum
 from ...graph.terms import BOOL, BYTE, INT32, INT64, DType
-from .builder import Builder, Variable, Vector, type_suffix
+from .builder import Builder, Variable
+from .vectors import WORD, Vector, type_suffix
 
 Stride = int | Vector  # in elements, from one lane to the next
 
 MAX_UNROLLED_LANES = 16
 MAX_CHANNELS = 4
 CACHE_LINE = 64
-WORD = 4  # bytes
 
 
 class Lanes(NamedTuple):

@@ -8,13 +8,13 @@ from ...graph.ranges import RUN_STOP
 from ...loops import ir
 from ...loops.analysis import Phase
 from .bands import BandPrinter
-from .builder import Vector
 from .columns import ColumnPrinter
 from .elements import Place
 from .entry import SIGNATURE, taking_tasks
 from .selection import SelectionPrinter
 from .target import Target
 from .transposes import TransposePrinter
+from .vectors import Vector
 
 
 def llvm_text(kernel: ir.Kernel, target: Target) -> str:

@@ -13,9 +13,10 @@ from ...loops.analysis import Phase
 from ..printing import States, all_variables, get_state, set_state
 from . import memory
 from .axes import AxisPrinter
-from .builder import Variable, Vector
+from .builder import Variable
 from .elements import Place
 from .entry import Header
+from .vectors import Vector
 
 BETWEEN_LOOKS = 4096  # elements
 

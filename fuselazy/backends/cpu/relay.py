@@ -11,12 +11,13 @@ from ...graph.formulas import minimum
 from ...graph.terms import INT32, INT64
 from ...loops.analysis import Phase
 from . import memory
-from .builder import Builder, Vector
+from .builder import Builder
 from .compiler import Function
 from .entry import SIGNATURE, Header, taking_tasks
 from .launch import TURN_WORK, Launch, Template, header
 from .stages import Stage
 from .target import Target
+from .vectors import Vector
 from .wavefront import Counts
 
 

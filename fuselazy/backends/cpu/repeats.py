@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from .builder import Vector
 from .elements import InMemory, Place
 from .memory import Lanes
 from .schedule import KEPT_ROW
 from .tables import TablePrinter
+from .vectors import Vector
 
 
 class RepeatPrinter(TablePrinter):

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from ...graph.terms import DType
 from ...loops.ir import Constant, operands_of
 from . import memory
-from .builder import Builder, Variable, Vector, type_name
+from .builder import Builder
 from .elements import InMemory, Place
 from .memory import Lanes
 from .rounds import Rounds, moving_sizes, step_of
 from .skipping import SkippingPrinter
+from .vectors import Vector, type_name
 
 
 def _column(builder: Builder, dtype: DType, lanes: int, count: int) -> Callable[[Vector], InMemory]:
@@ -73,8 +74,8 @@ class RollingPrinter(SkippingPrinter):
         super()._compute(place, [*itertools.chain(*sources.values()), *(instances[0][n] for n in carried)])
         inputs = {number: self._input(place, each) for number, each in sources.items()}
         # What is wanted from the last round can stay in registers.
-        latest = {n: Variable(builder, values[n].dtype, lanes) for n in body if n in wanted}
-        latest |= {was: builder.variable(known[instances[0][n]], lanes) for n, was in carried.items()}
+        latest = {n: self._holder(builder.literal(0, values[n].dtype), lanes) for n in body if n in wanted}
+        latest |= {was: self._holder(known[instances[0][n]], lanes) for n, was in carried.items()}
         columns = {
             number: _column(builder, values[number].dtype, lanes, len(instances))
             for number in body

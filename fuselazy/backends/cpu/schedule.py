@@ -2,12 +2,13 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from ...graph.operations import OPERATIONS
 from ...graph.reducers import BLOCK
-from ...graph.terms import BOOL, FLOAT64
+from ...graph.terms import BOOL, FLOAT64, DType
 from ...loops.analysis import Analysis, cost_of
 from ...loops.ir import (
     TOP,
@@ -28,10 +29,11 @@ from .chains import chain_cuts, depths, is_crowded, levels
 from .crossings import BAND_BYTES, MAX_SQUARE, Crossing, find_banded, find_crossing
 from .entry import Header
 from .gates import Gate, find_gates
-from .memory import CACHE_LINE, WORD
+from .memory import CACHE_LINE
 from .rounds import Rounds, find_rounds
 from .shortcuts import with_shortcuts
 from .target import Target
+from .vectors import WORD
 
 TILE = 1024  # columns whose states stay in cache during a column reduction
 TILE_LANES = 16 * TILE  # the same in a pairwise kernel, where each column has a vector of rows
@@ -152,8 +154,9 @@ class Schedule(Analysis):
         return not goes_by_lanes and not any(isinstance(value, Gather) for value in kernel.values)
 
     def hasty_width(self, axis: int) -> int:
-        """Four registers for each value. Without masks, a huge body would compile too slowly for that."""
-        if not self._target.has_masks:
+        """Four registers for each value. Without masks there are fewer, and a huge body compiles slowly."""
+        # Rounds wait for each other, so only more lanes keep the CPU busy.
+        if not (self._target.has_masks or (self.rounds and self._printed_cost(axis) <= HUGE_BODY)):
             return min(WIDEST, self.width(axis) * (1 + (self.costs[axis] <= HUGE_BODY)))
         values = [self.kernel.values[number] for number in self._varying(axis)]
         has_doubles = any(
@@ -270,13 +273,27 @@ class Schedule(Analysis):
         found = find_rounds(self, self.needed([store.value for store in kernel.stores], ()))
         return [each for each in found if not self.cuts(self.homes[each.body[0]])]
 
+    @functools.cached_property
+    def usual_dtype(self) -> DType:
+        """Of the numbers that the kernel works on, and so of those that its masks choose between."""
+        values = zip(self.kernel.values, self.homes)
+        counts = Counter(value.dtype for value, home in values if home != TOP and value.dtype != BOOL)
+        return max(counts, key=counts.__getitem__, default=BOOL)
+
     def printed_share(self) -> float:
         """Of the kernel's operations, by their cost, once the rounds along the lanes are rolled up."""
         lanes = {self.vector_axis, *(loop.axes[-1] for loop in self.kernel.loops if loop.across)}
-        rolled = [each for each in self.rounds if self.homes[each.body[0]] in lanes]
-        spared = {number for each in rolled for number in each.members.difference(each.body)}
         costs = {n: cost_of(value) for n, value in enumerate(self.kernel.values) if operands_of(value)}
-        return 1 - sum(map(costs.__getitem__, spared)) / max(sum(costs.values()), 1)
+        return 1 - sum(map(costs.__getitem__, self._unprinted(lanes))) / max(sum(costs.values()), 1)
+
+    def _printed_cost(self, axis: int) -> int:
+        needed = set(self.needed([store.value for store in self.kernel.stores], ())) - self._unprinted({axis})
+        return sum(cost_of(self.kernel.values[number]) for number in needed if self.homes[number] == axis)
+
+    def _unprinted(self, axes: Container[int | None]) -> set[int]:
+        """The rounds along these axes, but for the last, which stands for them all."""
+        rolled = [each for each in self.rounds if self.homes[each.body[0]] in axes]
+        return {number for each in rolled for number in each.members.difference(each.body)}
 
     @functools.cached_property
     def gates(self) -> list[Gate]:

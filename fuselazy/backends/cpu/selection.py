@@ -11,11 +11,12 @@ from ...loops.analysis import Phase
 from ..printing import get_state, set_state
 from ..selection import Before, insert_sorted, replace_root, sort_heap
 from . import memory
-from .builder import Flags, Variable, Vector
+from .builder import Flags, Variable
 from .elements import Place
 from .entry import Header
 from .memory import Lanes
 from .reductions import ReductionPrinter
+from .vectors import Vector
 
 
 class _Places(NamedTuple):

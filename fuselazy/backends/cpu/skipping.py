@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable
 
+from ...graph.terms import BOOL
 from ...loops.ir import operands_of
+from .builder import Flags, Variable
 from .elements import ElementPrinter, Place
 from .gates import Gate
+from .vectors import Vector
 
 
 class SkippingPrinter(ElementPrinter):
@@ -23,13 +26,19 @@ class SkippingPrinter(ElementPrinter):
                     self._pass_gate(place, gate)
         super()._compute(place, wanted)
 
+    def _holder(self, first: Vector, lanes: int) -> Variable | Flags:
+        """For a value that passes a branch."""
+        if first.dtype == BOOL:
+            return Flags(first, lanes, self.schedule.usual_dtype)
+        return self.builder.variable(first, lanes)
+
     def _pass_gate(self, place: Place, gate: Gate) -> None:
         builder, known, (flags, idle, scalar) = self.builder, place.values, gate.test
         inside = gate.inside.intersection(self.schedule.needed(gate.results, known))
         inputs = {each for number in inside for each in operands_of(self.kernel.values[number])} - inside
         super()._compute(place, inputs)
         lanes = max(known[each].lanes for each in inputs)
-        results = {number: builder.variable(known[other], lanes) for number, other in gate.results.items()}
+        results = {number: self._holder(known[other], lanes) for number, other in gate.results.items()}
         if scalar is None:
             is_needed = (~known[flags] if idle else known[flags]).any()
         else:

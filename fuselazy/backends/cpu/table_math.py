@@ -5,7 +5,7 @@ import math
 import numpy
 
 from . import avx512, coefficients
-from .builder import Vector
+from .vectors import Vector
 
 MAX_EXPONENT = 128  # of `single_power`; the error of the logarithm grows with it
 

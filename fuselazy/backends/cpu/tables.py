@@ -10,11 +10,11 @@ from ...graph.formulas import maximum, minimum
 from ...graph.terms import DType
 from ...loops import ir
 from . import memory
-from .builder import Vector
 from .crossings import MAX_SQUARE
 from .elements import Place, Table
 from .memory import ONE_LANE, Lanes
 from .rolling import RollingPrinter
+from .vectors import Vector
 
 SMALL_SQUARE = 4
 

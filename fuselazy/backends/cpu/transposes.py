@@ -11,10 +11,10 @@ from ...graph.formulas import maximum, minimum
 from ...loops import ir
 from . import memory
 from .axes import AxisPrinter
-from .builder import Vector
 from .crossings import Crossing
 from .elements import AHEAD, Place, Table
 from .memory import Lanes
+from .vectors import Vector
 
 ROWS_AHEAD = 2
 

@@ -17,8 +17,9 @@ from ...graph.operations import ORDERINGS
 from ...graph.terms import FLOAT64, INT32
 from ..printing import set_state
 from . import avx512, coefficients, table_math
-from .builder import Vector, type_suffix
+from .builder import Flags
 from .memory import Lanes, lane_by_lane
+from .vectors import Vector, type_suffix
 
 # The C library's functions that a kernel may call: here, or where the machine has no rounding instruction.
 LIBRARY_CALLS = ("sin", "cos", "tan", "fmod", "floor", "ceil", "trunc", "rint")
@@ -382,7 +383,7 @@ def scalar_power(x: Vector, y: Vector) -> Vector:
         square = x * x
         result.set(square * (y == 3).where(x, square))
     with builder.when(~is_low):
-        is_done = builder.variable(is_low, x.lanes)
+        is_done = Flags(is_low, x.lanes, x.dtype)
         with builder.when(functools.reduce(operator.or_, [y == each for each in SHORT_EXPONENTS])):
             set_state([result, is_done], _short_power(x, y))
         with builder.when((~is_done.get()).any()):
