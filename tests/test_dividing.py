@@ -27,6 +27,20 @@ def test_quotients_at_and_beside_multiples(dtype, each_cpu):
         assert_same(divmod(fuselazy.asarray(x), fuselazy.asarray(y)), divmod(x, y))
 
 
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_quotients_of_neighbours_that_are_all_of_one_size(dtype, each_cpu):
+    """AVX2 has a short cut for a vector of modest numbers."""
+    rng = numpy.random.default_rng(0)
+    lengths = numpy.repeat([5, 20, 31, 33, 46, 47, 48, 49, 52, 53, 62], 8)[:, None]
+    tops = (1 << lengths) - 2 - rng.integers(0, 1 << lengths - 3, (len(lengths), 64))
+    divisors = 1 + (rng.integers(0, 1 << lengths) >> rng.integers(0, lengths))
+    x = numpy.concatenate([tops // divisors * divisors + step for step in (-1, 0, 1)], axis=1).astype(dtype)
+    for signs in [(1, 1), (-1, 1), (1, -1)] if dtype == "i8" else [(1, 1)]:
+        a, b = x * signs[0], divisors.astype(dtype) * signs[1]
+        for y in b, b.repeat(x.shape[1], axis=1):
+            assert_same(divmod(fuselazy.asarray(a), fuselazy.asarray(y)), divmod(a, y))
+
+
 def near_midpoints(digits):
     """Whole numbers whose roots come as close to halfway between two floats as any can."""
     found = []

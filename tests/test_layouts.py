@@ -41,6 +41,17 @@ def test_narrow_elements_at_any_stride(dtype, each_cpu):
             check(lambda a, b, step=step: a[::step] + b, dtype, (count - 1) * abs(step) + 1, count)
 
 
+@pytest.mark.parametrize("dtype", ["?", "u1", "f4", "f8"])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0), (0, 1, 2), (2, 1, 0), (0, 2, 1), (0, 1, 2, 3), (0, 3)])
+def test_channels_are_written_in_any_order(order, dtype, each_cpu):
+    def program(image, planes):
+        for plane, channel in enumerate(order):
+            image[:, 1:, channel] = planes[plane] * planes[plane + 1]
+        return image
+
+    check(program, dtype, (3, 130, max(order) + 1), (5, 3, 129))
+
+
 @pytest.mark.parametrize("through", ["u1", "f4"])
 def test_bytes_are_read_and_written_at_any_stride(through, each_cpu):
     def program(a, b, step):

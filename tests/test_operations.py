@@ -128,6 +128,18 @@ def test_casts(source, each_cpu):
         assert_same(fuselazy.asarray(host).astype(dtype), host.astype(dtype))
 
 
+def test_long_integers_and_floats_convert_exactly(each_cpu):
+    rng, shifts = numpy.random.default_rng(0), numpy.arange(63)[:, None]
+    ties = (1 << shifts) + numpy.arange(-4, 5) * (1 << numpy.maximum(shifts - 54, 0))
+    longs = numpy.append(rng.integers(0, 2**63, (63, 40)) >> shifts, [ties - 1, ties, ties + 1])
+    longs = numpy.concatenate([longs, -longs, [-(2**63), 2**63 - 1]])
+    assert_same(fuselazy.asarray(longs).astype("f8"), longs.astype("f8"))
+    for dtype in "f8", "f4":
+        reals = numpy.concatenate([longs + part for part in (0, 0.5, -0.99)]).astype(dtype)
+        reals = reals[reals < 2.0**63]
+        assert_same(fuselazy.asarray(reals).astype("i8"), reals.astype("i8"))
+
+
 def test_a_cast_out_of_range_has_one_value_wherever_it_is_used():
     x = fuselazy.asarray(numpy.resize(special_values("f8"), 1000))
     for dtype in DTYPES[1:9]:

@@ -8,7 +8,7 @@ import numpy
 
 from . import complexes, derivatives, encodings, formulas
 from .complexes import Complex
-from .terms import FLOAT64, INT64, DType, Term
+from .terms import BOOL, FLOAT64, INT64, DType, Term
 
 State = tuple[Any, ...]  # of terms
 
@@ -53,7 +53,13 @@ def lowest(dtype: DType) -> float:
 
 def _keeping(better: Callable[[Term, Term], Term]) -> Callable[[Term, Term], Term]:
     """The better one, or NaN. Little of it waits for the old value, so steps follow each other quickly."""
-    return lambda best, x: (x != x).where(x, better(x, best).where(x, best))
+
+    def keep(best: Term, x: Term) -> Term:
+        if x.dtype == BOOL:
+            return best | x if better is operator.gt else best & x
+        return (x != x).where(x, better(x, best).where(x, best))
+
+    return keep
 
 
 def _keeping_leanly(better: Callable[[Term, Term], Term]) -> Callable[[Term, Term], Term]:

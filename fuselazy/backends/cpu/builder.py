@@ -48,7 +48,7 @@ class Flags:
         held = self._held.get()
         if held.dtype == BOOL:
             return held
-        return Mask(held) if held.builder.spreads_masks and held.dtype.itemsize >= WORD else held < 0
+        return Mask(held) if held.builder.is_avx2 and held.dtype.itemsize >= WORD else held < 0
 
     def set(self, value: Vector) -> None:
         self._held.set(value if self._held.dtype == BOOL else value.spread(self._held.dtype.itemsize))
@@ -60,7 +60,7 @@ class Builder:
         self.has_fma = target.has_fma
         self.has_masks = target.has_masks
         self.masks_words = target.masks_words
-        self.spreads_masks = target.masks_words and not target.has_masks  # see `Mask`
+        self.is_avx2 = target.masks_words and not target.has_masks  # and no more
         # Without the instructions LLVM would call a run-time library that we do not have.
         self.converts_halves = target.has("f16c") or target.triple.startswith(("aarch64", "arm64"))
         self._is_x86 = target.triple.startswith("x86_64")

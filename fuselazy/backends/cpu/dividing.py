@@ -6,9 +6,12 @@ from collections.abc import Callable
 import numpy
 
 from ...graph.operations import SHARED_ROOTS
-from ...graph.terms import FLOAT32, FLOAT64, UINT64
+from ...graph.terms import FLOAT32, FLOAT64, INT64, UINT64
 from . import avx512
+from .builder import Variable
 from .vectors import Vector
+
+MODEST = 1 << 48  # an estimate is off by under 2**-49 of itself, so below this by less than 1 / divisor
 
 
 def _inverse(divisor: Vector, direction: int) -> Vector:
@@ -16,33 +19,68 @@ def _inverse(divisor: Vector, direction: int) -> Vector:
     return (1 + direction * 4 * float(numpy.finfo(divisor.dtype).eps)) / divisor
 
 
+def _estimate(top: Vector, bottom: Vector) -> Vector:
+    """For floats with bits to spare, so that a slight excess never reaches the next whole number."""
+    return top * _inverse(bottom, 1) if bottom.lanes == 1 else top / bottom
+
+
 def _narrow_quotient(a: Vector, b: Vector) -> Vector:
-    """A float is wide enough that a slight excess never reaches the next whole number."""
     real = FLOAT32 if a.dtype.itemsize <= 2 else FLOAT64
-    top, bottom = a.cast(real), b.cast(real)
-    estimate = top * _inverse(bottom, 1) if b.lanes == 1 else top / bottom
-    return estimate.convert("fptosi" if a.dtype.kind == "i" else "fptoui", a.dtype)
+    return _estimate(a.cast(real), b.cast(real)).convert(
+        "fptosi" if a.dtype.kind == "i" else "fptoui", a.dtype
+    )
+
+
+def _whole_part(x: Vector, coarse_bits: int) -> Vector:
+    """Of a double below `2**(52 + coarse_bits)`. So many of the lowest bits may be dropped."""
+    if x.builder.has_masks:
+        return x.convert("fptoui", UINT64)
+    shifter = x.constant(2.0**52)  # beside it, a whole number lies in the mantissa as it is
+    shifted = (x * 2.0**-coarse_bits).primitive("floor") + shifter
+    return (shifted.bits() - shifter.bits()).cast(UINT64) << coarse_bits
 
 
 def _unsigned_quotient(a: Vector, b: Vector) -> Vector:
-    """The first estimate is short by less than 2**15, and the one for what is left by at most 1."""
+    """The first estimate is short by less than 2**16, and the one for what is left by at most 1."""
     inverse, total = _inverse(b.cast(FLOAT64), -1), a.constant(0)
-    for _ in range(2):
-        part = (a.cast(FLOAT64) * inverse).convert("fptoui", UINT64)
+    for coarse_bits in 12, 0:
+        part = _whole_part(a.cast(FLOAT64) * inverse, coarse_bits)
         total, a = total + part, a - part * b
     return (a >= b).where(total + 1, total)
 
 
-def quotient(a: Vector, b: Vector) -> Vector:
-    """Of integers, truncated."""
-    if a.dtype.itemsize <= 4:
-        return _narrow_quotient(a, b)
-    if not a.builder.has_masks:  # only then is a conversion to doubles one instruction
-        return a.primitive("divide_each_lane", b)
+def _long_quotient(a: Vector, b: Vector) -> Vector:
     if a.dtype == UINT64:
         return _unsigned_quotient(a, b)
     size = _unsigned_quotient(*[(x < 0).where(-x, x).cast(UINT64) for x in (a, b)]).cast(a.dtype)
     return (a ^ b < 0).where(-size, size)
+
+
+def _modest_quotient(a: Vector, b: Vector) -> Vector:
+    """Of 64-bit integers below `MODEST` in size, which an addition turns into doubles and back."""
+    shifter = a.constant(1.5 * 2.0**52, FLOAT64)
+    top, bottom = ((x.cast(INT64) + shifter.bits()).as_float() - shifter for x in (a, b))
+    return ((_estimate(top, bottom).primitive("trunc") + shifter).bits() - shifter.bits()).cast(a.dtype)
+
+
+def quotient(a: Vector, b: Vector) -> Vector:
+    """Of integers, truncated."""
+    builder = a.builder
+    if a.dtype.itemsize <= 4:
+        return _narrow_quotient(a, b)
+    if builder.has_masks:
+        return _long_quotient(a, b)
+    if not builder.is_avx2:  # narrower vectors gain nothing
+        return a.primitive("divide_each_lane", b)
+    # AVX2 neither multiplies nor converts 64-bit integers in one instruction, so small ones get a short cut.
+    lift = MODEST // 2 if a.dtype.kind == "i" else 0
+    is_large = (((a + lift) | (b + lift)) & -MODEST != 0).any()
+    result = Variable(builder, a.dtype, max(a.lanes, b.lanes))
+    with builder.when(is_large):
+        result.set(_long_quotient(a, b))
+    with builder.when(~is_large):
+        result.set(_modest_quotient(a, b))
+    return result.get()
 
 
 def _newton_sqrt(x: Vector) -> Vector:

@@ -1,5 +1,8 @@
 """Printing loads and stores, at a place in the loop nest."""
 
+import functools
+import itertools
+import operator
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
@@ -221,9 +224,26 @@ class ElementPrinter(Printer):
         return first + memory.lane_numbers(self.builder, place.lanes.width) * stride
 
     def _store(self, place: Place, homes: Sequence[int]) -> None:
+        woven = self.schedule.woven if place.lanes.width > 1 and place.lanes.used is None else {}
         for store in self.kernel.stores:
-            if store.at.home in homes:
+            if store.at.home not in homes:
+                continue
+            if store not in woven or store.at.home != place.vector_axis:
                 self._put(place, store, place.values[store.value])
+            elif store == woven[store][0]:
+                self._weave(place, woven[store])
+
+    def _weave(self, place: Place, stores: Sequence[ir.Store]) -> None:
+        """Store the channels of each element together, if they prove to lie in this order."""
+        values = [place.values[store.value].splat(place.lanes.width) for store in stores]
+        offsets = [self._offset(place.enter(store.at.home, self.zero), store.at)[0] for store in stores]
+        in_order = functools.reduce(operator.and_, [b - a == 1 for a, b in itertools.pairwise(offsets)])
+        with self.builder.when(in_order):
+            pointer, _, _ = self._address(place, stores[0].buffer, stores[0].at, values[0].dtype)
+            memory.store_woven(values, pointer)
+        with self.builder.when(~in_order):
+            for store, value in zip(stores, values):
+                self._put(place, store, value)
 
     def _put(self, place: Place, store: ir.Store, value: Vector) -> None:
         pointer, stride, lanes = self._address(place, store.buffer, store.at, value.dtype)

@@ -260,6 +260,16 @@ def store(value: Vector, pointer: str, stride: Stride, lanes: Lanes) -> None:
         _store_one_by_one(value, pointer, stride, lanes)
 
 
+def store_woven(channels: Sequence[Vector], pointer: str) -> None:
+    """The first lane of each, then the second of each, and so on."""
+    count, width = len(channels), channels[0].lanes
+    padded = [*channels, *channels][: 1 << (count - 1).bit_length()]
+    while len(padded) > 1:
+        padded = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(padded[::2], padded[1::2])]
+    picks = [channel * width + lane for lane in range(width) for channel in range(count)]
+    store(padded[0].cast(in_memory(padded[0].dtype)).shuffle(picks), pointer, 1, Lanes(count * width))
+
+
 def _store_one_by_one(value: Vector, pointer: str, stride: Stride, lanes: Lanes) -> None:
     builder, dtype, width = value.builder, value.dtype, lanes.width
     if lanes.used is None and width <= MAX_UNROLLED_LANES:

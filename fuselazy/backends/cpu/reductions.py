@@ -190,7 +190,7 @@ class ReductionPrinter(AxisPrinter):
             first = (
                 self._first_state(reducer, value) if across or reducer.total else get_state(states[number])
             )
-            running[number] = [self.builder.variable(each, width) for each in first]
+            running[number] = [self._holder(each, width) for each in first]
 
         def body(at: Place) -> None:
             at.values.update({number: variable.get() for number, variable in ahead[:1]})

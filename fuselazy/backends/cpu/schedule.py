@@ -29,7 +29,7 @@ from .chains import chain_cuts, depths, is_crowded, levels
 from .crossings import BAND_BYTES, MAX_SQUARE, Crossing, find_banded, find_crossing
 from .entry import Header
 from .gates import Gate, find_gates
-from .memory import CACHE_LINE
+from .memory import CACHE_LINE, MAX_CHANNELS
 from .rounds import Rounds, find_rounds
 from .shortcuts import with_shortcuts
 from .target import Target
@@ -181,6 +181,18 @@ class Schedule(Analysis):
     @property
     def row_stores(self) -> list[Store]:
         return [store for store in self.kernel.stores if store.at.steps[-1:] == ((self.kernel.outer - 1, 1),)]
+
+    @functools.cached_property
+    def woven(self) -> dict[Store, list[Store]]:
+        """The stores that between them may fill a run of memory, as the parts of complex numbers do."""
+        found: dict[Store, list[Store]] = {}
+        for store in () if self._target.has_masks else self.kernel.stores:  # with masks, each is quick alone
+            group = [each for each in self.kernel.stores if each.buffer == store.buffer]
+            layouts = {(each.at.steps[-1:], self.kernel.values[each.value].dtype) for each in group}
+            steps_over_group = store.at.steps[-1:] == ((store.at.home, len(group)),)
+            if 1 < len(group) <= MAX_CHANNELS and len(layouts) == 1 and steps_over_group:
+                found[store] = group
+        return found
 
     def should_stream(self, sizes: Sequence[int]) -> bool:
         """Whether they are large, and their rows are long or are made of whole cache lines."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy
 
-from ...graph.terms import BOOL, FLOAT16, FLOAT32, HALF_BITS, INT32, INT64, UINT64, DType, Term
+from ...graph.terms import BOOL, FLOAT16, FLOAT32, FLOAT64, HALF_BITS, INT32, INT64, UINT64, DType, Term
 
 if TYPE_CHECKING:
     from .builder import Builder
@@ -183,14 +183,14 @@ class Vector(Term):
         if name == "not":
             return a ^ -1
         text = f"{_opcode(name, dtype)} {a}, {rest[0].text}"
-        if name in _FLOAT_PREDICATES and builder.spreads_masks and lanes > 1 and dtype.itemsize >= WORD:
+        if name in _FLOAT_PREDICATES and builder.is_avx2 and lanes > 1 and dtype.itemsize >= WORD:
             return _Comparison(builder.value(BOOL, lanes, text), dtype.itemsize)
         return builder.value(BOOL if name in _FLOAT_PREDICATES else dtype, lanes, text)
 
     def spread(self, size: int) -> "Vector":
         """Bools as integers of so many bytes, with all their bits alike."""
         wide = self.convert("sext", numpy.dtype(f"i{size}"))
-        if self.lanes == 1 or size < WORD or not self.builder.spreads_masks:
+        if self.lanes == 1 or size < WORD or not self.builder.is_avx2:
             return wide
         # LLVM would move the logic that follows to before the widening.
         hidden = wide.as_float()
@@ -212,6 +212,8 @@ class Vector(Term):
             if dtype.kind != "f":
                 return self._to_integer(dtype)
             return self.convert("fpext" if dtype.itemsize > source.itemsize else "fptrunc", dtype)
+        if (source, dtype) == (INT64, FLOAT64) and self._has_no_long_conversions:
+            return self._long_to_double()
         if dtype.kind == "f":
             return self.convert("sitofp" if signed else "uitofp", dtype)
         if source == BOOL or dtype.itemsize > source.itemsize:
@@ -220,11 +222,33 @@ class Vector(Term):
             return self.convert("trunc", dtype)
         return Vector(self.builder, dtype, self.lanes, self.text)
 
+    @property
+    def _has_no_long_conversions(self) -> bool:
+        """Between doubles and int64, for which LLVM would go lane by lane."""
+        return self.lanes > 1 and self.builder.is_avx2
+
+    def _long_to_double(self) -> "Vector":
+        """Each half is laid in the mantissa of a power of two. Only their sum rounds."""
+        bits = self.cast(UINT64)
+        high = (bits >> 32 ^ 1 << 31).cast(INT64) | self.constant(2.0**84, FLOAT64).bits()
+        low = self & (1 << 32) - 1 | self.constant(2.0**52, FLOAT64).bits()
+        return (high.as_float() - (2.0**84 + 2.0**63 + 2.0**52)) + low.as_float()
+
+    def _double_to_long(self) -> "Vector":
+        """Each half is pushed to the end of a mantissa. Out of range it gives any number."""
+        whole, shifter = self.primitive("trunc"), self.constant(1.5 * 2.0**52)
+        high = whole.fma(2.0**-32, shifter)
+        low = (high - shifter).fma(-(2.0**32), whole) + shifter
+        return (high.bits() << 32) + (low.bits() - shifter.bits())
+
     def _to_integer(self, dtype: DType) -> "Vector":
         """Out of range LLVM gives poison. Give what x86 does: the lowest int32 or int64, cut to the dtype."""
         wide = INT32 if numpy.can_cast(dtype, INT32) else INT64
         limit = 2.0 ** (8 * wide.itemsize - 1)
-        whole = self.convert("fptosi", wide)
+        if wide == INT64 and self._has_no_long_conversions:
+            whole = self.cast(FLOAT64)._double_to_long()
+        else:
+            whole = self.convert("fptosi", wide)
         if self.builder.has_masks:  # which only x86 has
             whole = self.builder.value(wide, self.lanes, f"freeze {whole}").cast(dtype)
         else:
