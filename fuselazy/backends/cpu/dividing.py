@@ -58,7 +58,7 @@ def _long_quotient(a: Vector, b: Vector) -> Vector:
 
 def _modest_quotient(a: Vector, b: Vector) -> Vector:
     """Of 64-bit integers below `MODEST` in size, which an addition turns into doubles and back."""
-    shifter = a.constant(1.5 * 2.0**52, FLOAT64)
+    shifter = a.shifter(dtype=FLOAT64)
     top, bottom = ((x.cast(INT64) + shifter.bits()).as_float() - shifter for x in (a, b))
     return ((_estimate(top, bottom).primitive("trunc") + shifter).bits() - shifter.bits()).cast(a.dtype)
 

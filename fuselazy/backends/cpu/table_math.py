@@ -2,23 +2,16 @@
 
 import math
 
-import numpy
-
 from . import avx512, coefficients
 from .vectors import Vector
 
 MAX_EXPONENT = 128  # of `single_power`; the error of the logarithm grows with it
 
 
-def _shifter(x: Vector, steps: int) -> Vector:
-    """Adding it rounds to a multiple of `1 / steps`, and leaves their count in the lowest bits."""
-    return x.constant(1.5 * 2.0 ** numpy.finfo(x.dtype).nmant / steps)
-
-
 def exp(x: Vector) -> Vector:
     """For an x that is not hugely negative. For a huge positive one, an even degree keeps the sign right."""
     size = x.dtype.itemsize
-    shifter = _shifter(x, len(coefficients.ROOTS_OF_TWO[size]))
+    shifter = x.shifter(len(coefficients.ROOTS_OF_TWO[size]))
     shifted = x.fma(1 / math.log(2), shifter)
     n = shifted - shifter
     high, low = coefficients.POSITIVE_LN2[size]
@@ -29,7 +22,7 @@ def exp(x: Vector) -> Vector:
 
 def precise_exp(x: Vector, x_low: Vector) -> Vector:
     """The same for a sum of two doubles. Only the last step rounds by much."""
-    shifter = _shifter(x, len(coefficients.ROOTS_OF_TWO[8]))
+    shifter = x.shifter(len(coefficients.ROOTS_OF_TWO[8]))
     shifted = x.fma(1 / math.log(2), shifter)
     n = shifted - shifter
     high, low = coefficients.POSITIVE_LN2[8]
@@ -44,7 +37,7 @@ def precise_exp(x: Vector, x_low: Vector) -> Vector:
 def _log_reduce(x: Vector) -> tuple[Vector, Vector, Vector, Vector]:
     """A whole e, an index, a mantissa and `INVERSES[index]`, whose product with the mantissa is near 1."""
     inverses, mantissa = coefficients.INVERSES[x.dtype.itemsize], avx512.mantissa(x)
-    index = mantissa.fma(len(inverses) * 1.25, _shifter(x, 1))
+    index = mantissa.fma(len(inverses) * 1.25, x.shifter())
     e = avx512.exponent(x) - avx512.exponent(mantissa)
     return e, index, mantissa, avx512.look_up(inverses, index)
 
@@ -88,7 +81,7 @@ def single_power(x: Vector, y: Vector) -> Vector:
     low = r.fma(
         r.polynomial([slope_low, *coefficients.POWER_LOG]), avx512.look_up(coefficients.LOG2S_LOW, index)
     )
-    shifter = _shifter(x, len(coefficients.ROOTS_OF_TWO[4]))
+    shifter = x.shifter(len(coefficients.ROOTS_OF_TWO[4]))
     shifted = y.fma(high + low, shifter)
     n = shifted - shifter
     rest = y.fma(low + r.fma(slope, coarse - high), y.fma(high, -n))

@@ -50,7 +50,7 @@ def _with_sign(magnitude: Vector, x: Vector) -> Vector:
 
 def _nearest(x: Vector, factor: float) -> Pair:
     """The whole number nearest to a smallish product, as a float and as an integer."""
-    shifter = x.constant(1.5 * 2.0 ** numpy.finfo(x.dtype).nmant)  # pushes the fraction out of the mantissa
+    shifter = x.shifter()
     shifted = x.fma(factor, shifter)
     return shifted - shifter, shifted.bits() - shifter.bits()
 

@@ -81,6 +81,11 @@ class Vector(Term):
     def constant(self, value: float, dtype: DType | None = None) -> "Vector":
         return self.builder.literal(value, self.dtype if dtype is None else dtype)
 
+    def shifter(self, steps: int = 1, dtype: DType | None = None) -> "Vector":
+        """Adding it rounds to a multiple of `1 / steps`, and leaves their count in the lowest bits."""
+        real = self.dtype if dtype is None else dtype
+        return self.constant(1.5 * 2.0 ** numpy.finfo(real).nmant / steps, real)
+
     def splat(self, lanes: int) -> "Vector":
         if self.lanes == lanes:
             return self
@@ -236,7 +241,7 @@ class Vector(Term):
 
     def _double_to_long(self) -> "Vector":
         """Each half is pushed to the end of a mantissa. Out of range it gives any number."""
-        whole, shifter = self.primitive("trunc"), self.constant(1.5 * 2.0**52)
+        whole, shifter = self.primitive("trunc"), self.shifter()
         high = whole.fma(2.0**-32, shifter)
         low = (high - shifter).fma(-(2.0**32), whole) + shifter
         return (high.bits() << 32) + (low.bits() - shifter.bits())
