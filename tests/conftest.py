@@ -100,24 +100,32 @@ def both_modes(request):
         yield
 
 
+@pytest.fixture
+def pose_as(monkeypatch):
+    """A function that makes this machine pass for another, by its `cpu` or its `features`."""
+
+    def pose(**changes):
+        other = target.host()._replace(**changes)
+        monkeypatch.setattr(target, "host", lambda: other)
+        monkeypatch.setattr(plan_cache, "_plans", {})
+
+    return pose
+
+
 @pytest.fixture(params=["host", *OLDER_CPUS])
-def each_cpu(request, monkeypatch):
+def each_cpu(request, pose_as):
     """Build and run the kernels for this machine, and for older ones that it can stand in for."""
     if request.param != "host":
         cpu, features, needed = OLDER_CPUS[request.param]
-        host = target.host()
-        if not host.has(*needed):
+        if not target.host().has(*needed):
             pytest.skip(f"this machine cannot run {request.param} code")
-        monkeypatch.setattr(target, "host", lambda: host._replace(cpu=cpu, features=features))
-        monkeypatch.setattr(plan_cache, "_plans", {})
+        pose_as(cpu=cpu, features=features)
 
 
 @pytest.fixture(params=["skylake-avx512", "znver4"])
-def each_tuning(request, monkeypatch):
+def each_tuning(request, pose_as):
     """The schedules of these CPUs, on any that has AVX-512."""
-    host = target.host()
-    if not host.has_masks:
+    if not target.host().has_masks:
         pytest.skip("this needs AVX-512")
-    monkeypatch.setattr(target, "host", lambda: host._replace(cpu=request.param))
-    monkeypatch.setattr(plan_cache, "_plans", {})
+    pose_as(cpu=request.param)
     return request.param

@@ -8,7 +8,6 @@ from support import assert_same, counting
 import fuselazy
 from fuselazy.backends.cpu import target, tasks
 from fuselazy.backends.cpu.schedule import KEPT_ROW, Schedule
-from fuselazy.runtime import plan_cache
 
 pytestmark = [
     pytest.mark.usefixtures("all_lazy"),
@@ -86,12 +85,10 @@ def test_tall_and_low_tiles(dtype, each_tuning):
 
 
 @pytest.mark.parametrize("cpu", ["znver2", "znver5"])
-def test_no_choice_of_prefetches_changes_a_result(cpu, monkeypatch):
-    host = target.host()
-    if not host.has("avx2"):
+def test_no_choice_of_prefetches_changes_a_result(cpu, pose_as):
+    if not target.host().has("avx2"):
         pytest.skip("this needs AVX2")
-    monkeypatch.setattr(target, "host", lambda: host._replace(cpu=cpu))
-    monkeypatch.setattr(plan_cache, "_plans", {})
+    pose_as(cpu=cpu)
     for columns in 7, 45, 383, 384, 4096:
         check(lambda a: a.max(axis=0), "f8", (70, columns))
         check(lambda a: a[:, 1:] - a[:, :-1], "f8", (70, columns))
