@@ -8,6 +8,7 @@ from support import assert_same, computed, counting, random
 
 import fuselazy as np
 from fuselazy.backends.cuda.driver import Driver
+from fuselazy.planner import plan
 
 cupy = pytest.importorskip("cupy")
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("no_leftovers")]
@@ -170,3 +171,12 @@ def test_fuse_takes_and_returns_cupy_arrays():
     assert type(earlier) is type(zeros) is cupy.ndarray
     want = numpy.concatenate([host[:1], host[1:] * 3])
     assert_same((earlier.get(), x.get(), doubled.get()), (numpy.sqrt(abs(host)) * (host * 2), want, host * 4))
+
+
+def test_a_write_to_shared_memory_leaves_the_halo_to_other_streams(monkeypatch):
+    theirs, source = cupy.asarray(numpy.zeros((300, 200))), computed(random(300, 200))
+    ours, lowered, lower = np.asarray(theirs, copy=False), [], plan.lower
+    monkeypatch.setattr(plan, "lower", lambda *arguments: lowered.append(lower(*arguments)) or lowered[-1])
+    ours[1:-1, 1:-1] = source[2:, 1:-1] * 0.125
+    assert [each.sizes[: each.kernel.outer] for each in lowered] == [(298, 198)]
+    assert_same(theirs.get(), numpy.pad(random(300, 200)[2:, 1:-1] * 0.125, 1))

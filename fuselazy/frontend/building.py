@@ -12,7 +12,7 @@ from ..gradients.history import no_derivative
 from ..graph import build
 from ..graph.buffers import Buffer, HostArray, Remote
 from ..graph.build import Operand
-from ..graph.nodes import CPU, MAX_STORED_EXPANSION, Node, computed, lock
+from ..graph.nodes import CPU, MAX_STORED_EXPANSION, SHARED_ASSIGN, Node, computed, lock
 from ..graph.patches import patched
 from ..graph.storage import Storage
 from ..graph.terms import FUSED_DTYPES, DType
@@ -281,7 +281,7 @@ def write(target: ndarray, value: Operand) -> None:
     if lazy:
         check_unrecorded(value[0])
         # The alias is dead, and the value reads only snapshots of it, so the planner writes in place.
-        compute_now(build.assign_part(_alias(target, None), target._view, value))
+        compute_now(build.assign_part(_alias(target, None), target._view, value, SHARED_ASSIGN))
         return
     values = evaluate(build.copy(value, target.dtype, value[1]))
     export(target)[...] = values

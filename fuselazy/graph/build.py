@@ -252,16 +252,16 @@ def _mark_fed(node: Node) -> None:
 
 
 @functools.lru_cache(maxsize=FORMS_KEPT)
-def _assign_form(dtype: DType, size: int, target: View, view: View) -> Form:
+def _assign_form(dtype: DType, size: int, target: View, view: View, name: str) -> Form:
     order = target.memory_order()
     views = target.transpose(order), view.broadcast(target.shape).transpose(order)
-    return interned(Form(Kind.ASSIGN, dtype, (size,), views=views, signature=(dtype, dtype)))
+    return interned(Form(Kind.ASSIGN, dtype, (size,), name, views, (dtype, dtype)))
 
 
-def assign_part(old: Node, target: View, value: Operand) -> Node:
+def assign_part(old: Node, target: View, value: Operand, name: str = "") -> Node:
     """`old`, with `value` cast and broadcast into the elements that `target` shows once each."""
     _warn_of_lost_part(value[0], old.form.dtype)
-    node = Node(_assign_form(old.form.dtype, old.form.size, target, value[1]), (old, value[0]))
+    node = Node(_assign_form(old.form.dtype, old.form.size, target, value[1], name), (old, value[0]))
     node.source, node.device = old.form.size, old.device
     return node
 

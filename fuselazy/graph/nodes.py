@@ -26,6 +26,7 @@ MAX_STORED_EXPANSION = 256 << 20  # bytes; a larger one is stored only if it is 
 # Only a larger or a deeper node notes the line that built it.
 LARGE = 1 << 20  # elements
 DEEP = 128
+SHARED_ASSIGN = "shared assign"  # the name of a write beside which others may be writing
 
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(numpy.__file__) + os.sep)
 

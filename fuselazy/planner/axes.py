@@ -7,11 +7,12 @@ from ..graph.access import Access
 from ..loops.ir import TOP, Loop
 from . import choices
 from .groups import Group, Scope
+from .halos import Run
 from .pairs import Pairs
 
 
 class Axes:
-    def __init__(self, group: Group, accesses: Sequence[Access]) -> None:
+    def __init__(self, group: Group, accesses: Sequence[Access], run: Run | None) -> None:
         """`accesses` are all that the kernel will turn into addresses or positions."""
         self._group = group
         self._strides = [dict(access.steps) for access in accesses]
@@ -20,7 +21,7 @@ class Axes:
         self._anchors = {s.parent for s in group.scopes if choices.has_loop(s.shape) or s == self._main}
         self.unrolled: dict[int, int] = {}  # the group's axes that are unrolled, with their lengths
 
-        outer = self._outer_axes()
+        outer = self._outer_axes() if run is None else self._axes_of_run(run)
         loops = {scope: kept for scope in group.scopes if (kept := self._loop_axes(scope))}
         pairing = Pairs(group, outer, loops, self._lengths).find()
         order = [*(pairing.outer if pairing else outer), *(axis for kept in loops.values() for axis in kept)]
@@ -53,6 +54,11 @@ class Axes:
         if group.picks is not None or not choices.may_unroll_outer(group, copies):
             short = 0
         return [*range(whole), *self._keep(outer, short)]
+
+    def _axes_of_run(self, run: Run) -> list[int]:
+        last = self._group.outer - 1
+        self._lengths[last] = run.view.shape[-1]
+        return [*self._merge(range(run.axis)), last]
 
     def _loop_axes(self, scope: Scope) -> list[int]:
         axes = self._group.scopes[scope]

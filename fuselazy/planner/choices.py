@@ -68,6 +68,8 @@ MIN_SITES = 2048
 SITES_PER_PLACE = 32
 MANY_PLACES = 1024  # past this a task takes one result at a time, whose heap then stays in cache
 CAPACITIES = (8, 16, 32)
+MAX_HALO = 8  # elements from the end of a row to the start of the next
+MAX_HALO_COST = 16  # of one operation; the costlier ones are slow on odd values, such as a halo's zeros
 MAX_WORK_IN_PLACE = 64  # iterations for each element of the result
 
 Uses = Sequence[tuple[Group, Access]]
@@ -289,6 +291,14 @@ def copy_only_gaps(target: View, size: int) -> bool:
     """Whether to copy just what a write leaves alone. Narrow rows are quicker copied along with the rest."""
     ascending = target.ascending()
     return 2 * target.size > size and ascending.strides[-1:] == (1,) and ascending.shape[-1] >= 32
+
+
+def crosses_halo(row: int, pitch: int, written: Form, computed: Sequence[Form]) -> bool:
+    """Narrow elements have so many lanes that finding the halo's would take longer than the rest."""
+    is_plain = all(
+        form.kind is not Kind.APPLY or OPERATIONS[form.name].cost <= MAX_HALO_COST for form in computed
+    )
+    return row > SHORT_AXIS and 0 < pitch - row <= MAX_HALO and written.dtype.itemsize >= 4 and is_plain
 
 
 def is_index_arithmetic(form: Form) -> bool:

@@ -8,13 +8,14 @@ from ..graph.access import Access, along
 from ..graph.nodes import Kind, Picks
 from ..graph.outline import Outline
 from ..graph.reducers import REDUCERS
-from ..graph.terms import INT64, DType
+from ..graph.terms import BOOL, INT64, DType
 from ..graph.views import contiguous
 from ..loops import ir
 from ..loops.basic import in_basic_dtypes
 from . import choices
 from .axes import Axes
 from .groups import Group, Use
+from .halos import find_run
 from .repeats import find_repeats
 from .short_rows import has_short_rows
 
@@ -41,7 +42,8 @@ class _Lowering:
         accesses += [use[1] for use in group.inlined if outline[use[0]][0].kind is Kind.POSITION]
         accesses += [access for counters in group.wraps.values() for access in counters]
         accesses += [self._counter(use) for use in group.scope_of if self._is_indexed(use)]
-        self.axes = Axes(group, accesses)
+        self.run = find_run(outline, group)
+        self.axes = Axes(group, accesses, self.run)
         self.sizes = list(self.axes.extents)
         self.inputs: dict[int, int] = {}
         self.constants: dict[int, int] = {}
@@ -62,11 +64,7 @@ class _Lowering:
             for choice in self._choices(axis for axis, _ in use[1].steps):
                 self.known[self._key(use, choice)] = self._compute(use, choice)
         writes = [
-            (
-                output,
-                self._fix(access, choice),
-                self._cast(self._value(use, choice), self.outline[entry][0].dtype),
-            )
+            (output, self._fix(access, choice), self._stored(entry, access, self._value(use, choice)))
             for output, entry in enumerate(group.outputs)
             if not selects
             for access, use in group.stores(entry)
@@ -100,6 +98,18 @@ class _Lowering:
             kernel = kernel._replace(short_rows=True)
         kernel = kernel._replace(repeats=find_repeats(kernel, sizes))
         return Lowered(kernel, sizes, tuple(self.inputs), tuple(self.constants))
+
+    def _stored(self, entry: int, target: Access, value: int) -> int:
+        """In the output's dtype. A run puts back what the halo held."""
+        dtype, writes = self.outline[entry][0].dtype, self.group.writes
+        value = self._cast(value, dtype)
+        if self.run is None or writes is None or writes.old is None:
+            return value
+        step, *bounds = self.run.phase()
+        at = ir.Index(self._size(0), ((self.axes.outer - 1, self._size(step)),))
+        places = [self._add(ir.Position(INT64, at)), *(self._at(None, Access(n, ())) for n in bounds)]
+        is_in_row = self._apply(BOOL, "in_row", places)
+        return self._apply(dtype, "where", [is_in_row, value, self._at(writes.old, self._fix(target, {}))])
 
     def _selection(self, picks: Picks) -> ir.Selection:
         """Call it when all inputs are known, since the outputs' buffers follow theirs."""

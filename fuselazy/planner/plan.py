@@ -12,6 +12,7 @@ from ..loops.ir import Kernel
 from . import choices, footprint
 from .fusion import Fusion
 from .groups import Group
+from .halos import find_run
 from .lowering import Lowered, lower
 from .nearest import Search
 from .writes import Writes
@@ -180,5 +181,7 @@ def _assign_output(fusion: Fusion, group: Group, writes: Writes, spare: list[int
         reason += ", whose old value is still needed"
     if writes.is_whole:
         return Output(entry, reason)
+    if run := find_run(fusion.outline, group):
+        target = run.view
     parts = target.gaps(form.size) if choices.copy_only_gaps(target, form.size) else [contiguous(form.shape)]
     return Output(entry, reason, inherits=(old, tuple(parts)))

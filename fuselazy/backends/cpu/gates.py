@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...graph.operations import OPERATIONS, PRIMITIVE_PREFIX
 from ...graph.terms import BOOL
 from ...loops.analysis import Analysis
-from ...loops.ir import TOP, Apply, Cast, operands_of
+from ...loops.ir import TOP, Apply, Cast, Index, Kernel, Position, operands_of
 from .vectors import WORD
 
 MIN_SAVING = 32  # about what a wrong guess of the branch costs
@@ -32,6 +32,25 @@ class Gate(NamedTuple):
     test: Test
     results: dict[int, int]  # each with the value that it equals in the idle lanes
     inside: frozenset[int]  # the results, and all that only their costly operands need
+
+
+class Halo(NamedTuple):
+    """The choices that put back a halo's old values, which most vectors of a run can do without."""
+
+    at: Index  # this and the next two are the operands of `in_row`
+    mask: int
+    limit: int
+    results: dict[int, int]  # each with the value that it equals in a row
+
+
+def find_halo(kernel: Kernel) -> Halo | None:
+    values = kernel.values
+    for flags, test in enumerate(values):
+        match test:
+            case Apply(_, "in_row", (place, mask, limit)) if isinstance(position := values[place], Position):
+                readers = {n: each for n, each in enumerate(map(operands_of, values)) if flags in each}
+                return Halo(position.at, mask, limit, {n: operands[1] for n, operands in readers.items()})
+    return None
 
 
 def _ways(analysis: Analysis, number: int) -> Iterator[tuple[Test, int, int]]:
@@ -104,7 +123,8 @@ def _saving(analysis: Analysis, gate: Gate) -> int:
 
 def find_gates(analysis: Analysis, vectors: int) -> list[Gate]:
     """In the order of their results, for a body of so many vectors of words. None lies behind another."""
-    choices = [number for number in range(len(analysis.kernel.values)) if any(_ways(analysis, number))]
+    blends = halo.results if (halo := find_halo(analysis.kernel)) else {}
+    choices = [n for n in range(len(analysis.kernel.values)) if n not in blends and any(_ways(analysis, n))]
     if not choices:
         return []
     finder, gates, taken = _Finder(analysis), list[Gate](), set[int]()

@@ -28,7 +28,7 @@ from ...loops.ir import (
 from .chains import chain_cuts, depths, is_crowded, levels
 from .crossings import BAND_BYTES, MAX_SQUARE, Crossing, find_banded, find_crossing
 from .entry import Header
-from .gates import Gate, find_gates
+from .gates import Gate, Halo, find_gates, find_halo
 from .memory import CACHE_LINE, MAX_CHANNELS
 from .rounds import Rounds, find_rounds
 from .shortcuts import with_shortcuts
@@ -313,6 +313,10 @@ class Schedule(Analysis):
         if rows is not None:
             return find_gates(self, self.width(rows) * WORD // self._target.vector_bytes)
         return find_gates(self, self.hasty_width(inner) // self.width(inner) if self.is_hasty(inner) else 1)
+
+    @functools.cached_property
+    def halo(self) -> Halo | None:
+        return find_halo(self.kernel)
 
     @functools.cached_property
     def ahead(self) -> dict[int, tuple[int, ...]]:

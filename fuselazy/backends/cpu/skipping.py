@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
+from ...graph.operations import OPERATIONS
 from ...graph.terms import BOOL
 from ...loops.ir import operands_of
 from .builder import Flags, Variable
 from .elements import ElementPrinter, Place
-from .gates import Gate
+from .gates import Gate, Halo
 from .vectors import Vector
 
 
@@ -24,6 +25,9 @@ class SkippingPrinter(ElementPrinter):
                     and self.schedule.homes[min(gate.results)] in place.indices
                 ):
                     self._pass_gate(place, gate)
+        halo, is_whole = self.schedule.halo, place.lanes.width > 1 and place.lanes.used is None
+        if self.skips and halo and is_whole and halo.results.keys() <= set(wanted).difference(known):
+            self._pass_halo(place, halo)
         super()._compute(place, wanted)
 
     def _holder(self, first: Vector, lanes: int) -> Variable | Flags:
@@ -33,7 +37,7 @@ class SkippingPrinter(ElementPrinter):
         return self.builder.variable(first, lanes)
 
     def _pass_gate(self, place: Place, gate: Gate) -> None:
-        builder, known, (flags, idle, scalar) = self.builder, place.values, gate.test
+        known, (flags, idle, scalar) = place.values, gate.test
         inside = gate.inside.intersection(self.schedule.needed(gate.results, known))
         inputs = {each for number in inside for each in operands_of(self.kernel.values[number])} - inside
         super()._compute(place, inputs)
@@ -43,9 +47,22 @@ class SkippingPrinter(ElementPrinter):
             is_needed = (~known[flags] if idle else known[flags]).any()
         else:
             is_needed = known[scalar].where((~known[flags]).any(), known[flags].any())
-        with builder.when(is_needed):
-            behind = place._replace(values=dict(known))
+        self._replace_if(is_needed, place, results)
+
+    def _pass_halo(self, place: Place, halo: Halo) -> None:
+        """The first lane tells whether the last is in the same row."""
+        known, width, (at, mask, limit, kept) = place.values, place.lanes.width, halo
+        super()._compute(place, [*kept.values(), mask, limit])
+        results = {number: self._holder(known[other], width) for number, other in kept.items()}
+        first, step = self._offset(place, at)[0], self._stride(at.steps[-1][1])
+        is_clear = OPERATIONS["in_row"].formula(first, known[mask], known[limit] - step * (width - 1))
+        self._replace_if(~is_clear, place, results)
+
+    def _replace_if(self, is_needed: Vector, place: Place, results: dict[int, Variable | Flags]) -> None:
+        """They stand for the values with their numbers, which are computed only if that is needed."""
+        with self.builder.when(is_needed):
+            behind = place._replace(values=dict(place.values))
             super()._compute(behind, results)
             for number, variable in results.items():
                 variable.set(behind.values[number])
-        known.update({number: variable.get() for number, variable in results.items()})
+        place.values.update({number: variable.get() for number, variable in results.items()})
