@@ -33,7 +33,7 @@ _SKYLAKE = Tuning(
     prefetching_pass=0,
 )
 _TUNINGS = dict.fromkeys(["skylake-avx512", "cascadelake", "cooperlake"], _SKYLAKE)
-_TUNINGS["znver2"] = Tuning(
+_TUNINGS["znver2"] = _TUNINGS["znver3"] = Tuning(
     prefetch_tries=1,
     next_columns=256,
     prefetches_row_ends=False,
