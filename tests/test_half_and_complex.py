@@ -189,6 +189,13 @@ def test_complex_products_quotients_and_powers(dtype):
         assert_same(got, want, rtol=32 * numpy.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("dtype", COMPLEX, ids=str)
+def test_whole_powers_keep_numpys_special_values(dtype):
+    host = numpy.concatenate([special_values(dtype), whole(50, dtype=dtype)])
+    for got, want in fused(lambda np: [np.asarray(host) ** n for n in range(3, 9)]):
+        assert_same(got, want)
+
+
 @pytest.mark.parametrize("dtype", HALF_AND_COMPLEX[::2], ids=str)
 def test_reductions(dtype):
     host, special = whole(37, 70, dtype=dtype), numpy.repeat(special_values(dtype), 9).reshape(-1, 9)

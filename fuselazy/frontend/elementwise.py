@@ -8,7 +8,7 @@ import numpy
 
 from ..graph import build
 from ..graph.build import Operand
-from ..graph.complexes import MAX_WHOLE_POWER
+from ..graph.complexes import LOW_POWERS, MAX_WHOLE_POWER
 from ..graph.layout import broadcast_shapes, copy_order, iteration_order
 from ..graph.operations import CLIP, FUSED_UFUNCS
 from ..graph.terms import BOOL, FLOAT16, FUSED_DTYPES, DType
@@ -82,8 +82,12 @@ def _power(
         if dtype.kind == "c":
             if number.imag or not number.real.is_integer() or abs(number.real) > MAX_WHOLE_POWER:
                 return None
+            if number == 3:
+                return build.apply("cube", (dtype, dtype), [operand(base, dtype, at_once)], like)
             operands = [operand(base, dtype, at_once), build.scalar(dtype.type(number))]
-            return build.apply("whole_power", signature, operands, like)
+            return build.apply(
+                "low_power" if number in LOW_POWERS else "whole_power", signature, operands, like
+            )
         negative = number < 0
         if number in SPECIAL_POWERS and dtype != FLOAT16 and (dtype.kind == "f" or not negative):
             return build.apply(SPECIAL_POWERS[number], (dtype, dtype), [operand(base, dtype, at_once)], like)

@@ -13,6 +13,7 @@ from .terms import FLOAT32, FLOAT64, INT32, DType, Term
 
 INF, NAN = math.inf, math.nan
 MAX_WHOLE_POWER = 99  # up to this NumPy multiplies
+LOW_POWERS = range(4, 8)  # they share a shorter formula
 ROUGH_IN_DOUBLES = ("tan", "tanh", "log10")  # over 4 ULP off, so complex128 is left to NumPy
 
 
@@ -229,12 +230,20 @@ def _at_zero(z: Complex, exponent: Complex, power: Complex) -> Complex:
     return where(is_nonzero(exponent), where(is_nonzero(z), power, of_zero), z.constant(1))
 
 
-def _by_squaring(z: Complex, exponent: Term) -> Complex:
-    count, square = abs(exponent).cast(INT32), multiply(z, z)
-    product, factor = z.constant(1), z
-    for bit in range(MAX_WHOLE_POWER.bit_length()):
+def _by_squaring(z: Complex, exponent: Term, most: int) -> Complex:
+    count, product, factor = abs(exponent).cast(INT32), z.constant(1), z
+    for bit in range(most.bit_length()):
         product = where(count & (1 << bit) != 0, multiply(product, factor), product)
         factor = multiply(factor, factor)
+    return product
+
+
+def _unless_zero(z: Complex, power: Complex) -> Complex:
+    return where(is_nonzero(z), power, z.constant(0))
+
+
+def _whole_power(z: Complex, exponent: Term) -> Complex:
+    product, square = _by_squaring(z, exponent, MAX_WHOLE_POWER), multiply(z, z)
     product = where(exponent < 0, _divide(z.constant(1), product), product)
     # NumPy leaves the first factor of 1 out of these, which shows in infinities and in signs of zero.
     for small, power in enumerate((z, square, multiply(z, square)), 1):
@@ -259,7 +268,7 @@ def _power(z: Complex, exponent: Complex) -> Complex:
     n = exponent.real
     is_whole = (exponent.imag == 0) & (n.primitive("rint") == n) & (abs(n) <= MAX_WHOLE_POWER)
     general = _in_doubles(lambda a, b: _exp(_careful_product(b, _log(a))))(z, exponent)
-    return _at_zero(z, exponent, where(is_whole, _by_squaring(z, n), general))
+    return _at_zero(z, exponent, where(is_whole, _whole_power(z, n), general))
 
 
 def _sinh(z: Complex) -> Complex:
@@ -300,7 +309,9 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "sqrt": _sqrt,
     "power": _power,
     "float_power": _power,
-    "whole_power": lambda z, n: _at_zero(z, n, _by_squaring(z, n.real)),
+    "whole_power": lambda z, n: _at_zero(z, n, _whole_power(z, n.real)),
+    "low_power": lambda z, n: _unless_zero(z, _by_squaring(z, n.real, max(LOW_POWERS))),
+    "cube": lambda z: _unless_zero(z, multiply(z, multiply(z, z))),
     "exp": _exp,
     "exp2": lambda z: _exp(z.each(lambda part: part * math.log(2))),
     "expm1": _expm1,

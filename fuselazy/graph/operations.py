@@ -141,6 +141,8 @@ _OTHER_ROWS = [
     Operation("imag", lambda a: a.constant(0), 0, slopes=FLAT),
     Operation("complex", complexes.FORMULAS["complex"], 0, "f"),  # from its parts
     Operation("whole_power", complexes.FORMULAS["whole_power"], 90, ""),
+    Operation("low_power", complexes.FORMULAS["low_power"], 10, ""),
+    Operation("cube", complexes.FORMULAS["cube"], 4, ""),
 ]
 
 # What `loops/basic.py` puts in the place of float16 and of complex numbers.
