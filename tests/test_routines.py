@@ -5,6 +5,7 @@ import warnings
 
 import numpy
 import pytest
+from guards import guard_pages
 from support import assert_same, computed, counting, lattice, random
 
 import fuselazy
@@ -215,6 +216,39 @@ def test_routines_fuse_into_one_kernel(no_leftovers):
     assert (used.kernels_launched, used.fallbacks) == (1, 0)
     assert used.peak_bytes < 1.1 * got.nbytes
     assert_same(got, program(numpy, host, vector))
+
+
+@pytest.mark.any_device
+def test_gradients_fuse_with_what_reads_them(no_leftovers):
+    def curl(np, u, v, w):
+        du, dv, dw = (np.gradient(each, 0.3, 2, 0.7) for each in (u, v, w))
+        return np.sqrt((dw[1] - dv[2]) ** 2 + (du[2] - dw[0]) ** 2 + (dv[0] - du[1]) ** 2)
+
+    hosts = [random(30, 40, 50, seed=seed) for seed in range(3)]
+    arrays = list(map(computed, hosts))
+    with counting() as used:
+        got = curl(fuselazy, *arrays)
+        fuselazy.flush(got)
+    assert (used.kernels_launched, used.peak_bytes) == (1, got.nbytes)
+    assert_same(got, curl(numpy, *hosts))
+
+
+def test_the_gradient_of_a_costly_formula_computes_it_once(all_lazy):
+    plan = fuselazy.explain(*fuselazy.gradient(fuselazy.sin(computed(random(40, 50)))))
+    assert str(plan).count("sin,") + str(plan).count("sin\n") == 1
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "i2", "c8"])
+def test_a_gradient_rounds_as_numpys_with_any_spacing_and_layout(dtype, all_lazy):
+    host = (random(33, 2, 41) * 99).astype(dtype)
+    spacings = 0.3, numpy.float64(0.3), numpy.int8(3), numpy.float32(0.3)
+    for h, view in zip(spacings, [lambda a: a, lambda a: a.T, lambda a: a[::-1], lambda a: a[:, :, ::-1]]):
+        with guard_pages():
+            got = fuselazy.gradient(view(computed(host)), h)
+            fuselazy.flush(*got)
+        want = numpy.gradient(view(host), h)
+        assert memory_order(got) == memory_order(want)
+        assert_same(got, want)
 
 
 @pytest.mark.any_device

@@ -106,6 +106,14 @@ def chosen(condition: Operand, a: Operand, b: Operand, dtype: DType, layout: Vie
     return combined("where", (BOOL, dtype, dtype, dtype), [condition, a, b], layout)
 
 
+def by_side(
+    axis: int, span: range, before: Operand, inside: Operand, after: Operand, layout: View
+) -> Operand:
+    dtype = before[0].form.dtype
+    rest = chosen(reaches(axis, span.stop, layout), after, inside, dtype, layout)
+    return chosen(reaches(axis, span.start, layout), rest, before, dtype, layout)
+
+
 def gather_cost(form: Form) -> int:
     return GATHER_COST + WRAP_COST * len(form.wraps)
 
@@ -279,3 +287,15 @@ def mapped(source: Operand, index_map: IndexMap) -> Operand:
     mover = _Mover(index_map, _passes(node))
     move = mover.gathered if node.is_expansion and _is_too_many_to_move(node) else mover.moved
     return move(node, view.broadcast(view.shape))
+
+
+def neighbours(source: Operand, axis: int, layout: View) -> list[Operand]:
+    """The elements before and after each along an axis. At the ends an element stands in for its own."""
+    node, axes = source[0], range(len(layout.shape))
+    if node.move_cost is None:  # so that neither map counts as the first
+        node.move_cost = cost_to_move(node)
+    found = []
+    for start, bound in ((-1, 1), (0, layout.shape[axis] - 1)):
+        starts, wrap = [start * (each == axis) for each in axes], Wrap(axis, "wrap", (bound,), (1,))
+        found.append(mapped(source, IndexMap(layout, axes, starts, {}, None, (wrap,))))
+    return found

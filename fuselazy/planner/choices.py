@@ -324,6 +324,7 @@ class Estimates:
         self.leaves: list[int] = []
         self.ages: list[int] = []  # the highest of the entry and of what it would compute again
         self._has_windows: list[bool] = []  # whether it may be made from sliding windows
+        self._is_stepwise: list[bool] = []  # whether it only chooses between numbers, by where an element is
         # Up to two terms of an elementwise formula that could not be inlined along one flat axis.
         self.unflattened: list[tuple[int, ...]] = []
         passed_on: list[int] = []
@@ -358,7 +359,15 @@ class Estimates:
                 self._has_windows[o] or n > outline[o][0].size for o, n in zip(operands, form.distinct)
             )
             self._has_windows.append(form.kind is Kind.APPLY and any(overlaps))
+            self._is_stepwise.append(self._steps(form, operands))
             self.unflattened.append(() if is_stored else self._unflattened(entry))
+
+    def _steps(self, form: Form, operands: Sequence[int]) -> bool:
+        if form.name == "greater_equal":
+            return [self.outline[each][0].kind for each in operands] == [Kind.POSITION, Kind.SCALAR]
+        return form.kind is Kind.SCALAR or (
+            form.name == "where" and all(self._is_stepwise[o] for o in operands)
+        )
 
     def _unflattened(self, entry: int) -> tuple[int, ...]:
         form, operands, _ = self.outline[entry]
@@ -465,7 +474,7 @@ class Estimates:
                 return "its reader's kernel is full"
             if group.weight > allowance * MAX_WEIGHT:
                 self.overfull.add(group)
-        if transient or is_offset:  # in memory, an offset would no longer be seen to be the same in all lanes
+        if transient or is_offset or self._is_stepwise[entry]:  # in memory, lanes would not be seen to agree
             return None
         if self.is_long_reduction(entry):
             if len(uses) > 1:  # a sum that rounds must also have the same bits for all its readers

@@ -5,13 +5,21 @@ from typing import Any
 
 import numpy
 
-from ..array import is_recorded
+from ...graph import build
+from ...graph.build import Operand
+from ...graph.layout import copy_order
+from ...graph.maps import by_side, combined, neighbours
+from ...graph.views import dense
+from ..array import is_recorded, layout_of
+from ..building import operand
 from ..creation import CREATORS
+from ..mapping import deliver
 from ..operands import along, array_or_none, axis_or_none, cut, is_integer, is_lazy, is_real_number
 from ..reading import read
 from .table import routine
 
 MAX_ORDER = 32  # of a difference or a polynomial
+MIN_ROW = 24  # elements; the ends of shorter ones are quicker done apart
 _ABSENT: Any = object()
 
 
@@ -77,8 +85,28 @@ def _edges(f: Any, axis: int, h: Any, order: int) -> tuple[Any, Any]:
     return _weighted(f, axis, 0, 1, first), _weighted(f, axis, n - 3, 1, last)
 
 
+def _as_one_formula(f: Any, axis: int, h: Any) -> Any:
+    """For an even spacing and first-order ends, so that it fuses with what reads it."""
+    layout, dtype = dense(f.shape, copy_order(layout_of(f), "K")), numpy.result_type(f.dtype, h)
+    is_short_row = layout.strides[axis] == 1 and f.shape[axis] < MIN_ROW
+    if is_short_row or dtype != numpy.result_type(f.dtype, 2.0 * h):
+        return None
+
+    def make(at_once: bool) -> Operand:
+        earlier, later = neighbours(operand(f, f.dtype, at_once), axis, layout)
+        end, inside = build.scalar(dtype.type(h)), build.scalar(dtype.type(2.0 * h))
+        span = by_side(axis, range(1, f.shape[axis] - 1), end, inside, end, layout)
+        rise = combined("subtract", (f.dtype,) * 3, [later, earlier], layout)
+        return combined("divide", (dtype,) * 3, [rise, span], layout)
+
+    return deliver(make, [f], f.dtype, layout)
+
+
 def _derivative(f: Any, axis: int, h: Any, edge_order: int) -> Any:
     if is_real_number(h):
+        # The backward pass of a write is a view, and that of a gather a sort.
+        if edge_order == 1 and not is_recorded(f) and (slope := _as_one_formula(f, axis, h)) is not None:
+            return slope
         inner = (cut(f, axis, 2, None) - cut(f, axis, None, -2)) / (2.0 * h)
     else:
         p, q = along(h[:-1], axis, f.ndim), along(h[1:], axis, f.ndim)

@@ -8,7 +8,7 @@ import numpy
 from ...graph import build
 from ...graph.build import Operand
 from ...graph.layout import copy_order
-from ...graph.maps import IndexMap, chosen, mapped, reaches, stops_maps
+from ...graph.maps import IndexMap, by_side, chosen, mapped, stops_maps
 from ...graph.nodes import FORMS_KEPT, Form, Kind, Node, Wrap, leaf_form
 from ...graph.terms import DType
 from ...graph.views import Shape, View, dense
@@ -79,14 +79,6 @@ def _rolled(view: View, steps: Shape, axes: Shape) -> IndexMap | None:
 _FOLDS = {"edge": (1, 0), "reflect": (2, 0), "symmetric": (2, 1)}
 
 
-def _by_side(
-    axis: int, span: range, before: Operand, inside: Operand, after: Operand, layout: View
-) -> Operand:
-    dtype = before[0].form.dtype
-    rest = chosen(reaches(axis, span.stop, layout), after, inside, dtype, layout)
-    return chosen(reaches(axis, span.start, layout), rest, before, dtype, layout)
-
-
 def _fold(mode: str, axis: int, span: range) -> Wrap:
     shifts = len(span), -len(span), 0
     if mode != "wrap":
@@ -99,7 +91,7 @@ def _inside(spans: dict[int, range], layout: View) -> Operand | None:
     inside = None
     for axis, span in spans.items():
         outside = build.scalar(numpy.False_)
-        inside = _by_side(axis, span, outside, inside or build.scalar(numpy.True_), outside, layout)
+        inside = by_side(axis, span, outside, inside or build.scalar(numpy.True_), outside, layout)
     return inside
 
 
@@ -161,7 +153,7 @@ def _as_index_map(source: ndarray, widths: list[list[int]], mode: str, values: A
         if index_map.guard and not any(values.strides):  # one number for all the margins
             return chosen(index_map.guard, padded, fill(values[0, 0]), dtype, layout)
         for axis, span in spans.items() if mode == "constant" else ():
-            padded = _by_side(axis, span, fill(values[axis, 0]), padded, fill(values[axis, 1]), layout)
+            padded = by_side(axis, span, fill(values[axis, 0]), padded, fill(values[axis, 1]), layout)
         return padded
 
     return deliver(make, [source], dtype, layout)
