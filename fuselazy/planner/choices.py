@@ -45,6 +45,7 @@ HUGE_ALLOWANCE = 12  # for an expansion that is too large to store, once sharing
 MANY_USES = 8
 
 MAX_TEMPORARY_BYTES = 128 << 20  # at one time in a flush
+MIN_COPIED_BYTES = 1 << 20  # of an array, for a plan to go out of its way not to copy it
 
 FEW_ROWS = 32  # too few to keep the threads busy, if the rows are long
 LONG_ROW = 1 << 16
@@ -285,6 +286,16 @@ def interleaving(group: Group) -> set[int]:
 def stage_in_place_write(target: View, size: int) -> bool:
     """Whether an overlapping write should go through a temporary, and not copy the rest of the array."""
     return 2 * target.size < size
+
+
+def is_small_write(form: Form) -> bool:
+    """Whether a copy of its array would take far longer than the write, and than one more kernel."""
+    is_large = form.kind is Kind.ASSIGN and form.nbytes >= MIN_COPIED_BYTES
+    return is_large and is_small_part(form.distinct[0], form.size)
+
+
+def is_small_part(part: int, whole: int) -> bool:
+    return 4 * part <= whole
 
 
 def copy_only_gaps(target: View, size: int) -> bool:

@@ -21,11 +21,20 @@ _STORED_AS = {Kind.SELECT: "it is a selection", Kind.REDUCE: "it is a search", K
 
 class Fusion:
     def __init__(
-        self, outline: Outline, cuts: Collection[int] | None = None, may_overfill: bool = False
+        self,
+        outline: Outline,
+        cuts: Collection[int] | None = None,
+        may_overfill: bool = False,
+        overwritten: Collection[int] = (),
     ) -> None:
-        """With `cuts`, memory is short: those entries are stored, and temporaries are made one at a time."""
+        """With `cuts`, memory is short: those entries are stored, and temporaries are made one at a time.
+
+        What reads a small part of an `overwritten` entry gets a kernel that can run before the write.
+        """
         self.outline = outline
         self._cuts = cuts
+        self._overwritten = overwritten
+        self._early: set[Group] = set()  # those kernels
         self._dedicated: dict[Hashable, list[Group]] = {}
         self.estimates = choices.Estimates(outline, may_overfill)
         self.groups: list[Group] = []
@@ -54,6 +63,11 @@ class Fusion:
                 self._store_assign(entry, uses)
         elif (search := self._search_for(entry)) or choices.is_dedicated(form):
             self._store_dedicated(entry, uses, search)
+        elif self._overwritten and self._would_read_late(entry, uses):
+            self.reasons[entry] = "it reads an array that is then overwritten"
+            group = self._new_group(entry, form.shape)
+            self._early.add(group)
+            self._store_in(entry, uses, group, self._whole(entry, group))
         elif form.kind is not Kind.SCALAR:
             reason = (
                 self.estimates.must_keep(entry, uses, self.retained[entry])
@@ -69,6 +83,16 @@ class Fusion:
             for group, access in uses:
                 self._inline(entry, group, access)
             self._leave_pending(entry)
+
+    def _would_read_late(self, entry: int, uses: choices.Uses) -> bool:
+        form, operands, _ = self.outline[entry]
+        kernels = {group for group, _ in uses}.difference(self._early)
+        return any(
+            choices.is_small_part(form.size, self.outline[operand][0].size)
+            and (self.retained[entry] or kernels.difference(self._written_by.get(operand, ())))
+            for operand in operands
+            if operand in self._overwritten
+        )
 
     def _leave_pending(self, entry: int) -> None:
         for operand in self.outline[entry][1]:
@@ -266,7 +290,9 @@ class Fusion:
         if place is None:
             group = self._new_group(entry, form.shape)
             place = group, self._whole(entry, group)
-        group, access = place
+        self._store_in(entry, uses, *place)
+
+    def _store_in(self, entry: int, uses: choices.Uses, group: Group, access: Access) -> None:
         group.outputs[entry] = access, (entry, access)
         for each in dict.fromkeys([access, *(each for reader, each in uses if reader is group)]):
             self._inline(entry, group, each)

@@ -1,20 +1,19 @@
 """A plan: the kernels of one flush in order, with the memory that each one writes."""
 
-import heapq
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..graph.nodes import Kind
-from ..graph.outline import AGE_SHIFT, MAX_AGE, ROOT, Outline
+from ..graph.outline import AGE_SHIFT, HELD, MAX_AGE, ROOT, Outline
 from ..graph.views import View, contiguous
 from ..loops.ir import Kernel
-from . import choices, footprint
+from . import choices, footprint, pieces
 from .fusion import Fusion
 from .groups import Group
 from .halos import find_run
 from .lowering import Lowered, lower
 from .nearest import Search
+from .order import in_order, quick_order
 from .writes import Writes
 
 
@@ -40,6 +39,7 @@ class Plan(NamedTuple):
     ages: tuple[tuple[int, int], ...]  # entries that stay pending and live, with their new ages
     kept: tuple[int, ...]  # the sizes in bytes of what is stored only because others may read it
     retained: frozenset[int]  # the stored entries and the inputs that outlive the flush
+    pinned: tuple[int, ...]  # the entries that a small write copies, because others refer to them
 
 
 def make_plan(outline: Outline, printed_share: Callable[[Kernel], float] | None = None) -> Plan:
@@ -76,9 +76,9 @@ def make_plan(outline: Outline, printed_share: Callable[[Kernel], float] | None 
     kept = [outline[e][0].nbytes for e in fusion.reasons if fusion.retained[e] and not outline[e][2] & ROOT]
     for number in range(1, len(steps)):
         steps[number - 1 : number + 1] = _swapping(fusion, *steps[number - 1 : number + 1])
-    return Plan(
-        tuple(steps), tuple(ages), tuple(kept), frozenset(filter(fusion.retained.__getitem__, last_reader))
-    )
+    retained = frozenset(filter(fusion.retained.__getitem__, last_reader))
+    pinned = [old for old in pieces.copied(fusion, groups) if outline[old][2] & HELD]
+    return Plan(tuple(steps), tuple(ages), tuple(kept), retained, tuple(pinned))
 
 
 def _check_bounds(outline: Outline) -> None:
@@ -118,33 +118,17 @@ def _arrange(outline: Outline, printed_share: Callable[[Kernel], float] | None) 
             for group, (kernel, sizes, _, _) in lowered
         ):
             fusion = Fusion(outline)
-    groups = _quick_order(fusion.groups)
+    groups, overwritten = quick_order(fusion), set[int]()
+    if any(not outline[old][2] & HELD for old in pieces.copied(fusion, groups)):
+        early = Fusion(outline, overwritten=pieces.overwritten(outline))
+        if len(pieces.copied(early, order := quick_order(early))) < len(pieces.copied(fusion, groups)):
+            fusion, groups, overwritten = early, order, pieces.overwritten(outline)
     if footprint.is_excessive(fusion, groups):
-        thrifty = Fusion(outline, footprint.cuts(fusion))
-        order = _in_order(footprint.thrifty_ranks(thrifty, _quick_order(thrifty.groups)))
+        thrifty = Fusion(outline, footprint.cuts(fusion), overwritten=overwritten)
+        order = in_order(thrifty, footprint.thrifty_ranks(thrifty, quick_order(thrifty)))
         if footprint.peak(thrifty, order) < footprint.peak(fusion, groups):
             return thrifty, order
     return fusion, groups
-
-
-def _quick_order(groups: list[Group]) -> list[Group]:
-    """A write waits while anything else can run, so that it may be the last reader."""
-    return _in_order({group: (group.writes is not None, max(group.outputs)) for group in groups})
-
-
-def _in_order(rank: Mapping[Group, tuple[bool, int]]) -> list[Group]:
-    """Producers first, and of the groups that can run, the one with the lowest rank."""
-    waiting = Counter(follower for group in rank for follower in group.followers)
-    ready = sorted((rank[group], group) for group in rank if not waiting[group])
-    ordered = []
-    while ready:
-        group = heapq.heappop(ready)[1]
-        ordered.append(group)
-        for follower in group.followers:
-            waiting[follower] -= 1
-            if not waiting[follower]:
-                heapq.heappush(ready, (rank[follower], follower))
-    return ordered
 
 
 def _output(fusion: Fusion, group: Group, entry: int, spare: list[int]) -> Output:

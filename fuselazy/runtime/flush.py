@@ -62,6 +62,9 @@ def _attempt(device: Device, roots: list[Node]) -> bool:
                 if len(plan.kept) > 2 and (more := riders.small_readers(plan.kept, roots, device.name)):
                     roots += more
                     return False
+                if plan.pinned and (more := riders.early_readers(nodes, plan.pinned, device.name)):
+                    roots += more
+                    return False
                 slots = _take(plan, nodes, claim)
             del nodes
         if rival is None and not plan.deferred:

@@ -29,6 +29,7 @@ class ReadyPlan(NamedTuple):
     sweeps: "dict[int, Sweep]"  # by the number of their first step
     ages: tuple[tuple[int, int], ...]
     kept: tuple[int, ...]
+    pinned: tuple[int, ...]
     deferred: tuple[int, ...] = ()  # entries to compute first; the rest is planned afterwards
 
 
@@ -47,7 +48,7 @@ def plan_for(device: "Device", outline: Outline) -> ReadyPlan:
     ready = _plans.get(key)
     if ready is None:
         if deferred := [entry for entry, (form, _, _) in enumerate(outline) if form.kind is Kind.DEFERRED]:
-            return ReadyPlan((), {}, (), (), tuple(deferred))
+            return ReadyPlan((), {}, (), (), (), tuple(deferred))
         plan = device.make_plan(outline)
         steps = [
             ReadyStep(
@@ -55,7 +56,7 @@ def plan_for(device: "Device", outline: Outline) -> ReadyPlan:
             )
             for step in plan.steps
         ]
-        ready = ReadyPlan(tuple(steps), device.sweeps(outline, plan), plan.ages, plan.kept)
+        ready = ReadyPlan(tuple(steps), device.sweeps(outline, plan), plan.ages, plan.kept, plan.pinned)
         _keep(key, ready)
     return ready
 

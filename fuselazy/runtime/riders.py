@@ -7,9 +7,12 @@ from collections.abc import Sequence
 
 from ..graph.nodes import Kind, Node
 from ..graph.storage import pending_storages, waiting
+from ..planner.choices import is_small_part
 
 MAX_KEPT_BYTES = 32 << 20
 MANY_KEPT_BYTES = 128 << 20  # past this, an array counts as small beside all of them together
+
+MAX_READERS = 256  # of the newest arrays
 
 MIN_UPDATE_BYTES = 2 << 20
 MAX_UPDATE_NODES = 16
@@ -28,6 +31,32 @@ def small_readers(kept: Sequence[int], roots: Sequence[Node], device: str) -> li
     pending = [storage.node for storage in pending_storages() if storage.node.device == device]
     unasked = [node for node in pending if node not in asked and not node.fed_reduction]
     return [node for node in unasked if node.form.nbytes <= limit]
+
+
+def early_readers(nodes: Sequence[Node], pinned: Sequence[int], device: str) -> list[Node]:
+    """The arrays that read some of the flush's nodes, and are much quicker to compute than those to copy."""
+    flushed, size = set(nodes), max(nodes[entry].form.size for entry in pinned)
+    reads = dict.fromkeys(nodes, False) | {nodes[entry]: True for entry in pinned}
+    found: dict[Node, None] = {}
+    for storage in pending_storages(MAX_READERS):
+        root = storage.node
+        written = root.form.distinct[0] if root.form.kind is Kind.ASSIGN else root.form.size
+        is_cheap = is_small_part(written, size) and not root.fed_reduction and root.deferred is None
+        if is_cheap and root not in flushed and root.device == device and _reaches(root, reads):
+            found[root] = None
+    return list(found)
+
+
+def _reaches(root: Node, known: dict[Node, bool]) -> bool:
+    """Whether it is made from a node that is marked True. Every node on the way gets its own mark."""
+    stack = [root]
+    while stack:
+        operands = stack[-1].operands
+        if unknown := [operand for operand in operands if operand not in known]:
+            stack += unknown
+        else:
+            known.setdefault(stack.pop(), any(map(known.__getitem__, operands)))
+    return known[root]
 
 
 def _inputs(root: Node, flushed: Sequence[Node]) -> dict[Node, int]:
