@@ -23,6 +23,18 @@ RUBBISH = 0xA5
 _free = {}  # regions by capacity
 
 
+class Address(int):
+    """It remembers where its buffer starts when a plan shifts it."""
+
+    def __new__(cls, value, start):
+        address = super().__new__(cls, value)
+        address.start = start
+        return address
+
+    def __add__(self, shift):
+        return Address(int(self) + shift, self.start)
+
+
 class Region:
     def __init__(self, capacity):
         self.capacity = capacity
@@ -77,7 +89,9 @@ def _rehearse(prepare, arguments, sizes, at_top):
             return address
 
         copies = {address: ctypes.memmove(place(size), address, size) for address, size in sizes.items()}
-        prepare(place, lambda addresses: [copies[address] for address in addresses], *arguments)()
+        prepare(
+            place, lambda addresses: [copies[at.start] + (at - at.start) for at in addresses], *arguments
+        )()
         return [ctypes.string_at(copies[address], size) for address, size in sizes.items()]
 
 
@@ -90,14 +104,14 @@ def guard_pages():
         found = address_of(cpu, buffer)
         sizes = vars(known).setdefault("sizes", {})
         sizes[found] = max(sizes.get(found, 0), buffer.nbytes)
-        return found
+        return Address(found, found)
 
     def rehearsed(kind, prepare, addresses_in):
         class Guarded(kind):
             def __init__(self, *arguments):
                 super().__init__(*arguments)
                 sizes = vars(known).pop("sizes")
-                self.sizes = {address: sizes[address] for address in addresses_in(arguments[2])}
+                self.sizes = {at.start: sizes[at.start] for at in addresses_in(arguments[2])}
                 self.rehearsals = [_rehearse(prepare, arguments, self.sizes, top) for top in (False, True)]
                 launches.append(kind)
 

@@ -36,6 +36,7 @@ MAX_SIZE = 30_000
 
 # Tiny tasks, split reductions, threads and full kernels, on arrays that are small enough to be quick.
 LIMITS_OF_LARGE_ARRAYS = [
+    (choices, "MIN_COPIED_BYTES", 0),
     (tasks, "MIN_TASK", 4),
     (launch, "PARALLEL_WORK", 0),
     (launch, "TURN_WORK", 500),

@@ -1,9 +1,14 @@
 """Loops that go through large arrays row by row."""
 
+import numpy
+import programs
 import pytest
+from guards import guard_pages
 from support import assert_same, computed, counting, random
 
 import fuselazy as np
+from fuselazy.frontend.array import view_of
+from fuselazy.runtime import devices, plan_cache
 
 pytestmark = pytest.mark.usefixtures("all_lazy")
 
@@ -93,3 +98,83 @@ def test_a_lazy_copy_keeps_the_old_rows():
     np.flush(*got)
     assert_same((before, doubled), (hosts[0], hosts[1] * 2))
     assert_same(got, coupled(*hosts))
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """The outlines that are planned from here on."""
+    made, kind = [], type(devices.get(devices.default()))
+    make_plan = kind.make_plan
+    monkeypatch.setattr(plan_cache, "_plans", {})
+    monkeypatch.setattr(
+        kind, "make_plan", lambda self, outline: made.append(outline) or make_plan(self, outline)
+    )
+    return made
+
+
+@pytest.mark.any_device
+def test_each_row_takes_the_plan_of_the_first(plans):
+    host = random(40, 1001, dtype="f4")
+    table = computed(host)
+    for t in [7, *range(40)]:
+        assert_same(table[t] * 2 + table[t, ::-1], host[t] * 2 + host[t, ::-1])
+    assert len(plans) == 1
+
+
+@pytest.mark.any_device
+def test_each_chunk_is_written_by_the_plan_of_the_first(plans):
+    host = random(40_000)
+    source, target = computed(host), computed(-host)
+    for start in range(0, 39_000, 999):
+        target[start : start + 999] = source[start + 3 : start + 1002] * 2
+        np.flush(target)
+    assert len(plans) == 1
+    assert_same(target, numpy.concatenate([host[3:39_963] * 2, -host[39_960:]]))
+
+
+@pytest.mark.parametrize("loop", [coupled, crossed, one_way, with_total])
+def test_a_longer_loop_needs_no_more_plans(loop, plans):
+    counts = []
+    for rows in (200, 500):
+        hosts = [each / 100 for each in tables(rows, 700)]
+        got = loop(*map(computed, hosts))
+        np.flush(*got)
+        assert_same(got, loop(*hosts))
+        counts.append(len(plans) - sum(counts))
+    assert counts[1] <= counts[0] + 1
+
+
+def test_a_shared_plan_still_checks_its_bounds():
+    table = computed(random(40, 1000))
+    np.flush(table[3] * 2)
+    with pytest.raises(SystemError, match="outside its operand"):
+        np.flush(view_of(table, table[39]._view._replace(offset=39_001)) * 2)
+
+
+STATEMENTS = """
+x[t] = y[t - 1] - x[t - 2]; y[t + 1] = x[t] * 0.5; y[t] -= s; x[t + 1, 1:] = x[t + 1, :-1]; x[t, ::2] = 3
+y[t, 1:-1] += x[t - 1, 2:] - x[t - 1, :-2]; x[t - 1] = np.roll(y[t], 1); y[t - 2 : t] = x[t : t + 2] / 4
+s = s * 0.5 + x[t]; s = y[t + 1].copy(); s = x[t] - y[-t]; s = s - x[0]; s += y[t : t + 2].max(axis=0)
+x[t] = s; x[t] -= y[t].min(); y[t] = y[t, ::-1]; x[t][y[t] > 0] = 1; y[t] = np.maximum.accumulate(x[t])
+kept.append(x[t - 1] * 2); kept.append(y[t + 1, 3]); kept.append(np.sort(x[t])[:2]); kept.append(y[t])
+flush(x); flush(y, s); flush(s); x = x.copy(); old = y.copy(); s = s + old[t]; y, x = x, y
+"""
+
+
+def random_loop(np, seed):
+    rng = numpy.random.default_rng(seed)
+    choices = [each.strip() for line in STATEMENTS.strip().splitlines() for each in line.split(";")]
+    body = compile("\n".join(rng.choice(choices, rng.integers(2, 7))), "loop", "exec")
+    x, y = (np.array(random(36, 19, seed=n), order=rng.choice(["C", "F"])) for n in (0, 1))
+    names = {"np": np, "x": x, "y": y, "old": y.copy(), "s": x[0] * 2, "kept": []}
+    names["flush"] = getattr(np, "flush", lambda *arrays: None)
+    for t in range(2, 34)[:: rng.choice([1, -1, 2])]:
+        names["t"] = t
+        exec(body, names)
+    return [names[name] for name in ("x", "y", "old", "s", "kept")]
+
+
+def test_random_loops(request):
+    for seed in range(request.config.getoption("programs") // 10):
+        with programs.as_if_large(), guard_pages():
+            assert_same(random_loop(np, seed), random_loop(numpy, seed))

@@ -62,7 +62,7 @@ def test_the_guards_catch_a_read_of_one_element_too_far(shift):
         from fuselazy.planner import plan
         from guards import guard_pages
 
-        plan._check_bounds = lambda outline: None
+        plan.check_bounds = lambda outline: None
         x = fuselazy.asarray(numpy.ones(50_001))
         with guard_pages():
             fuselazy.flush(x * 2)

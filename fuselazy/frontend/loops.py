@@ -7,6 +7,7 @@ from types import FrameType
 
 from ..graph.nodes import DEEP, LARGE, MAX_STORED_EXPANSION, Kind, Node, lock
 from ..graph.storage import pending_storages
+from ..planner.choices import MAX_PARTS
 from ..runtime.flush import compute
 from ..settings import settings
 from .array import ndarray
@@ -15,7 +16,8 @@ MAX_DEPTH = DEEP + 48  # past `DEEP`, we wait only for a loop to come round
 HUGE_ALLOWANCE = 8  # for an expansion that is too large to store
 # Lower for writes, which end a kernel anyway: a loop is then cut at the same place in each step.
 MAX_WRITE_DEPTH = 96
-# Lowest for small parts of a written array, whose reads and writes are far quicker once it is computed.
+# Lowest for small parts of a written array. Its elements are far quicker to reach once it is computed, and
+# a loop over its rows soon comes to flushes that can share a plan.
 SHALLOW = 24
 MAX_BOUNDARIES = 13  # two layers on each face of a block, after the write to its inside
 
@@ -115,18 +117,23 @@ def _is_amid_large_writes(node: Node) -> bool:
     return False
 
 
+def _is_piece(array: ndarray) -> bool:
+    size = math.prod(array._view.shape)
+    return size < settings.eager_below or size * MAX_PARTS < array._storage.node.form.size
+
+
 def may_be_too_deep(array: ndarray) -> bool:
     """A first look at a stored array whose graph is past `SHALLOW`."""
     node = array._storage.node
     if node.form.kind is not _ASSIGN:
         return node.depth > DEEP
-    return node.depth > MAX_WRITE_DEPTH or math.prod(array._view.shape) < settings.eager_below
+    return node.depth > MAX_WRITE_DEPTH or _is_piece(array)
 
 
 def bound_depth(array: ndarray) -> None:
     node = array._storage.node
     if node.form.kind is _ASSIGN:
-        is_piecemeal = array.size < settings.eager_below and not _is_amid_large_writes(node)
+        is_piecemeal = _is_piece(array) and not _is_amid_large_writes(node)
         limit = SHALLOW if is_piecemeal else MAX_WRITE_DEPTH
     else:
         limit = DEEP if node.depth > DEEP and _has_come_round(node) else MAX_DEPTH

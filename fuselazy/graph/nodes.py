@@ -115,12 +115,15 @@ class Form:
 
     @property
     def content(self) -> tuple[Any, ...]:
+        return self.content_with(self.views)
+
+    def content_with(self, views: tuple[Any, ...]) -> tuple[Any, ...]:
         return (
             self.kind,
             self.name,
             self.dtype.char,
             self.shape,
-            self.views,
+            views,
             self.signature,
             self.picks,
             self.longest,

@@ -290,8 +290,7 @@ def stage_in_place_write(target: View, size: int) -> bool:
 
 def is_small_write(form: Form) -> bool:
     """Whether a copy of its array would take far longer than the write, and than one more kernel."""
-    is_large = form.kind is Kind.ASSIGN and form.nbytes >= MIN_COPIED_BYTES
-    return is_large and is_small_part(form.distinct[0], form.size)
+    return form.nbytes >= MIN_COPIED_BYTES and is_small_part(form.distinct[0], form.size)
 
 
 def is_small_part(part: int, whole: int) -> bool:

@@ -6,15 +6,20 @@ write, that write has to copy the array. So such work is stored early, by a kern
 
 from collections.abc import Sequence
 
+from ..graph.nodes import Kind
 from ..graph.outline import Outline
 from . import choices, footprint
 from .fusion import Fusion
 from .groups import Group
 
+_ASSIGN = Kind.ASSIGN  # an enum is slow to give up a member
+
 
 def overwritten(outline: Outline) -> set[int]:
     """The entries into which a small write goes."""
-    return {operands[0] for form, operands, _ in outline if choices.is_small_write(form)}
+    return {
+        operands[0] for form, operands, _ in outline if form.kind is _ASSIGN and choices.is_small_write(form)
+    }
 
 
 def copied(fusion: Fusion, groups: Sequence[Group]) -> list[int]:

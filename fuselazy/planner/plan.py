@@ -39,12 +39,11 @@ class Plan(NamedTuple):
     ages: tuple[tuple[int, int], ...]  # entries that stay pending and live, with their new ages
     kept: tuple[int, ...]  # the sizes in bytes of what is stored only because others may read it
     retained: frozenset[int]  # the stored entries and the inputs that outlive the flush
-    pinned: tuple[int, ...]  # the entries that a small write copies, because others refer to them
 
 
 def make_plan(outline: Outline, printed_share: Callable[[Kernel], float] | None = None) -> Plan:
     """A back end that rolls users' loops up again says what share of a kernel it would print."""
-    _check_bounds(outline)
+    check_bounds(outline)
     fusion, groups = _arrange(outline, printed_share)
     last_reader = {}
     for group in groups:
@@ -77,11 +76,10 @@ def make_plan(outline: Outline, printed_share: Callable[[Kernel], float] | None 
     for number in range(1, len(steps)):
         steps[number - 1 : number + 1] = _swapping(fusion, *steps[number - 1 : number + 1])
     retained = frozenset(filter(fusion.retained.__getitem__, last_reader))
-    pinned = [old for old in pieces.copied(fusion, groups) if outline[old][2] & HELD]
-    return Plan(tuple(steps), tuple(ages), tuple(kept), retained, tuple(pinned))
+    return Plan(tuple(steps), tuple(ages), tuple(kept), retained)
 
 
-def _check_bounds(outline: Outline) -> None:
+def check_bounds(outline: Outline) -> None:
     """Views become addresses, so a fault in making one must stop here. A gather's indices were checked."""
     for form, operands, _ in outline:
         for operand, view in list(zip(operands, form.views))[form.kind is Kind.GATHER :]:

@@ -7,7 +7,7 @@ after any failure the graph is whole, and the next flush plans what is left.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..backends import shelter
@@ -55,14 +55,13 @@ def _attempt(device: Device, roots: list[Node]) -> bool:
             claims[:] = [other for other in claims if other.locked()]
             rival = next((node.claim for node in nodes if node.claim in claims), None) if claims else None
             if rival is None:
-                if more := riders.updates(nodes, device.name):
+                if more := riders.updates(nodes, device.name) or riders.early_readers(
+                    outline, nodes, device.name
+                ):
                     roots += more
                     return False
                 plan = device.plan_for(outline)
                 if len(plan.kept) > 2 and (more := riders.small_readers(plan.kept, roots, device.name)):
-                    roots += more
-                    return False
-                if plan.pinned and (more := riders.early_readers(nodes, plan.pinned, device.name)):
                     roots += more
                     return False
                 slots = _take(plan, nodes, claim)
@@ -163,17 +162,17 @@ def _run_plan(device: Device, plan: ReadyPlan, slots: dict[int, Any]) -> None:
         step = ready.step
         if number in plan.sweeps:
             sweep = plan.sweeps[number]
-            _commit(device, *sweep.prepare(device, plan.steps, slots), (), sweep.overwrites)
+            _commit(device, *sweep.prepare(device, plan, slots), (), sweep.overwrites)
             done = number + sweep.length
         if number < done:
             counters.kernels_launched += 1
         elif step.search is None or not _search(device, step, step.search, slots):
-            _run(device, ready, slots)
+            _run(device, ready, slots, plan.shifts)
         for entry in step.last_read:
             del slots[entry]
 
 
-def _run(device: Device, ready: ReadyStep, slots: dict[int, Any]) -> None:
+def _run(device: Device, ready: ReadyStep, slots: dict[int, Any], shifts: Mapping[int, int]) -> None:
     step, key, template = ready
     kernel, _, inputs, constants = step.lowered
     if len(step.outputs) > 1 and len(large := _large_outputs(step, slots)) > 1:
@@ -187,6 +186,9 @@ def _run(device: Device, ready: ReadyStep, slots: dict[int, Any]) -> None:
         addresses.append(device.address(written))
         results.append((slots[output.entry], buffer))
         overwrites = overwrites or output.donor is not None
+    if shifts:
+        entries = [*inputs, *[output.entry for output in step.outputs]]
+        addresses = [address + shifts.get(entry, 0) for address, entry in zip(addresses, entries)]
     launch = device.launch(function, template, addresses, [slots[entry].bits for entry in constants])
     counters.kernels_launched += 1
     _commit(device, launch, results, copies, overwrites)

@@ -1,11 +1,14 @@
 """Plans by outline, each with what its launches need, so that a repeated flush only binds addresses."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..graph.nodes import Kind
 from ..graph.outline import Outline
-from ..planner.plan import Step
+from ..planner.plan import Step, check_bounds
 from . import kernel_cache
+from .patterns import Pattern, placement_of
 
 if TYPE_CHECKING:
     from .device import Device
@@ -29,11 +32,11 @@ class ReadyPlan(NamedTuple):
     sweeps: "dict[int, Sweep]"  # by the number of their first step
     ages: tuple[tuple[int, int], ...]
     kept: tuple[int, ...]
-    pinned: tuple[int, ...]
     deferred: tuple[int, ...] = ()  # entries to compute first; the rest is planned afterwards
+    shifts: Mapping[int, int] = MappingProxyType({})  # the bytes to add to the addresses of some entries
 
 
-Key = tuple[str, Outline, int]  # with the device's name and its threads
+Key = tuple[str, Outline | Pattern, int]  # with the device's name and its threads
 
 # Oldest first. A loop with ever new sizes would fill any cache, so a small plan is kept long only
 # once it has been made twice.
@@ -45,24 +48,33 @@ _seen: dict[int, None] = {}  # digests of the outlines that were planned
 def plan_for(device: "Device", outline: Outline) -> ReadyPlan:
     """Call it under the graph lock."""
     key = device.name, outline, device.threads()
-    ready = _plans.get(key)
-    if ready is None:
-        if deferred := [entry for entry, (form, _, _) in enumerate(outline) if form.kind is Kind.DEFERRED]:
-            return ReadyPlan((), {}, (), (), (), tuple(deferred))
-        plan = device.make_plan(outline)
-        steps = [
-            ReadyStep(
-                step, kernel_cache.key_of(device, step.lowered.kernel), device.template(*step.lowered[:2])
-            )
-            for step in plan.steps
-        ]
-        ready = ReadyPlan(tuple(steps), device.sweeps(outline, plan), plan.ages, plan.kept, plan.pinned)
-        _keep(key, ready)
+    if (ready := _plans.get(key)) is not None:
+        return ready
+    if deferred := [entry for entry, (form, _, _) in enumerate(outline) if form.kind is Kind.DEFERRED]:
+        return ReadyPlan((), {}, (), (), tuple(deferred))
+    placement = placement_of(outline)
+    if placement and (ready := _plans.get((key[0], placement.pattern, key[2]))) is not None:
+        check_bounds(outline)
+        return _shifted(ready, placement.origins)
+    plan = device.make_plan(outline)
+    steps = [
+        ReadyStep(step, kernel_cache.key_of(device, step.lowered.kernel), device.template(*step.lowered[:2]))
+        for step in plan.steps
+    ]
+    ready = ReadyPlan(tuple(steps), device.sweeps(outline, plan), plan.ages, plan.kept)
+    _keep(key, ready, hash((key[0], *[(form.content, operands, flags) for form, operands, flags in outline])))
+    if placement and placement.allows(plan):
+        general = key[0], placement.pattern, key[2]
+        at_zero = ready._replace(shifts={entry: -origin for entry, origin in placement.origins.items()})
+        _keep(general, at_zero, hash(general))
     return ready
 
 
-def _keep(key: Key, ready: ReadyPlan) -> None:
-    digest = hash((key[0], *[(form.content, operands, flags) for form, operands, flags in key[1]]))
+def _shifted(ready: ReadyPlan, origins: dict[int, int]) -> ReadyPlan:
+    return ready._replace(shifts={entry: shift + origins[entry] for entry, shift in ready.shifts.items()})
+
+
+def _keep(key: Key, ready: ReadyPlan, digest: int) -> None:
     if digest not in _seen and len(key[1]) < LARGE_OUTLINE:
         _seen[digest] = _new[key] = None
     _plans[key] = ready

@@ -6,8 +6,10 @@ import sys
 from collections.abc import Sequence
 
 from ..graph.nodes import Kind, Node
+from ..graph.outline import HELD, Outline
 from ..graph.storage import pending_storages, waiting
 from ..planner.choices import is_small_part
+from ..planner.pieces import overwritten
 
 MAX_KEPT_BYTES = 32 << 20
 MANY_KEPT_BYTES = 128 << 20  # past this, an array counts as small beside all of them together
@@ -33,8 +35,10 @@ def small_readers(kept: Sequence[int], roots: Sequence[Node], device: str) -> li
     return [node for node in unasked if node.form.nbytes <= limit]
 
 
-def early_readers(nodes: Sequence[Node], pinned: Sequence[int], device: str) -> list[Node]:
-    """The arrays that read some of the flush's nodes, and are much quicker to compute than those to copy."""
+def early_readers(outline: Outline, nodes: Sequence[Node], device: str) -> list[Node]:
+    """Those for whose sake a small write would copy its array, if they are far less work than that."""
+    if len(waiting) < 2 or not (pinned := [old for old in overwritten(outline) if outline[old][2] & HELD]):
+        return []
     flushed, size = set(nodes), max(nodes[entry].form.size for entry in pinned)
     reads = dict.fromkeys(nodes, False) | {nodes[entry]: True for entry in pinned}
     found: dict[Node, None] = {}

@@ -19,7 +19,7 @@ from ..graph.outline import Outline
 from ..planner.plan import Output, Plan, Step
 from . import room
 from .cpu_support import open_mailboxes, support_code
-from .plan_cache import ReadyStep
+from .plan_cache import ReadyPlan
 
 if TYPE_CHECKING:
     from .device import Device
@@ -46,13 +46,15 @@ class Sweep(NamedTuple):
     route: Route
 
     def prepare(
-        self, device: "Device", steps: Sequence[ReadyStep], slots: dict[int, Any]
+        self, device: "Device", plan: ReadyPlan, slots: dict[int, Any]
     ) -> tuple[Relay, list[tuple[Node, Buffer]]]:
-        """The launch, and the buffer that each output gets from it. `steps` has all those of the plan."""
+        """The launch, and the buffer that each output gets from it."""
         room.check(device, [slots[entry] for entry, is_new in self.buffers if is_new])
         relay = support_code(device, "relay")
         buffers = [room.allocate(device, slots[e]) if new else slots[e].buffer for e, new in self.buffers]
-        addresses, calls = list(map(device.address, buffers)), []
+        addresses, steps, calls = list(map(device.address, buffers)), plan.steps, []
+        if plan.shifts:
+            addresses = [at + plan.shifts.get(entry, 0) for at, (entry, _) in zip(addresses, self.buffers)]
         for number, places in self.calls:
             if number is None:
                 function, bits = support_code(device, "copy"), []
