@@ -174,7 +174,21 @@ def random_loop(np, seed):
     return [names[name] for name in ("x", "y", "old", "s", "kept")]
 
 
-def test_random_loops(request):
+@pytest.mark.parametrize("loop", LOOPS)
+def test_short_rows_of_a_large_array_need_no_kernels_but_the_fills(loop):
+    def program(np):
+        x, y = np.full((400, 100), 0.5), np.zeros((400, 100))
+        x[0], y[0] = random(100) / 50 + 1, 0.01
+        return loop(x, y)
+
+    with np.config(eager_below=32_000), counting() as used, numpy.errstate(over="ignore"):
+        got, want = program(np), program(numpy)
+    assert (used.kernels_launched, used.fallbacks) == (2, 0)
+    assert_same(got, want)
+
+
+@pytest.mark.parametrize("eager_below", [0, 30, 200])
+def test_random_loops(eager_below, request):
     for seed in range(request.config.getoption("programs") // 10):
-        with programs.as_if_large(), guard_pages():
+        with programs.as_if_large(), programs.quietly(eager_below), guard_pages():
             assert_same(random_loop(np, seed), random_loop(numpy, seed))

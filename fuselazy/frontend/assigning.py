@@ -1,14 +1,16 @@
 """Writing through an index. A basic one writes to a view, and a mask writes through `where`."""
 
+import contextlib
 from typing import Any
 
 import numpy
 
 from ..graph import build
 from ..graph.buffers import HostArray
-from ..graph.nodes import lock
+from ..graph.nodes import MAX_STORED_EXPANSION, Kind, lock
 from ..graph.terms import BOOL, DType
 from ..graph.views import Shape
+from ..planner.choices import MAX_PARTS
 from ..runtime.flush import compute
 from ..runtime.transfers import on_host
 from ..settings import settings
@@ -89,14 +91,23 @@ def _last_axes(value: build.Operand, ndim: int) -> build.Operand:
     return (node, view.transpose(range(extra, extra + ndim))) if extra > 0 else value
 
 
+def _is_fresh(target: ndarray) -> bool:
+    """Whether its array is as `empty` or `zeros` made it. A loop over its rows then needs no more kernels."""
+    node = target._storage.node
+    is_fill = node.form.name == "copy" and all(each.form.kind is Kind.SCALAR for each in node.operands)
+    is_row = target.size * MAX_PARTS < node.form.size and node.form.nbytes <= MAX_STORED_EXPANSION
+    return node.is_blank or (is_fill and is_row)
+
+
 def _write_at_once(target: ndarray, key: Any, value: Any) -> bool:
     """A small write straight into the buffer, if nothing else needs the old value."""
     if target.size >= settings.eager_below or is_on_gpu(target):
         return False
     if type(value) is ndarray and is_pending(value):
         return False
-    if target._storage.node.is_blank:
-        compute([target._storage.node])
+    if _is_fresh(target):
+        with contextlib.suppress(MemoryError):  # as ever, the flush that needs the array will say so
+            compute([target._storage.node])
     if is_pending(target):
         return False
     values = read(value) if type(value) is ndarray else value

@@ -16,7 +16,7 @@ from .array import ndarray, plain, plain_view, view_of
 from .building import operand, write
 from .containers import Conversion, arrays_in, with_array_likes
 from .reading import export, materialise, read
-from .small import NUMBERS
+from .small import NUMBERS, computed_part
 
 _NO_ARRAYS = NUMBERS | {str, slice, type, type(None), type(...)}
 
@@ -84,21 +84,23 @@ def _join(host: HostArray, parent: Any) -> ndarray:
     return plain_view(parent, host)
 
 
-def _hosts(values: Iterable[Any], state: _Call, depth: int = 2) -> list[Any] | None:
-    """The values as NumPy takes them, if that needs no export and no copy of a list. Else None."""
-    hosts = []
+def _hosts(values: Iterable[Any], state: _Call, only_read: int, depth: int = 2) -> list[Any] | None:
+    """The values as NumPy takes them, if that needs no flush, no export and no copy of a list. Else None."""
+    hosts: list[Any] = []
     for value in values:
         kind = type(value)
         if kind is ndarray or kind is numpy.ndarray:
             host = value._host if kind is ndarray else value
             if host is None:
-                return None
+                if len(hosts) >= only_read or (host := computed_part(value)) is None:
+                    return None
+                state.device = CPU
             state.passed.append((host, value))
             if host.size > state.largest:
                 state.largest = host.size
             value = host
         elif kind is tuple and depth:
-            items = _hosts(value, state, depth - 1)
+            items = _hosts(value, state, len(value) * (len(hosts) < only_read), depth - 1)
             if items is None:
                 return None
             value = tuple(items)
@@ -151,7 +153,7 @@ def call(
         counters.count_fallback(function)
         return answer
     state = _Call()
-    hosts = _hosts([*args, *kwargs.values()] if kwargs else args, state)
+    hosts = _hosts([*args, *kwargs.values()] if kwargs else args, state, min(writes_from, len(args)))
     if hosts is None:
         state = _Call()
         answer = _call_on_exports(function, args, kwargs, writes_from, state)

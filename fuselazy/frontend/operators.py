@@ -14,6 +14,7 @@ from .array import ndarray, plain
 from .building import as_array, result, write
 from .elementwise import lazy_ufunc
 from .quick import quick_node, quick_operator
+from .reading import export
 from .small import NUMBERS, joint_size, small_operands
 from .tensors import is_tensor
 
@@ -115,6 +116,9 @@ def _in_place(function: Callable[[Any, Any], Any], ufunc: Any) -> Callable[..., 
             if (hosts := small_operands((self, other))) is not None:
                 function(*hosts)
                 return self
+        elif math.prod(self._view.shape) < settings.eager_below and (hosts := small_operands((self, other))):
+            function(export(self), hosts[1])
+            return self
         elif self._writeable and (value := quick_node(ufunc, (self, other), in_place=True)):
             write(self, value)
             return self

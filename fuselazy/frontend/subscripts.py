@@ -152,6 +152,9 @@ def _sliced(view: View, items: tuple[Any, ...]) -> View | None:
 
 
 def _get_part(self: ndarray, key: Any) -> Any:
+    offset, shape, strides = self._view
+    if type(key) is int and len(shape) > 1 and -shape[0] <= key < shape[0] and 0 not in shape:
+        return view_of(self, View(offset + key % shape[0] * strides[0], shape[1:], strides[1:]))
     if type(key) is ndarray and (selected := masks.select_by_whole_mask(self, key)) is not None:
         return selected
     items = key if type(key) is tuple else (key,)
@@ -254,7 +257,7 @@ def _set_with_arrays(self: ndarray, key: Any, value: Any) -> None:
 def _write_small_part(array: ndarray, key: Any, value: Any) -> bool:
     """Write small, known values to a small part of a computed array, if that is quicker than a kernel."""
     storage, limit = array._storage, settings.eager_below
-    if storage.node.form.size >= MAX_COPIED * limit or storage.loan is not None or not array._writeable:
+    if storage.node.buffer is None or storage.loan is not None or not array._writeable:
         return False
     hosts = small_operands((value,))
     if hosts is None or array._host is not None:  # reading the value may have made the array plain
@@ -267,6 +270,8 @@ def _write_small_part(array: ndarray, key: Any, value: Any) -> bool:
         if shown[key].size >= limit:
             return False
         if storage.writable_buffer() is None:  # lazy copies and pending readers keep the old one
+            if old.size >= MAX_COPIED * limit:
+                return False
             new = host_memory.allocate(old.dtype, (old.size,))
             assert new.flat is not None
             new.flat[...] = old.flat
