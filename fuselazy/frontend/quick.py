@@ -15,7 +15,7 @@ import numpy
 
 from ..graph import build
 from ..graph.build import Operand
-from ..graph.nodes import DEEP, FORMS_KEPT, LARGE, Form, Kind, Node, leaf_form, users_place
+from ..graph.nodes import DEEP, FORMS_KEPT, LARGE, Form, Kind, Node, leaf_form, moved, users_place
 from ..graph.operations import FUSED_UFUNCS
 from ..graph.storage import Storage, forget, waiting
 from ..graph.terms import BOOL, DType
@@ -57,6 +57,10 @@ def _signature(function: Any, dtypes: Sequence[Any], in_place: bool) -> tuple[DT
 def _recipe(function: Any, in_place: bool, *inputs: Any) -> _Recipe | None:
     """For each input there is a dtype and then a view, which is None for a number."""
     dtypes, views = inputs[::2], inputs[1::2]
+    if any(offsets := [view[0] if view else 0 for view in views]):
+        at_zero = [View(0, each[1], each[2]) if type(each) is View else each for each in inputs]
+        known = _recipe(function, in_place, *at_zero)
+        return known and _Recipe(moved(known.form, offsets), *known[1:])
     sizes = [view.size if view.shape else 0 for view in views if view]
     if not sizes or 0 in sizes:
         return None

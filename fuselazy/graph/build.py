@@ -9,7 +9,7 @@ from typing import Any
 import numpy
 
 from .layout import broadcast_shapes, iteration_order
-from .nodes import BLANK, FORMS_KEPT, Deferred, Form, Kind, Node, Picks, Wrap, interned, leaf_form
+from .nodes import BLANK, FORMS_KEPT, Deferred, Form, Kind, Node, Picks, Wrap, interned, leaf_form, moved
 from .ranges import Ranges
 from .reducers import REDUCERS
 from .terms import INT64, DType
@@ -253,6 +253,9 @@ def _mark_fed(node: Node) -> None:
 
 @functools.lru_cache(maxsize=FORMS_KEPT)
 def _assign_form(dtype: DType, size: int, target: View, view: View, name: str) -> Form:
+    if target.offset or view.offset:
+        at_zero = _assign_form(dtype, size, View(0, *target[1:]), View(0, *view[1:]), name)
+        return moved(at_zero, (target.offset, view.offset))
     order = target.memory_order()
     views = target.transpose(order), view.broadcast(target.shape).transpose(order)
     return interned(Form(Kind.ASSIGN, dtype, (size,), name, views, (dtype, dtype)))

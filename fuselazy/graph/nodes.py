@@ -151,6 +151,12 @@ def interned(form: Form) -> Form:
     return _forms.setdefault(content, weakref.ref(form, functools.partial(_forms.pop, content)))() or form
 
 
+def moved(form: Form, offsets: Sequence[int]) -> Form:
+    """An operation or a write at other offsets, as each step of a loop over rows needs it."""
+    views = tuple([View(offset, shape, strides) for offset, (_, shape, strides) in zip(offsets, form.views)])
+    return interned(Form(form.kind, form.dtype, form.shape, form.name, views, form.signature))
+
+
 class Deferred(ABC):
     """How to compute a deferred node from its one operand."""
 

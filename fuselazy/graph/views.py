@@ -23,15 +23,17 @@ class View(NamedTuple):
     @property
     def distinct(self) -> int:
         """The number of elements, not counting repeats along broadcast axes."""
-        return math.prod(n for n, stride in zip(self.shape, self.strides) if stride)
+        return math.prod(itertools.compress(self.shape, self.strides))
 
     def bounds(self) -> tuple[int, int]:
         """The lowest and the highest element shown."""
-        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides)]
-        return (
-            self.offset + sum(reach for reach in reaches if reach < 0),
-            self.offset + sum(reach for reach in reaches if reach > 0),
-        )
+        low = high = self.offset
+        for n, stride in zip(self.shape, self.strides):
+            if (reach := (n - 1) * stride) < 0:
+                low += reach
+            else:
+                high += reach
+        return low, high
 
     def transpose(self, axes: Sequence[int]) -> "View":
         shape, strides = self.shape, self.strides
