@@ -108,8 +108,10 @@ def _exp_reduce(x: Vector) -> Pair:
     return k, n.fma(-low, n.fma(-high, x))
 
 
-def _small_exp(r: Vector) -> Vector:
-    return _polynomial(r, coefficients.EXP).fma(r, 1).fma(r, 1)
+def _small_exp(r: Vector, factor: float = 1.0) -> Vector:
+    """Times a power of two."""
+    terms = [factor * each for each in coefficients.EXP[r.dtype.itemsize]]
+    return r.polynomial(terms).fma(r, factor).fma(r, factor)
 
 
 def _small_expm1(r: Vector) -> Vector:
@@ -119,8 +121,10 @@ def _small_expm1(r: Vector) -> Vector:
 def exp(x: Vector) -> Vector:
     if x.builder.has_masks:
         return table_math.exp((x < -750).where(-750, x))
-    k, r = _exp_reduce(_exp_range(x))
-    return _scale(_small_exp(r), k)
+    k, r = _exp_reduce(_clamp(x, -_by_width(x, 105.0, 746.0), _by_width(x, 105.0, 750.0)))
+    # An underflow takes as long as all the rest. So lifted, the lowest k makes a factor of exactly 0 instead.
+    lift = int(_by_width(x, 102, 969))
+    return _scale(_small_exp(r, 2.0**lift), k - lift)
 
 
 def exp2(x: Vector) -> Vector:
