@@ -192,3 +192,12 @@ def test_random_loops(eager_below, request):
     for seed in range(request.config.getoption("programs") // 10):
         with programs.as_if_large(), programs.quietly(eager_below), guard_pages():
             assert_same(random_loop(np, seed), random_loop(numpy, seed))
+
+
+def test_an_array_less_each_of_its_points_takes_one_plan(plans):
+    host = random(20_000, 3)
+    points = computed(host)
+    with np.config(eager_below=32_000):
+        for i in range(0, 20_000, 1999):
+            assert_same(points - points[i], host - host[i])
+    assert len(plans) == 1

@@ -20,6 +20,7 @@ from ..graph.views import View
 from ..runtime import budget, devices, room
 from ..runtime.flush import compute
 from ..runtime.pool import traffic
+from ..runtime.transfers import on_host
 from ..settings import is_all_lazy, settings
 from . import foreign, intake, tensors
 from .array import ndarray, plain, stored
@@ -28,6 +29,7 @@ from .reading import check_unrecorded, evaluate, export, is_exported_on_gpu, rea
 from .small import joint_size
 from .unsettled import is_ours, settled
 
+TINY = 1024  # elements
 PYTHON_NUMBERS = (int, float, complex)
 RAW_ARRAYS = (numpy.ndarray, numpy.memmap)
 _QUIET = {"ignore", "warn"}
@@ -165,8 +167,25 @@ def ready_operand(value: Any) -> Operand | None:
     if traffic.fresh_bytes > budget.CHECK_EVERY:
         budget.check()
     node = value._storage.node  # held first, so that another thread's export sees this reader
-    is_ready = node.deferred is None if node.buffer is None else not node.buffer.exposed
-    return (node, value._view) if is_ready else None
+    if node.buffer is None:
+        return (node, value._view) if node.deferred is None else None
+    return None if node.buffer.exposed else _computed_operand(node, value._view)
+
+
+def _computed_operand(node: Node, view: View) -> Operand:
+    """A tiny part is copied, so that `x - x[i]` has the same outline for every `i`, and needs one plan."""
+    size, buffer = math.prod(view.shape), node.buffer
+    if (
+        size > TINY
+        or not 0 < size < settings.eager_below <= node.form.size
+        or node.device != CPU
+        or node.history
+    ):
+        return node, view
+    assert buffer is not None
+    part, view = intake.snapshot(on_host(buffer).show(view))
+    part.device = CPU
+    return part, view
 
 
 def operand(value: Any, dtype: DType, at_once: bool = False) -> Operand:
@@ -177,8 +196,10 @@ def operand(value: Any, dtype: DType, at_once: bool = False) -> Operand:
         node = value._storage.node  # held first, so that another thread's export sees this reader
         if node.deferred is not None:
             return source_of(value)
-        if node.buffer is None or not node.buffer.exposed:
+        if node.buffer is None:
             return node, value._view
+        if not node.buffer.exposed:
+            return _computed_operand(node, value._view)
     if is_exported_on_gpu(value):
         alias = _alias(value, value)
         return (alias, value._view) if at_once else _gpu_snapshot((alias, value._view))

@@ -5,6 +5,7 @@ follows from the dtypes and the views is looked up in one step. Whatever is unus
 """
 
 import functools
+import math
 import struct
 import sys
 import weakref
@@ -24,7 +25,7 @@ from ..runtime import budget
 from ..runtime.pool import traffic
 from ..settings import settings
 from .array import NO_WINDOW, ndarray
-from .building import errors_are_trapped, ready_operand
+from .building import TINY, errors_are_trapped, ready_operand
 from .loops import SHALLOW, may_be_too_deep
 from .signatures import WEAK, signature_of
 
@@ -34,7 +35,7 @@ _PACKERS = {code: struct.Struct(code if code in "lL" else f"={code}").pack for c
 _NUMBERS: dict[type, Any] = {int: "int", float: "float"}
 _NUMBERS |= {numpy.dtype(code).type: numpy.dtype(code) for code in _PACKERS}
 _from_bytes, _BYTE_ORDER = int.from_bytes, sys.byteorder
-_new, _reference = object.__new__, weakref.ref
+_new, _reference, _product = object.__new__, weakref.ref, math.prod
 
 
 class _Recipe(NamedTuple):
@@ -129,6 +130,7 @@ def quick_operator(ufunc: Any, array: ndarray, other: Any, swapped: bool) -> nda
     depth, device = first.depth, first.device
     if (
         (first.deferred is not None if first.buffer is None else first.buffer.exposed)
+        or (first.buffer is not None and _product(array._view[1]) < settings.eager_below)
         or (depth > SHALLOW and may_be_too_deep(array))
         or first.history is not None
         or device is None
@@ -143,6 +145,7 @@ def quick_operator(ufunc: Any, array: ndarray, other: Any, swapped: bool) -> nda
             or (second.depth > SHALLOW and may_be_too_deep(other))
             or second.history is not None
             or second.device is not device
+            or (second.buffer is not None and _product(other._view[1]) <= TINY < second.form.size)
         ):
             return None
         dtype, shown = second.form.dtype, other._view
@@ -156,9 +159,7 @@ def quick_operator(ufunc: Any, array: ndarray, other: Any, swapped: bool) -> nda
         recipe = _recipe(ufunc, False, first.form.dtype, array._view, dtype, shown)
     if recipe is None or errors_are_trapped():
         return None
-    form, view, largest, numbers = recipe
-    if first.buffer is not None and largest < settings.eager_below:
-        return None
+    form, view, _, numbers = recipe
     if second is None:
         ((_, scalar_form, pack),) = numbers
         if (second := _scalar(other, scalar_form, pack)) is None:

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy
 
+from ..graph.buffers import HostArray
 from ..settings import settings
 from .array import ndarray, plain
-from .small import NUMBERS, small_operands
+from .small import NUMBERS, computed_part, small_operands
 from .subclasses import Subclass
 
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -19,6 +20,12 @@ Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 _SIMPLE_OPTIONS = {"dtype", "order"}
 _INT = {int}
 _PAD_OPTIONS = NUMBERS | {str}
+
+
+def _host_of(value: Any) -> HostArray | None:
+    if type(value) is not ndarray:
+        return None
+    return value._host if value._host is not None else computed_part(value)
 
 
 def _same_array(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -57,7 +64,7 @@ def _like(name: str, takes_value: bool = False) -> Shortcut:
     function = getattr(numpy, name)
 
     def create(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        host = args[0]._host if type(args[0]) is ndarray else None
+        host = _host_of(args[0])
         if (
             host is not None
             and host.size < settings.eager_below
@@ -79,7 +86,7 @@ def _arange(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def _pad(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    host = args[0]._host if type(args[0]) is ndarray and len(args) > 1 else None
+    host = _host_of(args[0]) if len(args) > 1 else None
     if host is None or not _PAD_OPTIONS.issuperset(map(type, (*args[2:], *kwargs.values()))):
         return None
     pairs = ((args[1], args[1]),) * host.ndim if type(args[1]) is int else args[1]
