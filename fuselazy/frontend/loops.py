@@ -7,7 +7,6 @@ from types import FrameType
 
 from ..graph.nodes import DEEP, LARGE, MAX_STORED_EXPANSION, Kind, Node, lock
 from ..graph.storage import pending_storages
-from ..planner.choices import MAX_PARTS
 from ..runtime.flush import compute
 from ..settings import settings
 from .array import ndarray
@@ -19,6 +18,7 @@ MAX_WRITE_DEPTH = 96
 # Lowest for small parts of a written array. Its elements are far quicker to reach once it is computed, and
 # a loop over its rows soon comes to flushes that can share a plan.
 SHALLOW = 24
+MAX_FIELDS = 32  # so many parts of one array may all be written in each step, as on a 3-D lattice
 MAX_BOUNDARIES = 13  # two layers on each face of a block, after the write to its inside
 
 MAX_FRAMES = 24  # most are our own
@@ -119,7 +119,7 @@ def _is_amid_large_writes(node: Node) -> bool:
 
 def _is_piece(array: ndarray) -> bool:
     size = math.prod(array._view.shape)
-    return size < settings.eager_below or size * MAX_PARTS < array._storage.node.form.size
+    return size < settings.eager_below or size * MAX_FIELDS < array._storage.node.form.size
 
 
 def may_be_too_deep(array: ndarray) -> bool:
