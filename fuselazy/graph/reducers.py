@@ -11,6 +11,7 @@ from .complexes import Complex
 from .terms import BOOL, FLOAT64, INT64, DType, Term
 
 State = tuple[Any, ...]  # of terms
+_Binary = Callable[[Term, Term], Term]
 
 BLOCK = 16  # elements that one lane or thread adds up before its sum joins the compensated total
 
@@ -34,7 +35,7 @@ class Reducer(NamedTuple):
     slope: derivatives.Slope | None = None  # its derivative, if it has one
 
 
-def _plain(name: str, combine: Callable[[Term, Term], Term], start: Callable[[DType], float]) -> Reducer:
+def _plain(name: str, combine: _Binary, start: Callable[[DType], float]) -> Reducer:
     return Reducer(
         name,
         init=lambda dtype: ((start(dtype), dtype),),
@@ -51,29 +52,29 @@ def lowest(dtype: DType) -> float:
     return -numpy.inf if dtype.kind == "f" else False if dtype.kind == "b" else int(numpy.iinfo(dtype).min)
 
 
-def _keeping(better: Callable[[Term, Term], Term]) -> Callable[[Term, Term], Term]:
+def _keeping(better: _Binary, of_bools: _Binary) -> _Binary:
     """The better one, or NaN. Little of it waits for the old value, so steps follow each other quickly."""
 
     def keep(best: Term, x: Term) -> Term:
         if x.dtype == BOOL:
-            return best | x if better is operator.gt else best & x
+            return of_bools(best, x)
         return (x != x).where(x, better(x, best).where(x, best))
 
     return keep
 
 
-def _keeping_leanly(better: Callable[[Term, Term], Term]) -> Callable[[Term, Term], Term]:
+def _keeping_leanly(better: _Binary) -> _Binary:
     """The same in fewer operations, which all wait for the old value. Of two zeros it may keep the other."""
     return lambda best, x: (best == best).where(better(best, x).where(best, x), best)
 
 
-_LEAST, _MOST = _keeping(operator.lt), _keeping(operator.gt)
+_LEAST, _MOST = _keeping(operator.lt, operator.and_), _keeping(operator.gt, operator.or_)
 
 
 def _extreme_index(
     name: str,
-    keep: Callable[[Term, Term], Term],
-    no_better: Callable[[Term, Term], Term],
+    keep: _Binary,
+    no_better: _Binary,
     start: Callable[[DType], float],
 ) -> Reducer:
     def beats(x: Term, best: Term) -> Term:

@@ -185,13 +185,15 @@ class Schedule(Analysis):
     @functools.cached_property
     def woven(self) -> dict[Store, list[Store]]:
         """The stores that between them may fill a run of memory, as the parts of complex numbers do."""
+        if self._target.has_masks:  # each is then quick alone
+            return {}
         found: dict[Store, list[Store]] = {}
-        for store in () if self._target.has_masks else self.kernel.stores:  # with masks, each is quick alone
-            group = [each for each in self.kernel.stores if each.buffer == store.buffer]
-            layouts = {(each.at.steps[-1:], self.kernel.values[each.value].dtype) for each in group}
-            steps_over_group = store.at.steps[-1:] == ((store.at.home, len(group)),)
+        for buffer in {store.buffer for store in self.kernel.stores}:
+            group = [store for store in self.kernel.stores if store.buffer == buffer]
+            layouts = {(store.at.steps[-1:], self.kernel.values[store.value].dtype) for store in group}
+            steps_over_group = group[0].at.steps[-1:] == ((group[0].at.home, len(group)),)
             if 1 < len(group) <= MAX_CHANNELS and len(layouts) == 1 and steps_over_group:
-                found[store] = group
+                found |= dict.fromkeys(group, group)
         return found
 
     def should_stream(self, sizes: Sequence[int]) -> bool:
