@@ -33,7 +33,7 @@ class Fusion:
         """
         self.outline = outline
         self._cuts = cuts
-        self._overwritten = overwritten
+        self.overwritten = overwritten
         self._early: set[Group] = set()  # those kernels
         self._dedicated: dict[Hashable, list[Group]] = {}
         self.estimates = choices.Estimates(outline, may_overfill)
@@ -63,7 +63,7 @@ class Fusion:
                 self._store_assign(entry, uses)
         elif (search := self._search_for(entry)) or choices.is_dedicated(form):
             self._store_dedicated(entry, uses, search)
-        elif self._overwritten and self._would_read_late(entry, uses):
+        elif self.overwritten and self._would_read_late(entry, uses):
             self.reasons[entry] = "it reads an array that is then overwritten"
             group = self._new_group(entry, form.shape)
             self._early.add(group)
@@ -91,7 +91,7 @@ class Fusion:
             choices.is_small_part(form.size, self.outline[operand][0].size)
             and (self.retained[entry] or kernels.difference(self._written_by.get(operand, ())))
             for operand in operands
-            if operand in self._overwritten
+            if operand in self.overwritten
         )
 
     def _leave_pending(self, entry: int) -> None:

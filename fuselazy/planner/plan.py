@@ -44,7 +44,7 @@ class Plan(NamedTuple):
 def make_plan(outline: Outline, printed_share: Callable[[Kernel], float] | None = None) -> Plan:
     """A back end that rolls users' loops up again says what share of a kernel it would print."""
     check_bounds(outline)
-    fusion, groups = _arrange(outline, printed_share)
+    fusion, groups = _arrange(_fuse(outline, printed_share))
     last_reader = {}
     for group in groups:
         last_reader.update(dict.fromkeys([*group.outputs, *footprint.needs(fusion, group)], group))
@@ -106,23 +106,29 @@ def _swapping(fusion: Fusion, first: Step, second: Step) -> tuple[Step, Step]:
     )
 
 
-def _arrange(outline: Outline, printed_share: Callable[[Kernel], float] | None) -> tuple[Fusion, list[Group]]:
-    """The groups in order: for speed, unless that takes too much memory."""
-    fusion = Fusion(outline, may_overfill=printed_share is not None)
+def _fuse(outline: Outline, printed_share: Callable[[Kernel], float] | None) -> Fusion:
+    """With overfull kernels, if the back end can roll them all up."""
     if printed_share is not None:
+        fusion = Fusion(outline, may_overfill=True)
         lowered = ((group, lower(outline, group)) for group in fusion.estimates.overfull)
-        if not all(
+        if all(
             choices.is_rolled_enough(group, printed_share(kernel), sizes[: kernel.outer])
             for group, (kernel, sizes, _, _) in lowered
         ):
-            fusion = Fusion(outline)
-    groups, overwritten = quick_order(fusion), set[int]()
-    if any(not outline[old][2] & HELD for old in pieces.copied(fusion, groups)):
+            return fusion
+    return Fusion(outline)
+
+
+def _arrange(fusion: Fusion) -> tuple[Fusion, list[Group]]:
+    """The groups in order. Others take their place if these copy too much, or take too much memory."""
+    outline, groups = fusion.outline, quick_order(fusion)
+    copied = pieces.copied(fusion, groups)
+    if any(not outline[old][2] & HELD for old in copied):
         early = Fusion(outline, overwritten=pieces.overwritten(outline))
-        if len(pieces.copied(early, order := quick_order(early))) < len(pieces.copied(fusion, groups)):
-            fusion, groups, overwritten = early, order, pieces.overwritten(outline)
+        if len(pieces.copied(early, order := quick_order(early))) < len(copied):
+            fusion, groups = early, order
     if footprint.is_excessive(fusion, groups):
-        thrifty = Fusion(outline, footprint.cuts(fusion), overwritten=overwritten)
+        thrifty = Fusion(outline, footprint.cuts(fusion), overwritten=fusion.overwritten)
         order = in_order(thrifty, footprint.thrifty_ranks(thrifty, quick_order(thrifty)))
         if footprint.peak(thrifty, order) < footprint.peak(fusion, groups):
             return thrifty, order

@@ -55,9 +55,7 @@ def _attempt(device: Device, roots: list[Node]) -> bool:
             claims[:] = [other for other in claims if other.locked()]
             rival = next((node.claim for node in nodes if node.claim in claims), None) if claims else None
             if rival is None:
-                if more := riders.updates(nodes, device.name) or riders.early_readers(
-                    outline, nodes, device.name
-                ):
+                if more := riders.before_planning(outline, nodes, device.name):
                     roots += more
                     return False
                 plan = device.plan_for(outline)

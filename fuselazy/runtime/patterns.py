@@ -24,6 +24,9 @@ class Placement(NamedTuple):
         copies = any(output.inherits or output.staged for output in outputs)
         return not copies and all(step.search is None for step in plan.steps)
 
+    def distances_from(self, other: "Placement") -> dict[int, int]:
+        return {entry: origin - other.origins[entry] for entry, origin in self.origins.items()}
+
 
 def _origins(outline: Outline) -> dict[int, int]:
     """In elements: where the first view of each array lies, for its buffer and for all the writes into it."""

@@ -35,9 +35,15 @@ def small_readers(kept: Sequence[int], roots: Sequence[Node], device: str) -> li
     return [node for node in unasked if node.form.nbytes <= limit]
 
 
-def early_readers(outline: Outline, nodes: Sequence[Node], device: str) -> list[Node]:
+def before_planning(outline: Outline, nodes: Sequence[Node], device: str) -> list[Node]:
+    if len(waiting) < 2:  # most flushes have nothing beside them
+        return []
+    return _updates(nodes, device) or _early_readers(outline, nodes, device)
+
+
+def _early_readers(outline: Outline, nodes: Sequence[Node], device: str) -> list[Node]:
     """Those for whose sake a small write would copy its array, if they are far less work than that."""
-    if len(waiting) < 2 or not (pinned := [old for old in overwritten(outline) if outline[old][2] & HELD]):
+    if not (pinned := [old for old in overwritten(outline) if outline[old][2] & HELD]):
         return []
     flushed, size = set(nodes), max(nodes[entry].form.size for entry in pinned)
     reads = dict.fromkeys(nodes, False) | {nodes[entry]: True for entry in pinned}
@@ -90,13 +96,11 @@ def _frees_memory(root: Node, nodes: Sequence[Node]) -> bool:
     return len(dying) > 1 and True in dying
 
 
-def updates(nodes: Sequence[Node], device: str) -> list[Node]:
+def _updates(nodes: Sequence[Node], device: str) -> list[Node]:
     """Such as a solver's `x += step * p`, which would alone keep its old value and an input of this flush.
 
     Now it shares the pass over that input, whose memory a result can then take. `nodes` are the flush's.
     """
-    if len(waiting) < 2:  # most flushes have nothing beside them
-        return []
     found: dict[Node, None] = {}
     for storage in pending_storages(MAX_SEARCHED):
         root = storage.node
