@@ -90,6 +90,22 @@ def test_a_flush_takes_along_what_reads_the_rows_that_it_overwrites(loop, no_lef
     assert_same(got, loop(*hosts))
 
 
+def test_a_flush_leaves_readers_that_take_more_than_a_copy(no_leftovers):
+    host = random(8, 20_000)
+    readers = {
+        "many": lambda x: [x[:2] * k for k in range(30)],
+        "pairs": lambda x: np.cumsum(x[0][:, None] * x[1], axis=1)[:, -1] * 2,
+    }
+    for name, read in readers.items():
+        x = computed(host)
+        pending = read(x)
+        with counting() as used:
+            x[7] = x[6] + 1
+            np.flush(x)
+        assert (used.kernels_launched, used.peak_bytes) == (1, host.nbytes), name
+        del pending
+
+
 def test_a_lazy_copy_keeps_the_old_rows():
     hosts = tables(12, 16_384)
     arrays = list(map(computed, hosts))

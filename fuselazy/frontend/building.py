@@ -174,18 +174,20 @@ def ready_operand(value: Any) -> Operand | None:
 
 def _computed_operand(node: Node, view: View) -> Operand:
     """A tiny part is copied, so that `x - x[i]` has the same outline for every `i`, and needs one plan."""
-    size, buffer = math.prod(view.shape), node.buffer
-    if (
-        size > TINY
-        or not 0 < size < settings.eager_below <= node.form.size
-        or node.device != CPU
-        or node.history
-    ):
+    size = math.prod(view.shape)
+    is_tiny = size <= TINY and 0 < size < settings.eager_below <= node.form.size
+    if not is_tiny or node.buffer is None or node.device != CPU or node.history is not None:
         return node, view
-    assert buffer is not None
-    part, view = intake.snapshot(on_host(buffer).show(view))
+    host = on_host(node.buffer).show(view)
+    if size == 1:
+        return _lone_element(host, host.dtype)
+    part, view = intake.snapshot(host)
     part.device = CPU
     return part, view
+
+
+def _lone_element(host: HostArray, dtype: DType) -> Operand:
+    return build.scalar(host.reshape(()).astype(dtype))[0], View(0, host.shape, (0,) * host.ndim)
 
 
 def operand(value: Any, dtype: DType, at_once: bool = False) -> Operand:
@@ -207,7 +209,7 @@ def operand(value: Any, dtype: DType, at_once: bool = False) -> Operand:
     if host is None:
         return value._storage.node, value._view
     if host.size == 1:
-        return build.scalar(host.reshape(()).astype(dtype))[0], View(0, host.shape, (0,) * host.ndim)
+        return _lone_element(host, dtype)
     node, view = (
         intake.borrowed_operand(host, host)
         if at_once and intake.can_borrow([host])

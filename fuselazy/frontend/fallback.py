@@ -84,7 +84,7 @@ def _join(host: HostArray, parent: Any) -> ndarray:
     return plain_view(parent, host)
 
 
-def _hosts(values: Iterable[Any], state: _Call, only_read: int, depth: int = 2) -> list[Any] | None:
+def _hosts(values: Iterable[Any], state: _Call, writes_from: int, depth: int = 2) -> list[Any] | None:
     """The values as NumPy takes them, if that needs no flush, no export and no copy of a list. Else None."""
     hosts: list[Any] = []
     for value in values:
@@ -92,7 +92,7 @@ def _hosts(values: Iterable[Any], state: _Call, only_read: int, depth: int = 2) 
         if kind is ndarray or kind is numpy.ndarray:
             host = value._host if kind is ndarray else value
             if host is None:
-                if len(hosts) >= only_read or (host := computed_part(value)) is None:
+                if len(hosts) >= writes_from or (host := computed_part(value)) is None:
                     return None
                 state.device = CPU
             state.passed.append((host, value))
@@ -100,7 +100,7 @@ def _hosts(values: Iterable[Any], state: _Call, only_read: int, depth: int = 2) 
                 state.largest = host.size
             value = host
         elif kind is tuple and depth:
-            items = _hosts(value, state, len(value) * (len(hosts) < only_read), depth - 1)
+            items = _hosts(value, state, len(value) if len(hosts) < writes_from else 0, depth - 1)
             if items is None:
                 return None
             value = tuple(items)

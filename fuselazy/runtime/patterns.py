@@ -19,10 +19,10 @@ class Placement(NamedTuple):
     origins: dict[int, int]  # in bytes, for each entry that can move
 
     def allows(self, plan: Plan) -> bool:
-        """Copies and searches do not go by those addresses."""
+        """If its writes are in place. Copies and searches do not go by the addresses that are moved."""
         outputs = [each for step in plan.steps for each in step.outputs if each.entry in self.origins]
-        copies = any(output.inherits or output.staged for output in outputs)
-        return not copies and all(step.search is None for step in plan.steps)
+        in_place = all(output.donor in self.origins and output.staged is None for output in outputs)
+        return in_place and all(step.search is None for step in plan.steps)
 
     def distances_from(self, other: "Placement") -> dict[int, int]:
         return {entry: origin - other.origins[entry] for entry, origin in self.origins.items()}

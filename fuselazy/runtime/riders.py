@@ -3,7 +3,7 @@
 import itertools
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from ..graph.nodes import Kind, Node
 from ..graph.outline import HELD, Outline
@@ -15,6 +15,8 @@ MAX_KEPT_BYTES = 32 << 20
 MANY_KEPT_BYTES = 128 << 20  # past this, an array counts as small beside all of them together
 
 MAX_READERS = 256  # of the newest arrays
+MAX_VISITS = 2048  # nodes, beneath all of them
+MAX_LARGER = 4  # times the array that would be copied
 
 MIN_UPDATE_BYTES = 2 << 20
 MAX_UPDATE_NODES = 16
@@ -42,31 +44,41 @@ def before_planning(outline: Outline, nodes: Sequence[Node], device: str) -> lis
 
 
 def _early_readers(outline: Outline, nodes: Sequence[Node], device: str) -> list[Node]:
-    """Those for whose sake a small write would copy its array, if they are far less work than that."""
-    if not (pinned := [old for old in overwritten(outline) if outline[old][2] & HELD]):
+    """Those for whose sake a small write would copy its array, unless they take more memory than that."""
+    if not (pinned := {nodes[old] for old in overwritten(outline) if outline[old][2] & HELD}):
         return []
-    flushed, size = set(nodes), max(nodes[entry].form.size for entry in pinned)
-    reads = dict.fromkeys(nodes, False) | {nodes[entry]: True for entry in pinned}
+    flushed, size = set(nodes), max(node.form.size for node in pinned)
     found: dict[Node, None] = {}
+    visits = MAX_VISITS
     for storage in pending_storages(MAX_READERS):
         root = storage.node
-        written = root.form.distinct[0] if root.form.kind is Kind.ASSIGN else root.form.size
-        is_cheap = is_small_part(written, size) and not root.fed_reduction and root.deferred is None
-        if is_cheap and root not in flushed and root.device == device and _reaches(root, reads):
-            found[root] = None
-    return list(found)
+        is_small = root.form.kind is Kind.ASSIGN or is_small_part(root.form.size, size)
+        if is_small and root not in flushed and root.device == device and not root.fed_reduction:
+            own = _own_nodes(root, flushed, visits)
+            visits -= len(own)
+            reads = any(not pinned.isdisjoint(node.operands) for node in own)
+            if reads and visits >= 0 and all(_is_light(node, size) for node in own):
+                found[root] = None
+    stored = sum(root.form.size for root in found if root.form.kind is not Kind.ASSIGN)
+    return list(found) if stored <= size else []
 
 
-def _reaches(root: Node, known: dict[Node, bool]) -> bool:
-    """Whether it is made from a node that is marked True. Every node on the way gets its own mark."""
-    stack = [root]
-    while stack:
-        operands = stack[-1].operands
-        if unknown := [operand for operand in operands if operand not in known]:
-            stack += unknown
-        else:
-            known.setdefault(stack.pop(), any(map(known.__getitem__, operands)))
-    return known[root]
+def _own_nodes(root: Node, flushed: Container[Node], most: int) -> list[Node]:
+    """The pending ones that it would add to a flush. The search stops once there are too many."""
+    own, seen = [root], {root}
+    for node in own:
+        if len(own) > most:
+            break
+        fresh = {each for each in node.operands if each.operands and each not in flushed} - seen
+        own += fresh
+        seen |= fresh
+    return own
+
+
+def _is_light(node: Node, size: int) -> bool:
+    """Whether it is about as quick as a copy of so many elements, or quicker."""
+    elements = max([node.form.size, *(view.size for view in node.form.views)])
+    return node.deferred is None and elements <= MAX_LARGER * size
 
 
 def _inputs(root: Node, flushed: Sequence[Node]) -> dict[Node, int]:

@@ -122,8 +122,10 @@ def exp(x: Vector) -> Vector:
     if x.builder.has_masks:
         return table_math.exp((x < -750).where(-750, x))
     k, r = _exp_reduce(_clamp(x, -_by_width(x, 105.0, 746.0), _by_width(x, 105.0, 750.0)))
-    # An underflow takes as long as all the rest. So lifted, the lowest k makes a factor of exactly 0 instead.
-    lift = int(_by_width(x, 102, 969))
+    # An underflow takes as long as all the rest. So from the first k whose result rounds to 0, a factor is 0.
+    info = numpy.finfo(x.dtype)
+    first_zero = info.minexp - info.nmant - 2  # the clamp stops at this k
+    lift = first_zero - 1 + 2 * (info.maxexp - 1)
     return _scale(_small_exp(r, 2.0**lift), k - lift)
 
 

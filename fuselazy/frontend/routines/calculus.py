@@ -9,6 +9,7 @@ from ...graph import build
 from ...graph.build import Operand
 from ...graph.layout import copy_order
 from ...graph.maps import by_side, combined, neighbours
+from ...graph.terms import FUSED_DTYPES
 from ...graph.views import dense
 from ..array import is_recorded, layout_of
 from ..building import operand
@@ -20,6 +21,7 @@ from .table import routine
 
 MAX_ORDER = 32  # of a difference or a polynomial
 MIN_ROW = 24  # elements; the ends of shorter ones are quicker done apart
+MAX_CHANNELS = 4  # a row with channels has to be longer by so many times
 _ABSENT: Any = object()
 
 
@@ -88,8 +90,10 @@ def _edges(f: Any, axis: int, h: Any, order: int) -> tuple[Any, Any]:
 def _as_one_formula(f: Any, axis: int, h: Any) -> Any:
     """For an even spacing and first-order ends, so that it fuses with what reads it."""
     layout, dtype = dense(f.shape, copy_order(layout_of(f), "K")), numpy.result_type(f.dtype, h)
-    is_short_row = layout.strides[axis] == 1 and f.shape[axis] < MIN_ROW
-    if is_short_row or dtype != numpy.result_type(f.dtype, 2.0 * h):
+    step = layout.strides[axis]
+    is_short_row = f.shape[axis] * step < MIN_ROW * min(step, MAX_CHANNELS)
+    # With a narrow integer for `h`, NumPy divides in a wider dtype inside than at the ends.
+    if is_short_row or dtype not in FUSED_DTYPES or dtype != numpy.result_type(f.dtype, 2.0 * h):
         return None
 
     def make(at_once: bool) -> Operand:
