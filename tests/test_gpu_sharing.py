@@ -174,9 +174,9 @@ def test_fuse_takes_and_returns_cupy_arrays():
 
 
 def test_a_write_to_shared_memory_leaves_the_halo_to_other_streams(monkeypatch):
-    theirs, source = cupy.asarray(numpy.zeros((300, 200))), computed(random(300, 200))
+    theirs, source = cupy.asarray(numpy.zeros((9, 30, 200))), computed(random(9, 30, 200))
     ours, lowered, lower = np.asarray(theirs, copy=False), [], plan.lower
     monkeypatch.setattr(plan, "lower", lambda *arguments: lowered.append(lower(*arguments)) or lowered[-1])
-    ours[1:-1, 1:-1] = source[2:, 1:-1] * 0.125
-    assert [each.sizes[: each.kernel.outer] for each in lowered] == [(298, 198)]
-    assert_same(theirs.get(), numpy.pad(random(300, 200)[2:, 1:-1] * 0.125, 1))
+    ours[1:-1, 1:-1, 1:-1] = source[2:, 1:-1, 1:-1] * 0.125
+    assert [each.sizes[: each.kernel.outer] for each in lowered] == [(7, 28, 198)]
+    assert_same(theirs.get(), numpy.pad(random(9, 30, 200)[2:, 1:-1, 1:-1] * 0.125, 1))

@@ -303,12 +303,16 @@ def copy_only_gaps(target: View, size: int) -> bool:
     return 2 * target.size > size and ascending.strides[-1:] == (1,) and ascending.shape[-1] >= 32
 
 
-def crosses_halo(row: int, pitch: int, written: Form, computed: Sequence[Form]) -> bool:
-    """Narrow elements have so many lanes that finding the halo's would take longer than the rest."""
+def crosses_halo(shape: Shape, row: int, pitch: int, written: Form, computed: Sequence[Form]) -> bool:
+    """In a block, whose rows are short. On a plane's long rows, or on narrow elements, the tests cost more.
+
+    It does not go by the length itself, which would make a new size need a new kernel.
+    """
+    is_block = len(shape) > 2 and row == shape[-1] > SHORT_AXIS
     is_plain = all(
         form.kind is not Kind.APPLY or OPERATIONS[form.name].cost <= MAX_HALO_COST for form in computed
     )
-    return row > SHORT_AXIS and 0 < pitch - row <= MAX_HALO and written.dtype.itemsize >= 4 and is_plain
+    return is_block and 0 < pitch - row <= MAX_HALO and written.dtype.itemsize >= 4 and is_plain
 
 
 def is_index_arithmetic(form: Form) -> bool:

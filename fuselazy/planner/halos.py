@@ -1,4 +1,4 @@
-"""Running a write to the interior of a grid straight on from row to row, across the *halo* between them.
+"""Running a write to the interior of a block straight on from row to row, across the *halo* between them.
 
 The halo's elements are computed too, and then keep their old values. That leaves one long run of whole
 vectors, with no masked end to each row and no second pass to copy the halo. Every operand steps from row to
@@ -57,7 +57,7 @@ def find_run(outline: Outline, group: Group) -> Run | None:
         (rows, row), pitch = shape, strides[0]
         length = (rows - 1) * pitch + row
         forms = [outline[entry][0] for entry, _ in group.inlined]
-        if length < MAX_RUN and choices.crosses_halo(row, pitch, written, forms):
+        if length < MAX_RUN and choices.crosses_halo(whole.shape, row, pitch, written, forms):
             view = View(whole.offset, (*whole.shape[:axis], length), (*whole.strides[:axis], 1))
             return Run(axis, view, row, pitch)
     return None
