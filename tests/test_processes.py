@@ -13,6 +13,8 @@ from scenes import CLOUD, SCRIPTS, Run, clamp, lines_of
 from support import assert_same, computed, lattice, random, run_python, squared_distances
 
 import fuselazy as np
+from fuselazy.graph.nodes import lock
+from fuselazy.graph.storage import Storage, pending_storages
 from fuselazy.keops import LazyTensor
 from fuselazy.runtime import plan_cache
 
@@ -249,3 +251,18 @@ def test_the_interpreter_exits_cleanly_with_work_pending(ending):
     """
     done = run_python(textwrap.dedent(script) + textwrap.dedent(ENDINGS[ending]), FUSELAZY_NUM_THREADS=3)
     assert (done.stdout, done.stderr) == ("True" * (ending == "read at exit"), "")
+
+
+def test_an_array_may_die_while_the_pending_ones_are_listed(monkeypatch):
+    class Settling:
+        """A node whose array another thread lets go of, just as it is found to be computed."""
+
+        buffer = None
+
+    unraisable, node = [], Settling()
+    monkeypatch.setattr(sys, "unraisablehook", unraisable.append)
+    held = [Storage(node), later := Storage(Settling())]
+    node.__class__ = type("Settled", (), {"buffer": property(lambda self: held.clear() or True)})
+    with lock:
+        assert pending_storages()[-1] is later
+    assert not unraisable

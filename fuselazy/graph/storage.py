@@ -61,10 +61,10 @@ def _newest(count: int) -> list[weakref.ref[Storage]]:
 def pending_storages(newest: int | None = None) -> list[Storage]:
     """The live storages that wait for a flush. Call it under the graph lock."""
     found = []
-    for reference in waiting.copy() if newest is None else _newest(newest):
-        storage = reference()
+    # A reference that outlived its entry would call `forget` in vain, so none is held while entries go.
+    for storage in [reference() for reference in (waiting.copy() if newest is None else _newest(newest))]:
         if storage is not None and storage.node.buffer is None:
             found.append(storage)
         elif storage is not None:
-            del waiting[reference]
+            del waiting[weakref.ref(storage)]
     return found
