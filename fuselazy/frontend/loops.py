@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from types import FrameType
 
-from ..graph.nodes import DEEP, LARGE, MAX_STORED_EXPANSION, Kind, Node, lock
+from ..graph.nodes import DEEP, LARGE, MAX_STORED_EXPANSION, Kind, Node, lock, pending_beneath
 from ..graph.storage import pending_storages
 from ..runtime.flush import compute
 from ..settings import settings
@@ -46,15 +46,6 @@ def _has_come_round(node: Node) -> bool:
     return False
 
 
-def _pending_beneath(roots: Iterable[Node], known: set[Node]) -> set[Node]:
-    found, stack = set(), list(roots)
-    while stack:
-        if (node := stack.pop()).operands and node not in known and node not in found:
-            found.add(node)
-            stack += node.operands
-    return found
-
-
 def _is_alike(other: Node, node: Node) -> bool:
     is_giant = other.is_expansion and other.form.nbytes > MAX_STORED_EXPANSION
     is_as_deep = other.form.size == node.form.size and 2 * other.depth > node.depth
@@ -64,9 +55,9 @@ def _is_alike(other: Node, node: Node) -> bool:
 def _state(node: Node) -> list[Node]:
     """The node, and the other arrays that the loop carries. Left out, they would do its work again."""
     alike = {each.node: None for each in pending_storages(MAX_SEARCHED) if _is_alike(each.node, node)}
-    state, known = {node: LAST_ROUND}, _pending_beneath([node], set()) if alike else set()
+    state, known = {node: LAST_ROUND}, pending_beneath([node], set()) if alike else set()
     for other in sorted(alike, key=lambda each: each.depth):
-        own = _pending_beneath([other], known)
+        own = pending_beneath([other], known)
         sources = {each for part in own for each in part.operands}.difference(own, state)
         carries_on = any(each.depth > node.depth - LAST_ROUND for each in sources)
         if not own or len(own) >= MIN_OWN_WORK or carries_on:
@@ -89,7 +80,7 @@ def _cut(node: Node) -> None:
     compute(state)
     with lock:
         left = [each.node for each in pending_storages(MAX_SEARCHED) if each.node.depth > DEEP // 2]
-        _measure_again(_pending_beneath(left, set()))
+        _measure_again(pending_beneath(left, set()))
 
 
 def _compute_inputs(root: Node) -> None:

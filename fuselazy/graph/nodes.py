@@ -8,7 +8,7 @@ import sys
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
@@ -265,6 +265,16 @@ class Node:
         self.buffer, self.deferred = buffer, None
         self.depth, self.age, self.source = 0, 0, form.size
         self.operands = ()
+
+
+def pending_beneath(roots: Iterable[Node], known: Container[Node], most: float = math.inf) -> set[Node]:
+    """With the roots, and not through what is known. The search stops once it has more than `most`."""
+    found, stack = set[Node](), list(roots)
+    while stack and len(found) <= most:
+        if (node := stack.pop()).operands and node not in known and node not in found:
+            found.add(node)
+            stack += node.operands
+    return found
 
 
 def users_place(ours: int) -> tuple[CodeType, int]:

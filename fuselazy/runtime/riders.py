@@ -3,9 +3,9 @@
 import itertools
 import operator
 import sys
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
-from ..graph.nodes import Kind, Node
+from ..graph.nodes import Kind, Node, pending_beneath
 from ..graph.outline import HELD, Outline
 from ..graph.storage import pending_storages, waiting
 from ..planner.choices import is_small_part
@@ -54,25 +54,13 @@ def _early_readers(outline: Outline, nodes: Sequence[Node], device: str) -> list
         root = storage.node
         is_small = root.form.kind is Kind.ASSIGN or is_small_part(root.form.size, size)
         if is_small and root not in flushed and root.device == device and not root.fed_reduction:
-            own = _own_nodes(root, flushed, visits)
+            own = pending_beneath([root], flushed, visits)
             visits -= len(own)
             reads = any(not pinned.isdisjoint(node.operands) for node in own)
             if reads and visits >= 0 and all(_is_light(node, size) for node in own):
                 found[root] = None
     stored = sum(root.form.size for root in found if root.form.kind is not Kind.ASSIGN)
     return list(found) if stored <= size else []
-
-
-def _own_nodes(root: Node, flushed: Container[Node], most: int) -> list[Node]:
-    """The pending ones that it would add to a flush. The search stops once there are too many."""
-    own, seen = [root], {root}
-    for node in own:
-        if len(own) > most:
-            break
-        fresh = {each for each in node.operands if each.operands and each not in flushed} - seen
-        own += fresh
-        seen |= fresh
-    return own
 
 
 def _is_light(node: Node, size: int) -> bool:

@@ -121,9 +121,9 @@ def _saving(analysis: Analysis, gate: Gate) -> int:
     )
 
 
-def find_gates(analysis: Analysis, vectors: int) -> list[Gate]:
+def find_gates(analysis: Analysis, vectors: int, halo: Halo | None) -> list[Gate]:
     """In the order of their results, for a body of so many vectors of words. None lies behind another."""
-    blends = halo.results if (halo := find_halo(analysis.kernel)) else {}
+    blends = halo.results if halo else {}
     choices = [n for n in range(len(analysis.kernel.values)) if n not in blends and any(_ways(analysis, n))]
     if not choices:
         return []

@@ -313,8 +313,10 @@ class Schedule(Analysis):
     def gates(self) -> list[Gate]:
         inner, rows = self.kernel.outer - 1, self.kernel.rows
         if rows is not None:
-            return find_gates(self, self.width(rows) * WORD // self._target.vector_bytes)
-        return find_gates(self, self.hasty_width(inner) // self.width(inner) if self.is_hasty(inner) else 1)
+            vectors = self.width(rows) * WORD // self._target.vector_bytes
+        else:
+            vectors = self.hasty_width(inner) // self.width(inner) if self.is_hasty(inner) else 1
+        return find_gates(self, vectors, self.halo)
 
     @functools.cached_property
     def halo(self) -> Halo | None:
