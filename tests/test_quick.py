@@ -70,8 +70,8 @@ def test_a_quick_operator_fills_in_all_that_the_constructors_do(name):
     deep = line + 0
     while deep._storage.node.depth < DEEP:
         deep = deep + 1
-    values = [line, line[:1], deep, np.ones(40_000), (line[:, None] + line)[:, :1], line[:, None] * line]
-    for array, other, swapped in itertools.product(values, [*NUMBERS, *values], [False, True]):
+    arrays = [line, deep, np.ones(40_000), (line[:, None] + line)[:, :1], line[:, None] * line]
+    for array, other, swapped in itertools.product(arrays, [*NUMBERS, line[:1], *arrays], [False, True]):
         if (made := quick_operator(ufunc, array, other, swapped)) is not None:
             inputs = (other, array) if swapped else (array, other)
             assert in_full(made) == in_full(result(quick_node(ufunc, inputs)))

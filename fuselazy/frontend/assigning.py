@@ -7,12 +7,12 @@ import numpy
 
 from ..graph import build
 from ..graph.buffers import HostArray
-from ..graph.nodes import MAX_STORED_EXPANSION, Kind, lock
+from ..graph.nodes import CPU, MAX_STORED_EXPANSION, Kind, computed, lock
 from ..graph.terms import BOOL, DType
 from ..graph.views import Shape
 from ..planner.choices import MAX_PARTS
 from ..runtime.flush import compute
-from ..runtime.transfers import on_host
+from ..runtime.transfers import duplicate, on_host
 from ..settings import settings
 from . import fallback, foreign, masks, positions
 from .array import (
@@ -50,6 +50,9 @@ from .operands import is_integer, is_large
 from .reading import export, read
 from .recorded import write_through
 from .unsettled import current, is_unsettled, settled
+
+# Up to so many times `eager_below`, copying an array that others share costs about as much as a flush.
+MAX_COPIED = 4
 
 _SIMPLE_KEYS = (int, slice, tuple)
 
@@ -99,8 +102,28 @@ def _is_fresh(target: ndarray) -> bool:
     return node.is_blank or (is_fill and is_row)
 
 
+def write_to_buffer(array: ndarray, key: Any, values: Any) -> bool:
+    """Write NumPy's values to a small part of a computed array. False if a kernel would be quicker."""
+    storage, limit = array._storage, settings.eager_below
+    with lock:
+        buffer = storage.node.buffer
+        if buffer is None or storage.node.device != CPU:
+            return False
+        shown = on_host(buffer).show(array._view)
+        if shown[key].size >= limit:
+            return False
+        if storage.writable_buffer() is None:  # lazy copies and pending readers keep the old one
+            if buffer.size >= MAX_COPIED * limit or storage.loan is not None:
+                return False
+            storage.put(computed(buffer := duplicate(buffer), CPU))
+            shown = buffer.show(array._view)
+        buffer.remote = None
+        shown[key] = values
+    return True
+
+
 def _write_at_once(target: ndarray, key: Any, value: Any) -> bool:
-    """A small write straight into the buffer, if nothing else needs the old value."""
+    """The same for all of a small target, whose array may be a fill that is still pending."""
     if target.size >= settings.eager_below or is_on_gpu(target):
         return False
     if type(value) is ndarray and is_pending(value):
@@ -110,13 +133,7 @@ def _write_at_once(target: ndarray, key: Any, value: Any) -> bool:
             compute([target._storage.node])
     if is_pending(target):
         return False
-    values = read(value) if type(value) is ndarray else value
-    with lock:
-        buffer = target._storage.writable_buffer()
-        if buffer is not None:
-            on_host(buffer).remote = None
-            buffer.show(target._view)[key] = values
-    return buffer is not None
+    return write_to_buffer(target, key, read(value) if type(value) is ndarray else value)
 
 
 def assign(target: ndarray, value: Any) -> bool:

@@ -123,14 +123,13 @@ def quick_node(function: Any, inputs: Sequence[Any], in_place: bool = False) -> 
 def quick_operator(ufunc: Any, array: ndarray, other: Any, swapped: bool) -> ndarray | None:
     """`result(quick_node(...))` for a stored array and one more input, written out: calls took half the time.
 
-    It leaves to those two whatever needs a flush, a history or a choice of device. A test checks that the
-    node, the storage and the array get every field that their constructors set.
+    The array is pending or large. Whatever needs a flush, a history or a choice of device is left to those
+    two. A test checks that the node, the storage and the array get every field that their constructors set.
     """
     first = array._storage.node  # held first, so that another thread's export sees this reader
     depth, device = first.depth, first.device
     if (
         (first.deferred is not None if first.buffer is None else first.buffer.exposed)
-        or (first.buffer is not None and _product(array._view[1]) < settings.eager_below)
         or (depth > SHALLOW and may_be_too_deep(array))
         or first.history is not None
         or device is None

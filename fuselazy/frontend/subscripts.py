@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy
 
-from ..graph.nodes import CPU, computed, lock
+from ..graph.nodes import CPU
 from ..graph.views import View
-from ..runtime import host_memory
 from ..settings import settings
 from . import assigning, indexing, intake, masks
 from .array import NO_WINDOW, Window, ndarray, plain, view_of
@@ -23,8 +22,6 @@ _BASIC = _INTEGERS | {slice, type(None), type(...)}
 _ENDS = frozenset([int, type(None)])
 
 _USED_ONCE: Window = None, 0, None, -2, -1
-# Up to so many times `eager_below`, copying an array that others share costs about as much as a flush.
-MAX_COPIED = 4
 MAX_SLICES = 1024
 # By a slice's ends: those very objects, the view that it was last taken of, and the result.
 _slices: dict[tuple[Any, Any], tuple[Any, Any, View, View]] = {}
@@ -254,35 +251,6 @@ def _set_with_arrays(self: ndarray, key: Any, value: Any) -> None:
         setitem(self, items, value)
 
 
-def _write_small_part(array: ndarray, key: Any, value: Any) -> bool:
-    """Write small, known values to a small part of a computed array, if that is quicker than a kernel."""
-    storage, limit = array._storage, settings.eager_below
-    if storage.node.buffer is None or storage.loan is not None or not array._writeable:
-        return False
-    hosts = small_operands((value,))
-    if hosts is None or array._host is not None:  # reading the value may have made the array plain
-        return False
-    with lock:
-        old = storage.node.buffer
-        if old is None or old.flat is None or storage.node.device != CPU:
-            return False
-        shown = old.show(array._view)
-        if shown[key].size >= limit:
-            return False
-        if storage.writable_buffer() is None:  # lazy copies and pending readers keep the old one
-            if old.size >= MAX_COPIED * limit:
-                return False
-            new = host_memory.allocate(old.dtype, (old.size,))
-            assert new.flat is not None
-            new.flat[...] = old.flat
-            storage.put(computed(new, CPU))
-            shown = new.show(array._view)
-        else:
-            old.remote = None
-        shown[key] = hosts[0]
-    return True
-
-
 def _set_part(self: ndarray, key: Any, value: Any) -> None:
     if type(key) is ndarray and assigning.assign_by_whole_mask(self, key, value):
         return
@@ -296,7 +264,9 @@ def _set_part(self: ndarray, key: Any, value: Any) -> None:
         return
     if _is_element(items, len(self._view.shape)):
         _note_element(self)
-    if not _write_small_part(self, items, value):
+    hosts = small_operands((value,)) if self._writeable and self._storage.node.buffer is not None else None
+    # Reading the value may have made the array plain.
+    if hosts is None or self._host is not None or not assigning.write_to_buffer(self, items, hosts[0]):
         assigning.set_basic(self, items, value)
 
 
