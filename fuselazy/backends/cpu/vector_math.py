@@ -95,10 +95,10 @@ def _scale(x: Vector, k: Vector) -> Vector:
     return x * first.as_float() * ((both << info.nmant) - first).as_float()
 
 
-def _exp_range(x: Vector) -> Vector:
+def _exp_range(x: Vector, least: float | None = None) -> Vector:
     """Beyond these limits every exponential here is 0 or infinite."""
-    limit = _by_width(x, 105.0, 750.0)
-    return _clamp(x, -limit, limit)
+    limit = _by_width(x, 105.0, 746.0)
+    return _clamp(x, least or -limit, limit)
 
 
 def _exp_reduce(x: Vector) -> Pair:
@@ -121,7 +121,7 @@ def _small_expm1(r: Vector) -> Vector:
 def exp(x: Vector) -> Vector:
     if x.builder.has_masks:
         return table_math.exp((x < -750).where(-750, x))
-    k, r = _exp_reduce(_clamp(x, -_by_width(x, 105.0, 746.0), _by_width(x, 105.0, 750.0)))
+    k, r = _exp_reduce(_exp_range(x))
     # An underflow takes as long as all the rest. So from the first k whose result rounds to 0, a factor is 0.
     info = numpy.finfo(x.dtype)
     first_zero = info.minexp - info.nmant - 2  # the clamp stops at this k
@@ -143,7 +143,7 @@ def _moderate_expm1(k: Vector, r: Vector) -> Vector:
 
 
 def expm1(x: Vector) -> Vector:
-    k, r = _exp_reduce(_clamp(x, -40, _by_width(x, 105.0, 750.0)))
+    k, r = _exp_reduce(_exp_range(x, least=-40))
     return _with_sign((x > 40).where(_scale(_small_expm1(r) + 1, k), _moderate_expm1(k, r)), x)
 
 
