@@ -50,6 +50,8 @@ LIMITS_OF_LARGE_ARRAYS = [
     (sweeps, "MIN_BYTES", 0),
     (stages, "SLICE_BYTES", 32),
     (wavefront, "BAND_BYTES", 16),
+    (wavefront, "PAGE", 64),
+    (wavefront, "WINDOWS_PER_LAP", 1),
     (wavefront, "SLABS_PER_THREAD", 1),
     (gpu_schedule, "MIN_ELEMENTS", 2),
     (gpu_launch, "MAX_BLOCKS", 2),

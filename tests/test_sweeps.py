@@ -5,7 +5,7 @@ import random as choosing
 
 import numpy
 import pytest
-from guards import guard_pages
+from guards import RUBBISH, guard_pages
 from programs import as_if_large
 from support import assert_same, computed, counting, random
 from workloads import heat, life
@@ -14,7 +14,7 @@ import fuselazy as np
 from benchmarks.programs import conjugate_gradient, diffusion_3d
 from fuselazy.backends.cpu.launch import Launch
 from fuselazy.backends.cpu.relay import Relay
-from fuselazy.runtime import plan_cache, sweeps
+from fuselazy.runtime import plan_cache, room, sweeps
 
 PAD_MODES = ["constant", "edge", "wrap", "reflect", "symmetric"]
 
@@ -36,6 +36,24 @@ def test_the_steps_of_a_stencil_share_a_sweep_in_two_buffers(no_leftovers):
         np.flush(u)
     assert (used.kernels_launched, used.peak_bytes) == (10, 2 * host.nbytes)
     assert_same((u, start), (heat(numpy, host), host))
+
+
+@pytest.mark.parametrize(("program", "dtype"), [(heat, "float64"), (life, "uint8")])
+def test_a_temporary_of_a_sweep_leaves_most_of_its_memory_untouched(program, dtype, monkeypatch):
+    host = (random(32_000, 1000 // numpy.dtype(dtype).itemsize) > 0).astype(dtype)
+    start, allocate, taken = computed(host), room.allocate, []
+
+    def marked(device, node):
+        taken.append((buffer := allocate(device, node)).flat.view("uint8"))
+        taken[-1][:] = RUBBISH
+        return buffer
+
+    result = program(np, start)
+    monkeypatch.setattr(room, "allocate", marked)
+    np.flush(result)
+    temporary, whole = sorted((each != RUBBISH).mean() for each in taken)
+    assert temporary < 0.25 and whole > 0.95
+    assert_same(result, program(numpy, host))
 
 
 def test_a_sweep_does_not_pile_up_buffers_of_many_sizes(no_leftovers):
@@ -147,6 +165,19 @@ def test_a_sum_that_ends_a_sweep_has_the_same_bits_as_alone(monkeypatch):
     assert_same(answers[1:], answers[:2])
 
 
+def test_a_temporary_is_still_there_when_the_parts_of_a_sum_are_merged():
+    def program(np, a):
+        t, u = np.empty_like(a), np.empty_like(a)
+        t[:-20, 1:] = a[:-20, 1:] * 2
+        u[:-20, 1:] = t[:-20, 1:] + 1
+        return u[-600:-20, 1:].sum(0) + t[-610, 1:]
+
+    host = (random(16_000, 300) * 9).round()
+    got = program(np, computed(host))
+    assert np.explain(got).sweeps == (range(3),)
+    assert_same(got, program(numpy, host))
+
+
 @pytest.mark.parametrize(
     "reader",
     [lambda u: u.T, lambda u: u[::-1], lambda u: np.roll(u, 250, 0), lambda u: u[-1]],
@@ -236,10 +267,12 @@ def random_writes(np, seed):
 
 
 def test_random_writes_between_guard_pages(request):
-    seeds = range(request.config.getoption("programs") // 2)
+    seeds, routes = range(request.config.getoption("programs") // 2), set()
     with as_if_large(), np.config(eager_below=0), guard_pages() as launches:
         for seed in seeds:
             arrays = random_writes(np, seed)
             np.flush(*arrays)
             assert_same(arrays, random_writes(numpy, seed), zero_signs=False)
+            routes |= {each.route for plan in plan_cache._plans.values() for each in plan.sweeps.values()}
     assert launches.count(Relay) > len(seeds) / 2
+    assert sum(bool(route.uses) for route in routes) > len(seeds) / 8  # those that fold a temporary

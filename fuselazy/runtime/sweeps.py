@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..backends.cpu.launch import PARALLEL_WORK
 from ..backends.cpu.memory import CACHE_LINE
-from ..backends.cpu.relay import Relay, Route
+from ..backends.cpu.relay import Fold, Relay, Route
 from ..backends.cpu.stages import Stage, copy_stages, stage_of
 from ..backends.cpu.wavefront import Counts, Front
 from ..graph.buffers import Buffer
@@ -157,7 +157,7 @@ class _Draft:
 
     def grow(self, first: int) -> Sweep | None:
         """With as many steps as can join."""
-        outputs, length, calls, count = [], 0, 0, 0
+        outputs, dead, length, calls, count = [], set(), 0, 0, 0
         for number, step in enumerate(self._plan.steps[first:], first):
             if not self._add_step(number):
                 break
@@ -166,13 +166,30 @@ class _Draft:
             for entry in step.last_read:
                 if entry not in self._plan.retained:
                     self._buffers.release(entry)
+                    dead.add(entry)
             if self._calls[-1][1].is_split:  # its parts are merged after the sweep
                 break
         if not length:
             return None
         buffers, (kept, stages, marks) = self._buffers.firsts[:count], zip(*self._calls[:calls])
         overwrites = not all(buffers[place][1] for _, place in outputs)
-        return Sweep(length, tuple(buffers), tuple(outputs), overwrites, kept, Route(stages, marks))
+        holders = {place: entry for entry, place in outputs}
+        temporaries = [place for place, entry in holders.items() if buffers[place][1] and entry in dead]
+        route = Route(stages, marks, self._folds(temporaries, kept, stages[-1]))
+        return Sweep(length, tuple(buffers), tuple(outputs), overwrites, kept, route)
+
+    def _folds(self, temporaries: Sequence[int], calls: Sequence[_Call], last: Stage) -> list[Fold]:
+        # Merging the parts of a split sum comes after the sweep, and may read what is the same for all.
+        late = {calls[-1].buffers[reach.buffer] for reach in last.reaches if last.is_split and not reach.step}
+        uses = [
+            ((stage, n), place) for stage, call in enumerate(calls) for n, place in enumerate(call.buffers)
+        ]
+        return [
+            Fold(moves, [use for use, used in uses if used == place])
+            for place in temporaries
+            if place not in late
+            and (moves := self._front.folds(place, self._buffers.sizes[place])) is not None
+        ]
 
 
 def _largest(outline: Outline, step: Step) -> int:

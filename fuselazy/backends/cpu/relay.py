@@ -3,12 +3,13 @@
 import enum
 from array import array
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy
 
 from ...graph.buffers import address_of
 from ...graph.formulas import minimum
-from ...graph.terms import INT32, INT64
+from ...graph.terms import BYTE, INT32, INT64
 from ...loops.analysis import Phase
 from . import memory
 from .builder import Builder
@@ -20,6 +21,8 @@ from .target import Target
 from .vectors import Vector
 from .wavefront import Counts
 
+_LINE = memory.Lanes(memory.CACHE_LINE)
+
 
 class _Word(enum.IntEnum):
     """The relay's arguments. A task is a slab, a seam or the rim, and goes through some rows of the marks."""
@@ -29,8 +32,11 @@ class _Word(enum.IntEnum):
     MARKS = enum.auto()  # a row says how many slices of each stage are done
     CALLS = enum.auto()  # each slab has a copy of them, since a kernel counts its tasks in its arguments
     CALL_WORDS = enum.auto()
+    MOVES = enum.auto()  # after each row, a `_Move` for each folded buffer
+    USES = enum.auto()  # for each of those, a count and then the words of the calls that hold its address
     STAGES = enum.auto()
     ROWS_PER_SLAB = enum.auto()
+    FOLDED = enum.auto()
 
 
 class _Call(enum.IntEnum):
@@ -39,6 +45,17 @@ class _Call(enum.IntEnum):
     SLICES = 2
     LENGTH = 3
     ARGUMENTS = 4
+
+
+class _Move(enum.IntEnum):
+    START = 0
+    STOP = 1
+    DISTANCE = 2
+
+
+class Fold(NamedTuple):
+    moves: Counts  # as `Front.folds` gives them
+    uses: Sequence[tuple[int, int]]  # each stage that takes the buffer, and as which of its own
 
 
 def relay_text(target: Target) -> str:
@@ -65,36 +82,64 @@ def relay_text(target: Target) -> str:
             memory.store(stop * tasks, at(arguments, Header.TASKS), 1, memory.ONE_LANE)
             builder.result(f"call i64 {address(call, _Call.FUNCTION)}(ptr {arguments}, ptr %scratch, i64 0)")
 
+    def fold(move: str, uses: str, calls: str) -> None:
+        """A window never lands on itself, since a lap is longer."""
+        distance = word(move, _Move.DISTANCE)
+        with builder.when(distance != 0):
+            buffer = address(builder.element(calls, INT64, word(uses, 1)), 0)
+            with builder.count(word(move, _Move.START), word(move, _Move.STOP), memory.CACHE_LINE) as index:
+                line = memory.load(builder, BYTE, builder.element(buffer, BYTE, index), 1, _LINE)
+                memory.store(line, builder.element(buffer, BYTE, index + distance), 1, _LINE)
+            with builder.count(zero, word(uses, 0)) as use:
+                holder = builder.element(calls, INT64, word(builder.element(uses, INT64, use), 1))
+                memory.store(word(holder, 0) + distance, holder, 1, memory.ONE_LANE)
+
     with taking_tasks(builder) as task:
+        calls = address("%arguments", _Word.CALLS)
+        calls = builder.element(calls, INT64, task * word("%arguments", _Word.CALL_WORDS))
+        folded = word("%arguments", _Word.FOLDED)
         stages = word("%arguments", _Word.STAGES)
         first = word("%arguments", _Word.FIRST_ROW) + task * word("%arguments", _Word.ROWS_PER_SLAB)
         with builder.count(first, first + word("%arguments", _Word.ROWS)) as row:
-            place = builder.variable(task * word("%arguments", _Word.CALL_WORDS))
+            place = builder.variable(zero)
             with builder.count(zero, stages) as stage:
-                call = builder.element(address("%arguments", _Word.CALLS), INT64, place.get())
+                call = builder.element(calls, INT64, place.get())
                 start, stop = mark(row * stages + stage), mark((row + 1) * stages + stage)
                 slices = word(call, _Call.SLICES)
                 run(call, start, minimum(stop, slices))
                 run(call, zero, stop - slices)  # the rim goes on at the beginning
                 place.set(place.get() + word(call, _Call.LENGTH))
+            place.set(zero)
+            with builder.count(row * folded, (row + 1) * folded) as number:
+                uses = builder.element(address("%arguments", _Word.USES), INT64, place.get())
+                fold(
+                    builder.element(address("%arguments", _Word.MOVES), INT64, number * len(_Move)),
+                    uses,
+                    calls,
+                )
+                place.set(place.get() + word(uses, 0) + 1)
     return builder.module(SIGNATURE, "nounwind")
 
 
 class Route:
     """What stays the same from one run of a wavefront to the next."""
 
-    def __init__(self, stages: Sequence[Stage], marks: Sequence[Counts]) -> None:
+    def __init__(self, stages: Sequence[Stage], marks: Sequence[Counts], folds: Sequence[Fold]) -> None:
         self.stages = tuple(stages)
         self.slabs, rows = marks[0].shape
         columns = [numpy.append(each, stage.slices + each[0, 0]) for stage, each in zip(stages, marks)]
         self.marks = numpy.stack(columns, axis=-1).astype(INT32)
+        self.uses = [fold.uses for fold in folds]
+        self.moves = numpy.zeros((self.slabs, rows, len(folds), len(_Move)), INT64)
+        for number, fold in enumerate(folds):
+            self.moves[:, :-1, number] = fold.moves
         # The step from the last row of a slab to the first row of the next is their seam.
         rounds = [(self.slabs, 0, rows - 1), (self.slabs - 1, rows - 1, 1)]
         if (self.marks[-2] < self.marks[-1]).any():
             rounds.append((1, len(self.marks) - 2, 1))
         self.template = Template(
             headers=[header(tasks, Phase.WHOLE) + array("Q", span) for tasks, *span in rounds],
-            numbers=array("Q", [len(stages), rows]),
+            numbers=array("Q", [len(stages), rows, len(folds)]),
             useful_threads=self.slabs,
             turn=max(1, TURN_WORK * self.slabs // sum(stage.work for stage in stages)),
             scratch_bytes=max(stage.template.scratch_bytes for stage in stages),
@@ -110,7 +155,7 @@ class Relay:
         """Each stage has a kernel, the addresses of its buffers, and its constants."""
         self._functions = [kernel for kernel, _, _ in calls]  # their code must stay loaded
         self._launches = []
-        words = array("Q")
+        words, firsts = array("Q"), []  # where each stage has its first address
         for stage, (kernel, addresses, constants) in zip(route.stages, calls):
             if stage.is_split:
                 self._launches.append(Launch(kernel, stage.template, addresses, constants))
@@ -120,10 +165,15 @@ class Relay:
             words.extend(
                 [kernel.address, stage.tasks_per_slice, stage.slices, _Call.ARGUMENTS + len(arguments)]
             )
+            firsts.append(len(words) + len(Header))
             words += arguments
         words.extend([0] * (memory.CACHE_LINE // words.itemsize))  # no two slabs count in one line
         self._route, self._calls = route, words * route.slabs
         places = [address_of(route.marks), self._calls.buffer_info()[0], len(words)]
+        self._uses = array("Q")
+        for uses in route.uses:
+            self._uses.extend([len(uses), *(firsts[stage] + buffer for stage, buffer in uses)])
+        places += [address_of(route.moves), self._uses.buffer_info()[0]]
         self._launches.insert(0, Launch(function, route.template, places, []))
         self.helpers = self._launches[0].helpers
 

@@ -4,6 +4,10 @@ A pass is a row of independent *slices*. A front moves through all arrays in *ba
 pass goes as far as the passes before it allow. For the threads, the bands are divided into *slabs*. A slab
 leaves out what depends on its neighbours, and those *seams* are done once all slabs are. Last comes the
 *rim*: what lies at either end of the arrays, and depends on the other end through a roll.
+
+A temporary is alive only in a window that moves with the front. Inside a slab it is *folded*: time and again
+the window is copied back by a lap, and the buffer's address with it. So it stays in cache, and is never
+written out to memory.
 """
 
 from collections.abc import Sequence
@@ -11,10 +15,14 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from .memory import CACHE_LINE
+
 BAND_BYTES = 64 << 10  # of the largest array
 MAX_BANDS = 2048
 SLABS_PER_THREAD = 2
 MAX_LAG = 4 << 20  # bytes; a pass that is further behind the front would no longer find its data in cache
+WINDOWS_PER_LAP = 2
+PAGE = 4096  # a lap is so many bytes or a multiple, so that each element keeps its set in the first cache
 
 Counts = numpy.ndarray[Any, numpy.dtype[numpy.int64]]
 _FAR = 1 << 62
@@ -53,6 +61,7 @@ class Front:
         # touched after each band, and the end of the bytes that each slab leaves to those before it.
         self._ahead: dict[tuple[int, bool], Counts] = {}
         self._behind: dict[tuple[int, bool], Counts] = {}
+        self._passes: dict[int, list[tuple[Reach, Counts]]] = {}  # over each buffer, with their marks
 
     def add(self, slices: int, reaches: Sequence[Reach], sizes: Sequence[int]) -> Counts | None:
         """For each slab, where the next pass starts and where it is after each band.
@@ -85,7 +94,24 @@ class Front:
                 self._ahead[key] = numpy.minimum(self._ahead.get(key, ahead), ahead)
                 self._behind[key] = numpy.maximum(self._behind.get(key, behind), behind)
         marks = numpy.column_stack([starts, stops[1:].reshape(self.slabs, self.bands)])
-        return numpy.maximum(marks, starts[:, None])
+        marks = numpy.maximum(marks, starts[:, None])
+        for reach in reaches:
+            self._passes.setdefault(reach.buffer, []).append((reach, marks))
+        return marks
+
+    def folds(self, buffer: int, nbytes: int) -> Counts | None:
+        """After each band of each slab: where a temporary's window starts and stops, and how far it moves."""
+        ends = [numpy.where(at > 0, each.high + (at - 1) * each.step, 0) for each, at in self._passes[buffer]]
+        high = -(-numpy.max(ends, axis=0)[:, 1:] // CACHE_LINE) * CACHE_LINE
+        low = self._ahead[buffer, False][1:].reshape(high.shape) // CACHE_LINE * CACHE_LINE
+        # Between these no seam and no other slab reaches.
+        first = -(-self._behind[buffer, False][:, None] // CACHE_LINE) * CACHE_LINE
+        last = low[:, -1:].clip(max=nbytes)
+        windows = high[:, 1:] - low[:, :-1]  # during the next band
+        is_free = (first <= low[:, :-1]) & (high[:, 1:] <= last) & (windows > 0)
+        lap = (WINDOWS_PER_LAP * windows.max(where=is_free, initial=0) // PAGE + 1) * PAGE
+        shifts = numpy.pad(is_free * ((low[:, :-1] - first) // lap * -lap), [(0, 0), (1, 1)])
+        return numpy.stack([low, high, numpy.diff(shifts)], axis=-1) if shifts.any() else None
 
     @staticmethod
     def is_even(marks: Counts, slices: int, few: float) -> bool:
