@@ -42,7 +42,7 @@ def interrupt_at(name, moments, cold=False):
         with contextlib.suppress(KeyboardInterrupt):
             came = run_with(run.line(number), moment, interrupt)
         reached += came
-        assert not held_locks(), (number, moment)
+        assert not held_locks() and "raise" not in numpy.geterr().values(), (number, moment)
         assert run.recovers_from(number), (number, moment)
     assert reached > len(moments) // 2
 

@@ -74,6 +74,11 @@ def test_a_result_that_does_not_fit_raises():
     agrees(relu, 1000 * random(SIZE), compiled=False, otypes=["int8"])
 
 
+@pytest.mark.parametrize(("largest", "compiled"), [(1e300, False), (numpy.inf, True)])
+def test_numpy_gets_to_warn_of_an_overflow_in_the_cast(largest, compiled):
+    agrees(relu, numpy.append(random(SIZE), largest), compiled=compiled, otypes=["float32"])
+
+
 def ratio(a, b):
     return a * a // b
 

@@ -109,11 +109,12 @@ class Pool:
         """Count the bytes as in use until `root` dies, and then keep the block."""
         lease = _Lease(root, _end_lease)
         lease.key, lease.nbytes, lease.block, lease.pool = id(root), nbytes, block, self
+        # With no call between these, an interrupt cannot leave a lease uncounted.
         _leases[lease.key] = lease
         traffic.fresh_bytes += nbytes
         self.in_use += nbytes
-        self._high_water = max(self._high_water, self.in_use)
         counters.bytes_in_use += nbytes
+        self._high_water = max(self._high_water, self.in_use)
         counters.peak_bytes = max(counters.peak_bytes, counters.bytes_in_use)
 
 

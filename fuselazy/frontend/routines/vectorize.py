@@ -94,8 +94,9 @@ def _store(values: Any, out: Any) -> None:
         require(
             max(limits.min, -numbers.EXACT) <= values.min() and values.max() <= min(limits.max, numbers.EXACT)
         )
-    with numpy.errstate(over="raise"):
-        out[...] = values
+    elif out.dtype.kind == "f" and out.dtype.itemsize < 8:  # an interrupt could leave an `errstate` on
+        require(abs(values).max(where=numpy.isfinite(values), initial=0) <= numpy.finfo(out.dtype).max)
+    out[...] = values
 
 
 def _run(loop: Callable[..., None], hosts: Sequence[Any], shape: tuple[int, ...], dtype: Any) -> Any:
