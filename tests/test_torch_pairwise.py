@@ -209,6 +209,8 @@ def test_a_nearest_neighbour_layer_trains_in_flat_memory(soak, no_leftovers):
         if step == 20:
             fuselazy.reset_stats()
         batches = [torch.arange(3).repeat_interleave(torch.as_tensor(rng.integers(60, 99, 3))) for _ in "xy"]
+        if not step:  # when the two sets happen to be of one size, their gradients share a kernel
+            batches[1] = batches[0]
         x, y = (torch.as_tensor(rng.random((len(each), 3), "float32")) * scale for each in batches)
         gathered, direct = neighbour_layer(x, y, *batches, 4)
         torch.testing.assert_close(
