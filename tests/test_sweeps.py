@@ -167,14 +167,15 @@ def test_a_sum_that_ends_a_sweep_has_the_same_bits_as_alone(monkeypatch):
 
 def test_a_temporary_is_still_there_when_the_parts_of_a_sum_are_merged():
     def program(np, a):
-        t, u = np.empty_like(a), np.empty_like(a)
-        t[:-20, 1:] = a[:-20, 1:] * 2
-        u[:-20, 1:] = t[:-20, 1:] + 1
-        return u[-600:-20, 1:].sum(0) + t[-610, 1:]
+        t = np.empty_like(a)
+        t[:-20] = a[:-20] * 2
+        a[:-20, 1:] = t[:-20, 1:] + t[:-20, :-1]
+        return a, a[-600:-20].sum(0) + t[-610]
 
     host = (random(16_000, 300) * 9).round()
     got = program(np, computed(host))
-    assert np.explain(got).sweeps == (range(3),)
+    assert np.explain(*got).sweeps == (range(3),)
+    np.flush(*got)
     assert_same(got, program(numpy, host))
 
 

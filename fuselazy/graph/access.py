@@ -10,11 +10,24 @@ from .views import View, contiguous
 TOP = -1  # the home of what depends on no axis
 
 
+class Bounds(NamedTuple):
+    axis: int
+    start: int
+    stop: int
+
+
+Box = tuple[Bounds, ...]
+
+
 class Access(NamedTuple):
-    """Element `offset + sum(axis * stride)`, with the axes in rising order and no stride of 0."""
+    """Element `offset + sum(axis * stride)`, with the axes in rising order and no stride of 0.
+
+    It may hold only within a box of some of its axes, and those then count from the box's corner.
+    """
 
     offset: int
     steps: tuple[tuple[int, int], ...]
+    box: Box = ()
 
     @property
     def home(self) -> int:
@@ -24,7 +37,22 @@ class Access(NamedTuple):
         """The elements that it visits, on the given axes or else on its own."""
         strides = dict(self.steps)
         axes = list(strides) if axes is None else axes
-        return View(self.offset, tuple([extents[a] for a in axes]), tuple([strides.get(a, 0) for a in axes]))
+        lengths = tuple([len(self.span(a, extents)) if self.box else extents[a] for a in axes])
+        return View(self.offset, lengths, tuple([strides.get(a, 0) for a in axes]))
+
+    def span(self, axis: int, extents: Sequence[int]) -> range:
+        return next((range(start, stop) for a, start, stop in self.box if a == axis), range(extents[axis]))
+
+    def unboxed(self) -> "Access":
+        """Beyond the box, it may leave its value."""
+        strides = dict(self.steps)
+        return Access(self.offset - sum(start * strides[axis] for axis, start, _ in self.box), self.steps)
+
+    def includes(self, other: "Access", extents: Sequence[int]) -> bool:
+        """Whether it is the same wherever the other holds."""
+        spans = [(other.span(axis, extents), start, stop) for axis, start, stop in self.box]
+        is_wider = all(start <= span.start and span.stop <= stop for span, start, stop in spans)
+        return is_wider and self.unboxed() == other.unboxed()
 
 
 def along(axes: Sequence[int], view: View) -> Access:
@@ -42,6 +70,11 @@ def through(access: Access, view: View, extents: Sequence[int]) -> Access | None
 
     None means that it is not affine: a reshape has joined axes that the operand keeps apart.
     """
+    if access.box:
+        lengths = [len(access.span(axis, extents)) for axis in range(len(extents))]
+        moving = tuple([step for step in access.steps if lengths[step[0]] > 1])
+        found = through(Access(access.offset, moving), view, lengths)
+        return found and found._replace(box=tuple([b for b in access.box if b.axis in dict(found.steps)]))
     offset, shape, strides = view.merged()
     if len(shape) <= 1:
         scale = strides[0] if strides else 0

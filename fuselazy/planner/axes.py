@@ -19,6 +19,7 @@ class Axes:
         self._lengths = list(group.extents)  # after merging
         self._main = next(iter(group.scopes)) if group.dedicated else None
         self._anchors = {s.parent for s in group.scopes if choices.has_loop(s.shape) or s == self._main}
+        self._bounded = {axis for box in group.boxes.values() for axis, _, _ in box}
         self.unrolled: dict[int, int] = {}  # the group's axes that are unrolled, with their lengths
 
         outer = self._outer_axes() if run is None else self._axes_of_run(run)
@@ -42,6 +43,11 @@ class Axes:
             )
             for scope, kept in loops.items()
         ]
+
+    def merged_into(self, axis: int) -> tuple[int, int]:
+        """The group's axis that has taken this one in, and how many of its steps make one."""
+        last = next(each for each in range(axis, len(self._lengths)) if each in self.numbers)
+        return last, math.prod(self._group.extents[axis + 1 : last + 1])
 
     def _outer_axes(self) -> list[int]:
         group = self._group
@@ -72,7 +78,8 @@ class Axes:
         """The axes that are left when each is folded into the next wherever every access allows."""
         left: list[int] = []
         for axis in axes:
-            if left and left[-1] not in self._anchors and self._runs_on(left[-1], axis):
+            is_free = left and left[-1] not in self._anchors and axis not in self._bounded
+            if is_free and self._runs_on(left[-1], axis):
                 self._lengths[axis] *= self._lengths[left.pop()]
             left.append(axis)
         return left

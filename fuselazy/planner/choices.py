@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from ..graph.access import Access, seen_through
 from ..graph.build import SHORT_AXIS as SHORT_AXIS
@@ -71,6 +71,8 @@ MANY_PLACES = 1024  # past this a task takes one result at a time, whose heap th
 CAPACITIES = (8, 16, 32)
 MAX_HALO = 8  # elements from the end of a row to the start of the next
 MAX_HALO_COST = 16  # of one operation; the costlier ones are slow on odd values, such as a halo's zeros
+MAX_OVERLAYS = 8  # writes, one on top of the other
+MAX_OVERLAID_COST = 200  # a heavier formula gains more from wide or rolled-up loops, which cannot be cut
 MAX_WORK_IN_PLACE = 64  # iterations for each element of the result
 
 Uses = Sequence[tuple[Group, Access]]
@@ -293,6 +295,24 @@ def is_small_write(form: Form) -> bool:
     return form.nbytes >= MIN_COPIED_BYTES and is_small_part(form.distinct[0], form.size)
 
 
+def is_large_write(form: Form) -> bool:
+    return 2 * form.views[0].size > form.size
+
+
+def has_long_runs(target: View) -> bool:
+    """Whether a loop that is cut at the edges of the target would still be quick."""
+    strides = target.merged().strides
+    periods = strides[:-1] if strides[-1:] == (1,) else strides
+    return not periods or periods[-1] > SHORT_ROW
+
+
+def may_inline_write(form: Form, uses: Uses) -> bool:
+    """As for the two sides of a difference, but not for a stencil, where the guards would multiply."""
+    times = sum(group.times(access) for group, access in uses)
+    is_light = all(not group.dedicated and group.weight <= MAX_OVERLAID_COST for group, _ in uses)
+    return len(uses) <= 2 and times <= 2 * form.size and is_light
+
+
 def is_small_part(part: int, whole: int) -> bool:
     return 4 * part <= whole
 
@@ -328,7 +348,7 @@ def own_cost(form: Form) -> int:
 class Estimates:
     """What follows for each entry from the entries before it, and the choices that rest on that."""
 
-    def __init__(self, outline: Outline, may_overfill: bool) -> None:
+    def __init__(self, outline: Outline, may_overfill: bool, overlays: Container[int]) -> None:
         self.outline = outline
         self.overfull: set[Group] = set()  # those that compile quickly only if they are rolled up
         self._room = ROLLED_ALLOWANCE if may_overfill else 0
@@ -354,7 +374,8 @@ class Estimates:
             if form.kind is Kind.REDUCE:
                 cost *= math.prod(reduced_shape(form))
             self.costs.append(cost)
-            is_stored = flags & ROOT or form.kind is Kind.ASSIGN or is_dedicated(form)
+            is_write = form.kind is Kind.ASSIGN and (flags & HELD or entry not in overlays)
+            is_stored = flags & ROOT or is_write or is_dedicated(form)
             decides_alone = is_stored or self.is_long_reduction(entry)
             as_operand.append(1 if decides_alone else cost)
             self.levels.append(
@@ -457,7 +478,7 @@ class Estimates:
             return "a loop keeps building on it" if endless else None
         if self.is_long_reduction(entry):
             return "it is a reduction that may be read again"
-        times = sum(group.iterations(access.home) for group, access in uses)
+        times = sum(group.times(access) for group, access in uses)
         is_glimpse = form.nbytes > MAX_STORED_EXPANSION and times * GLIMPSE <= form.size
         if flags & HELD and self.ages[entry] and not (is_glimpse and self.costs[entry] <= SHORT_FORMULA):
             return "it is live, and was computed once before"
@@ -498,7 +519,7 @@ class Estimates:
                 return "it can share its pass with another reduction, which a write cannot"
             if reason := refuse_scope(group, self.scope(entry, group, access)):
                 return reason
-        times = sum(group.iterations(access.home) for group, access in uses)
+        times = sum(group.times(access) for group, access in uses)
         if (times - form.size) * self.costs[entry] > form.size * STORE_COST + times * LOAD_COST:
             return f"each element would be computed {times / form.size:.3g} times"
         return None

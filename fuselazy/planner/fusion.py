@@ -4,6 +4,7 @@ When the pass reaches a node, all its readers are placed, so it knows every acce
 inlined at each of them, or stored: as one more output of a kernel if that makes no cycle, else by a new one.
 """
 
+import functools
 import math
 from collections.abc import Collection, Hashable
 
@@ -11,11 +12,12 @@ from ..graph.access import Access, along, through
 from ..graph.nodes import Kind, is_blank
 from ..graph.outline import EXPANSION, HELD, ROOT, Outline
 from ..graph.views import Shape, View, contiguous
-from . import choices, nearest
+from . import choices, nearest, overlays
 from .groups import Group
 from .nearest import Search
 from .writes import Writes
 
+_PARTIAL_WRITE = "it is a write to part of an array"
 _STORED_AS = {Kind.SELECT: "it is a selection", Kind.REDUCE: "it is a search", Kind.SCAN: "it is a scan"}
 
 
@@ -36,7 +38,8 @@ class Fusion:
         self.overwritten = overwritten
         self._early: set[Group] = set()  # those kernels
         self._dedicated: dict[Hashable, list[Group]] = {}
-        self.estimates = choices.Estimates(outline, may_overfill)
+        self._overlays = overlays.find_overlays(outline) if cuts is None else ()
+        self.estimates = choices.Estimates(outline, may_overfill, self._overlays)
         self.groups: list[Group] = []
         self.reasons: dict[int, str] = {}  # why each stored entry is stored
         # Whether an entry can be reached after the flush, by way of values that are still pending.
@@ -59,7 +62,8 @@ class Fusion:
         elif not (uses or entry in self._written_by or flags & ROOT):  # it is overwritten unread
             self._leave_pending(entry)
         elif form.kind is Kind.ASSIGN:
-            if not self._join_later_writes(entry, uses):
+            is_joined = self._join_later_writes(entry, uses)
+            if not (is_joined or (entry in self._overlays and self._overlay(entry, uses))):
                 self._store_assign(entry, uses)
         elif (search := self._search_for(entry)) or choices.is_dedicated(form):
             self._store_dedicated(entry, uses, search)
@@ -112,6 +116,14 @@ class Fusion:
         return None if refusal else search
 
     def _refuse_inlining(self, entry: int, uses: choices.Uses) -> str | None:
+        form = self.outline[entry][0]
+        if form.kind is Kind.ASSIGN:
+            is_seen = all(overlays.seen_by(access, form, group.extents) for group, access in uses)
+            if not (is_seen and choices.may_inline_write(form, uses)):
+                return _PARTIAL_WRITE
+            return self.estimates.refuse_inlining(entry, uses, is_offset=False)
+        if form.kind in (Kind.REDUCE, Kind.GATHER) and any(access.box for _, access in uses):
+            return "it is needed only in a part of its reader's kernel"
         for group, access in uses:
             if None in self._operand_accesses(entry, group, access) or self._tangles(entry, group, access):
                 return "a reshape joins axes that its operands keep apart"
@@ -152,7 +164,12 @@ class Fusion:
 
     def _inline(self, entry: int, group: Group, access: Access) -> None:
         form, operands, _ = self.outline[entry]
-        accesses = [each for each in self._operand_accesses(entry, group, access) if each is not None]
+        if form.kind is Kind.ASSIGN:
+            operands, accesses = self._sides(entry, group, access)
+        else:
+            accesses = [each for each in self._operand_accesses(entry, group, access) if each is not None]
+        if group.boxes:
+            accesses[: len(operands)] = map(functools.partial(self._widened, group), operands, accesses)
         if form.kind is Kind.GATHER or entry in self._offsets:
             controls = operands[form.kind is Kind.GATHER :]
             self._offsets.update(
@@ -174,6 +191,23 @@ class Fusion:
         for operand, each in zip(operands, accesses):
             self._uses[operand][group, each] = None
 
+    def _sides(self, entry: int, group: Group, access: Access) -> tuple[tuple[int, ...], list[Access]]:
+        """Of an overlay's value and the old one, those that the reader sees, with the access to each."""
+        form, (old, value), _ = self.outline[entry]
+        seen = overlays.seen_by(access, form, group.extents)
+        assert seen is not None
+        if seen.value is None:
+            return (old,), [access]
+        if not seen.box:
+            return (value,), [seen.value]
+        group.boxes[entry, access] = seen.box
+        return (value, old), [seen.value, access]
+
+    def _widened(self, group: Group, entry: int, access: Access) -> Access:
+        """An access that the kernel makes anyway, if it includes this one. So `a[1:] += b` reads `a` once."""
+        others = [each for reader, each in self._uses[entry] if reader is group] if access.box else []
+        return next((each for each in others if each.includes(access, group.extents)), access)
+
     @staticmethod
     def _copies(group: Group, access: Access) -> int:
         """How often unrolled axes may repeat a value in the kernel's text."""
@@ -191,13 +225,42 @@ class Fusion:
         group.followers.update(dict.fromkeys([use[0] for use in others] + self._written_by.get(entry, [])))
         group.leaves |= self.estimates.leaves[entry]
 
+    def _overlay(self, entry: int, uses: choices.Uses) -> bool:
+        """Treat a write as a formula, if that spares a pass through memory."""
+        is_needed = self.retained[entry] or entry in self._written_by or entry in self._read_whole
+        if not is_needed and not self._refuse_inlining(entry, uses):
+            for group, access in uses:
+                self._inline(entry, group, access)
+            return True
+        form, (old, _), _ = self.outline[entry]
+        if not choices.is_large_write(form) or self._is_blank(old):
+            return False
+        if place := self._reader_to_join(entry, uses) or self._whole_overlay(entry):
+            self.reasons[entry] = _PARTIAL_WRITE
+            self._store_in(entry, uses, *place)
+        return place is not None
+
+    def _whole_overlay(self, entry: int) -> tuple[Group, Access] | None:
+        """A new group that goes once through all of its array."""
+        if (shape := overlays.array_shape(self.outline[entry][0])) is None:
+            return None
+        place = (group := Group(shape)), group.walk(contiguous(shape))
+        if self._refuse_inlining(entry, [place]):
+            return None
+        self.groups.append(group)
+        return place
+
+    def _is_blank(self, entry: int) -> bool:
+        form, operands, _ = self.outline[entry]
+        return is_blank(form, self.outline[operands[0]][0])
+
     def _store_assign(self, entry: int, uses: choices.Uses) -> None:
         form = self.outline[entry][0]
         group = self._new_group(entry, form.views[0].shape)
         group.writes = Writes(entry, form.size, group.extents)
         self._add_write(entry, group, group.writes)
         (group.outputs[entry],) = group.writes.values.items()
-        self.reasons[entry] = "it is a write to part of an array"
+        self.reasons[entry] = _PARTIAL_WRITE
         self._publish(entry, group, uses)
 
     def _add_write(self, entry: int, group: Group, writes: Writes) -> None:
@@ -235,10 +298,9 @@ class Fusion:
 
     def _free_writers(self, entry: int) -> None:
         """A pending value is not stored for writes that leave nothing of it, or if it has nothing."""
-        form, operands, _ = self.outline[entry]
         for group in self._written_by.pop(entry):
             assert group.writes is not None
-            if group.writes.is_whole or is_blank(form, self.outline[operands[0]][0]):
+            if group.writes.is_whole or self._is_blank(entry):
                 group.writes.old = None
             else:
                 self._written_by.setdefault(entry, []).append(group)
@@ -319,6 +381,7 @@ class Fusion:
                 group.covers(access, size)
                 and not group.dedicated
                 and entry not in group.gathered
+                and not any(each.box for reader, each in uses if reader is group)
                 and not self._refuse_inlining(entry, [use for use in uses if use[0] is group])
                 and self._is_early_enough(entry, group, uses)
             ):

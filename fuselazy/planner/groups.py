@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from ..graph.access import Access, along
+from ..graph.access import Access, Box, along
 from ..graph.nodes import Picks
 from ..graph.views import Shape, View
 from ..loops.ir import TOP
@@ -34,6 +34,7 @@ class Group:
         self.scopes: dict[Scope, range] = {}
         self.inlined: dict[Use, tuple[Use, ...]] = {}  # each computed use, and the uses of its operands
         self.wraps: dict[Use, list[Access]] = {}  # of each gather, the index that each of its wraps looks at
+        self.boxes: dict[Use, Box] = {}  # of each overlay, where it has its value and not the old one
         self.scope_of: dict[Use, Scope] = {}
         self.outputs: dict[int, tuple[Access, Use]] = {}  # where each stored entry goes, and its value
         self.reads: dict[int, list[Access]] = {}  # what it loads from memory
@@ -59,7 +60,7 @@ class Group:
     def walk(self, view: View) -> Access:
         """Once through a view of the group's shape."""
         axes = list(range(self.outer))
-        offset, steps = along(axes[-1:] + axes[:-1] if self.is_turned else axes, view)
+        offset, steps, _ = along(axes[-1:] + axes[:-1] if self.is_turned else axes, view)
         return Access(offset, tuple(sorted(steps)))
 
     def stores(self, entry: int) -> list[tuple[Access, Use]]:
@@ -86,10 +87,18 @@ class Group:
         visited = {self.outer: self.ranges[1]} if self.ranges else {}  # at most, by each row
         return math.prod(visited.get(each, self.extents[each]) for each in self.path(axis))
 
+    def times(self, access: Access) -> int:
+        """How often an access counts."""
+        times = self.iterations(access.home)
+        for axis, start, stop in access.box:
+            times = times // self.extents[axis] * (stop - start)
+        return times
+
     def covers(self, access: Access, size: int) -> bool:
         """Whether the access goes once through a whole value, in order."""
         view = access.view(self.extents, self.path(access.home))
-        return view.size == size and (view.is_dense if self.is_turned else view.is_c_contiguous)
+        is_in_order = view.is_dense if self.is_turned else view.is_c_contiguous
+        return view.size == size and is_in_order and not access.box
 
     def precedes(self, other: "Group") -> bool:
         """Whether `other` needs an output of this group, directly or not."""

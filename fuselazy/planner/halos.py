@@ -42,7 +42,7 @@ def find_run(outline: Outline, group: Group) -> Run | None:
     if group.writes is None or len(group.writes.values) > 1 or len(group.outputs) > 1:
         return None
     written = outline[group.writes.entry][0]
-    if group.scopes or group.gathered or group.is_turned or written.name == SHARED_ASSIGN:
+    if group.scopes or group.gathered or group.boxes or group.is_turned or written.name == SHARED_ASSIGN:
         return None
     target, _ = group.outputs[group.writes.entry]
     whole = target.view(group.extents, range(group.outer))

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ..graph.access import Access, along
+from ..graph.access import Access, Box, along
 from ..graph.nodes import Kind, Picks
 from ..graph.outline import Outline
 from ..graph.reducers import REDUCERS
@@ -52,6 +52,7 @@ class _Lowering:
         self.stages: list[int] = []  # the level of the last reduction that each value waits for
         self.known: dict[tuple[int | None, Access, tuple[int, ...]], int] = {}
         self.addressed: dict[tuple[int | None, Access], int] = {}
+        self.guards: dict[Box, int] = {}
 
     def finish(self) -> Lowered:
         # Nodes were inlined readers first, so in reverse every operand is ready when it is needed.
@@ -144,7 +145,7 @@ class _Lowering:
 
     def _fix(self, access: Access, choice: Choice) -> Access:
         """The access on the kernel's own axes, at one position of the unrolled ones."""
-        numbers = self.axes.numbers
+        numbers, access = self.axes.numbers, access.unboxed() if access.box else access
         offset = access.offset + sum(stride * choice.get(axis, 0) for axis, stride in access.steps)
         steps = sorted([(numbers[axis], stride) for axis, stride in access.steps if axis in numbers])
         return Access(offset, tuple(steps))
@@ -192,7 +193,28 @@ class _Lowering:
             return self.known[self._key(use, choice)]
         if form.kind is Kind.SCALAR:
             return self._add(ir.Constant(form.dtype, self.constants.setdefault(entry, len(self.constants))))
-        return self._at(entry, self._fix(access, choice))
+        if not access.box:
+            return self._at(entry, self._fix(access, choice))
+        fixed = self._fix(access, choice)
+        if (key := (entry, fixed._replace(box=access.box))) not in self.addressed:
+            guard = self._inside(access.box)
+            gather = ir.Gather(form.dtype, self._input(entry), self._index(fixed), None, guard)
+            self.addressed[key] = self._add(gather, [guard])
+        return self.addressed[key]
+
+    def _inside(self, box: Box) -> int:
+        """Whether an iteration is in the box. The CPU cuts its loop at these bounds."""
+        if box not in self.guards and len(box) > 1:
+            self.guards[box] = self._apply(
+                BOOL, "bitwise_and", [self._inside(box[:-1]), self._inside(box[-1:])]
+            )
+        elif box not in self.guards:
+            axis, scale = self.axes.merged_into(box[0].axis)
+            index = self._at(None, self._fix(Access(0, ((axis, 1),)), {}))
+            bounds = [self._at(None, Access(bound * scale, ())) for bound in box[0][1:]]
+            passed = [self._apply(BOOL, "greater_equal", [index, bound]) for bound in bounds]
+            self.guards[box] = self._apply(BOOL, "bitwise_xor", passed)
+        return self.guards[box]
 
     def _compute(self, use: Use, choice: Choice) -> int:
         form = self.outline[use[0]][0]
@@ -203,7 +225,9 @@ class _Lowering:
         if form.kind is Kind.GATHER:
             return self._gather(use, choice)
         if form.kind is Kind.ASSIGN:
-            return self._cast(self._value(self.group.inlined[use][0], choice), form.dtype)
+            sides = [self._cast(self._value(each, choice), form.dtype) for each in self.group.inlined[use]]
+            box = self.group.boxes.get(use)
+            return self._apply(form.dtype, "where", [self._inside(box), *sides]) if box else sides[0]
         casts = zip(self.group.inlined[use], form.signature)
         return self._apply(form.dtype, form.name, [self._cast(self._value(u, choice), d) for u, d in casts])
 

@@ -97,7 +97,8 @@ def _swapping(fusion: Fusion, first: Step, second: Step) -> tuple[Step, Step]:
     if form.kind is not Kind.ASSIGN or form.views[0] != fusion.outline[output.entry][0].views[0]:
         return first, second
     older = operands[0]
-    if older not in first.last_read or fusion.retained[older] or before.donor == older:
+    is_taken = any(each.donor == older for each in first.outputs)
+    if older not in first.last_read or fusion.retained[older] or is_taken:
         return first, second
     outputs = Output(output.entry, output.reason, older), *second.outputs[1:]
     return (

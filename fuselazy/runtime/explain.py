@@ -20,8 +20,6 @@ from .picture import Box, Group, svg
 MAX_DRAWN_KERNELS = 12
 MAX_DRAWN_OPERATIONS = 40
 
-_FREE = (Kind.SCALAR, Kind.POSITION)  # they are in no memory
-
 
 class KernelReport(NamedTuple):
     operations: tuple[str, ...]
@@ -146,6 +144,9 @@ def _groups(outline: Outline, steps: Sequence[Step], place: str, before: int) ->
     groups: list[Group] = []
     drawn: set[int] = set()
 
+    def is_in_memory(entry: int) -> bool:
+        return entry in drawn or outline[entry][0].kind in (Kind.BUFFER, Kind.DEFERRED)
+
     def in_memory(entry: int, role: str, sources: Sequence[Any] = ()) -> Box:
         drawn.add(entry)
         form = outline[entry][0]
@@ -157,7 +158,7 @@ def _groups(outline: Outline, steps: Sequence[Step], place: str, before: int) ->
         keys: dict[int, Any] = {entry: (place, entry) for entry in stored}
         keys |= {entry: (number, entry) for entry in step.inlined}
         operands = {
-            entry: [each for each in outline[entry][1] if each in keys or outline[each][0].kind not in _FREE]
+            entry: [each for each in outline[entry][1] if each in keys or is_in_memory(each)]
             for entry in sorted(keys)
         }
         read = {each: (place, each) for used in operands.values() for each in used if each not in keys}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...graph.operations import OPERATIONS, PRIMITIVE_PREFIX
 from ...graph.terms import BOOL
 from ...loops.analysis import Analysis
-from ...loops.ir import TOP, Apply, Cast, Index, Kernel, Position, operands_of
+from ...loops.ir import TOP, Apply, Cast, Gather, Index, Kernel, Position, operands_of
 from .vectors import WORD
 
 MIN_SAVING = 32  # about what a wrong guess of the branch costs
@@ -26,6 +26,10 @@ class Test(NamedTuple):
     flags: int
     idle: bool = False
     scalar: int | None = None
+
+    def guards(self, load: Gather) -> bool:
+        """Whether the load is skipped in just the idle lanes, and needs nothing else."""
+        return load.guard is not None and load.shift is None and self == Test(load.guard)
 
 
 class Gate(NamedTuple):
@@ -89,14 +93,11 @@ class _Finder:
                     if other == test:
                         results[last - 1] = idle
                         operands.append(operand)
-            yield Gate(
-                test, results, self._inside(results, operands, {test.flags, test.scalar, *results.values()})
-            )
+            yield Gate(test, results, self._inside(test, results, operands))
 
-    def _inside(
-        self, results: dict[int, int], operands: Sequence[int], outside: set[int | None]
-    ) -> frozenset[int]:
+    def _inside(self, test: Test, results: dict[int, int], operands: Sequence[int]) -> frozenset[int]:
         values, homes = self._analysis.kernel.values, self._analysis.homes
+        outside = {test.flags, test.scalar, *results.values()}
         inside, waiting = set(results), sorted(-each for each in operands)
         while waiting:  # latest first, so that all the readers of a value are settled before it
             value = values[number := -heapq.heappop(waiting)]
@@ -107,6 +108,8 @@ class _Finder:
                 inside.add(number)
                 for each in value.operands:
                     heapq.heappush(waiting, -each)
+            elif is_private and isinstance(value, Gather) and test.guards(value):
+                inside.add(number)
         return frozenset(inside)
 
 
@@ -114,6 +117,8 @@ def _saving(analysis: Analysis, gate: Gate) -> int:
     """For each lane, in the units of `Operation.cost` on values of one word."""
     values = analysis.kernel.values
     work = [values[each] for each in gate.inside.difference(gate.results)]
+    if any(isinstance(each, Gather) for each in work):  # each would have a branch of its own
+        return MIN_SAVING
     return sum(
         OPERATIONS[each.operation].cost * values[each.operands[-1]].dtype.itemsize // WORD
         for each in work

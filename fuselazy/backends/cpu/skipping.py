@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ...graph.operations import OPERATIONS
 from ...graph.terms import BOOL
-from ...loops.ir import operands_of
+from ...loops.ir import Gather, operands_of
 from .builder import Flags, Variable
 from .elements import ElementPrinter, Place
 from .gates import Gate, Halo
@@ -41,13 +41,19 @@ class SkippingPrinter(ElementPrinter):
         inside = gate.inside.intersection(self.schedule.needed(gate.results, known))
         inputs = {each for number in inside for each in operands_of(self.kernel.values[number])} - inside
         super()._compute(place, inputs)
-        lanes = max(known[each].lanes for each in inputs)
+        loads = [value.at for each in inside if isinstance(value := self.kernel.values[each], Gather)]
+        moves = any(place.vector_axis in dict(at.steps) for at in loads)
+        lanes = place.lanes.width if moves else max(known[each].lanes for each in inputs)
         results = {number: self._holder(known[other], lanes) for number, other in gate.results.items()}
         if scalar is None:
             is_needed = (~known[flags] if idle else known[flags]).any()
         else:
             is_needed = known[scalar].where((~known[flags]).any(), known[flags].any())
-        self._replace_if(is_needed, place, results)
+        # With a test that is the same in all lanes, guards and blends behind the branch fall away.
+        is_uniform = scalar is None and known[flags].lanes == 1
+        self._replace_if(
+            is_needed, place, results, {flags: self._literal(not idle, BOOL)} if is_uniform else {}
+        )
 
     def _pass_halo(self, place: Place, halo: Halo) -> None:
         """The first lane tells whether the last is in the same row."""
@@ -56,12 +62,14 @@ class SkippingPrinter(ElementPrinter):
         results = {number: self._holder(known[other], width) for number, other in kept.items()}
         first, step = self._offset(place, at)[0], self._stride(at.steps[-1][1])
         is_clear = OPERATIONS["in_row"].formula(first, known[mask], known[limit] - step * (width - 1))
-        self._replace_if(~is_clear, place, results)
+        self._replace_if(~is_clear, place, results, {})
 
-    def _replace_if(self, is_needed: Vector, place: Place, results: dict[int, Variable | Flags]) -> None:
+    def _replace_if(
+        self, is_needed: Vector, place: Place, results: dict[int, Variable | Flags], given: dict[int, Vector]
+    ) -> None:
         """They stand for the values with their numbers, which are computed only if that is needed."""
         with self.builder.when(is_needed):
-            behind = place._replace(values=dict(place.values))
+            behind = place._replace(values=place.values | given)
             super()._compute(behind, results)
             for number, variable in results.items():
                 variable.set(behind.values[number])

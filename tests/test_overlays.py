@@ -1,0 +1,206 @@
+"""A write into a box of a pending array fuses with what reads it."""
+
+import random as choosing
+
+import numpy
+import pytest
+from guards import guard_pages
+from programs import as_if_large
+from support import assert_same, computed, counting, lattice, random
+
+import fuselazy as np
+
+pytestmark = pytest.mark.usefixtures("all_lazy")
+
+
+def laplacian(np, u):
+    result = np.zeros_like(u)
+    result[1:-1, 1:-1] = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]
+    return result
+
+
+def edges(np, u):
+    gx, gy = np.zeros_like(u), np.zeros_like(u)
+    gx[:, 1:-1] = u[:, 2:] - u[:, :-2]
+    gy[1:-1] = u[2:] - u[:-2]
+    return np.sqrt(gx**2 + gy**2)
+
+
+def neighbours_taken_off(np, u):
+    result = 4 * u
+    result[1:] -= u[:-1]
+    result[:-1] -= u[1:]
+    result[:, 1:] -= u[:, :-1]
+    result[:, :-1] -= u[:, 1:]
+    return result
+
+
+def with_fixed_sides(np, u):
+    v = 2 * u
+    v[0], v[:, -1], v[5, 7] = 1, 0, 9
+    return v - u
+
+
+def difference_of_fluxes(np, u):
+    flux = np.empty((len(u), u.shape[1] + 1), u.dtype)
+    flux[:, 1:-1] = u[:, 1:] * u[:, :-1]
+    flux[:, 0] = flux[:, -1] = 0
+    return flux[:, 1:] - flux[:, :-1]
+
+
+def inside_alone(np, u):
+    return laplacian(np, u)[1:-1, 2:-2] * 3
+
+
+def sums_down_columns(np, u):
+    return (laplacian(np, u) * u).sum(0)
+
+
+ONE_KERNEL = [
+    laplacian,
+    edges,
+    neighbours_taken_off,
+    with_fixed_sides,
+    difference_of_fluxes,
+    inside_alone,
+    sums_down_columns,
+]
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("program", ONE_KERNEL)
+def test_it_is_one_kernel_with_no_temporary(program, no_leftovers):
+    host = lattice(70, 90, dtype="f8")
+    u = computed(host)
+    with counting() as used:
+        got = program(np, u)
+        np.flush(got)
+    assert used.kernels_launched == 1
+    assert used.peak_bytes < got.nbytes + host.nbytes / 10  # a GPU has some memory for the parts of a sum
+    assert_same(got, program(numpy, host))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "c8"])
+def test_nothing_is_read_outside_the_box(dtype, each_cpu):
+    host = lattice(9, 70).astype(dtype)
+    with guard_pages():
+        assert_same(neighbours_taken_off(np, computed(host)), neighbours_taken_off(numpy, host))
+
+
+def test_other_sizes_and_boxes_compile_nothing():
+    def program(np, u, top, left, right):
+        d = np.zeros_like(u)
+        d[top:, left:right] = u[:-top, left:right] * 2
+        return d + u
+
+    np.flush(program(np, computed(random(20, 40)), 1, 1, -1))
+    for shape, box in [((300, 77), (9, 0, -3)), ((41, 500), (2, 30, 500))]:
+        u = computed(host := random(*shape))
+        with counting() as used:
+            assert_same(program(np, u, *box), program(numpy, host, *box))
+        assert used.kernels_built == 0
+
+
+def test_each_step_of_a_loop_is_the_same_one_kernel():
+    def diffuse(np, u):
+        for _ in range(9):
+            u = u + 0.1 * laplacian(np, u)
+        return u
+
+    host = random(1000, 300)
+    got = diffuse(np, computed(host))
+    plan = np.explain(got)
+    assert len(plan.kernels) == 9 and len(set(plan._kernels)) == 1
+    assert plan.sweeps == (range(9),)
+    assert_same(got, diffuse(numpy, host))
+
+
+def test_an_array_that_lives_on_is_stored_by_its_reader(no_leftovers):
+    u = computed(host := random(70, 90))
+    with counting() as used:
+        new = laplacian(np, u)
+        change = abs(new - u).max()
+        assert_same((new, change), (laplacian(numpy, host), abs(laplacian(numpy, host) - host).max()))
+    assert used.kernels_launched == 1
+
+
+def test_a_stencil_on_the_old_value_stays_a_write():
+    u = computed(random(70, 90)) * 2
+    for _ in range(4):
+        u[1:-1, 1:-1] = u[2:, 1:-1] + u[1:-1, :-2]
+    assert len(set(np.explain(u)._kernels[1:])) == 1
+
+
+def test_short_rows_are_not_cut():
+    assert len(np.explain(laplacian(np, computed(random(500, 8)))).kernels) == 2
+
+
+def random_overlays(np, seed):
+    """Writes into pending arrays, each read in some way by the next."""
+    pick = choosing.Random(seed)
+    shape = pick.choice([(300,), (12, 40), (60, 3), (9, 7, 20), (24, 24), (10, 11, 3)])
+    dtype, order = pick.choice(["f8", "f8", "i2", "c8"]), pick.choice("CCCF")
+    arrays = [np.asarray(lattice(*shape, dtype=dtype, seed=n).copy(order)) for n in range(2)]
+
+    def windows():
+        margins = [pick.choice([0, 0, 1, 2, 2, n // 3]) for n in shape]
+        while True:
+            starts = [pick.randint(0, margin) for margin in margins]
+            yield tuple(slice(at, at + n - margin) for at, n, margin in zip(starts, shape, margins))
+
+    def value(places):
+        a, b, axis = pick.choice(arrays), arrays[-1], pick.randrange(len(shape))
+        match pick.randrange(9):
+            case 0:
+                return np.flip(a, axis)[next(places)]
+            case 1:
+                return a[next(places)] - b[next(places)].take([0], axis)
+            case 2:
+                return np.roll(a[next(places)], 1, axis) - b[next(places)].sum(axis, keepdims=True)
+            case 3:
+                return np.indices(a[next(places)].shape)[axis]
+            case 4:
+                return a[next(places)][(slice(None),) * axis + (slice(1),)] + 1
+            case _:
+                return a[next(places)] - b[next(places)]
+
+    def written():
+        new = pick.choice([np.zeros_like, np.ones_like, lambda a: a + 1])(pick.choice(arrays))
+        for _ in range(pick.randint(1, 3)):
+            places, axis = windows(), pick.randrange(len(shape))
+            match pick.randrange(5):
+                case 0:
+                    new[(slice(None),) * axis + (pick.choice([0, -1, 2, slice(None, None, 2)]),)] = 3
+                case 1 | 2:
+                    new[next(places)] -= value(places).astype(dtype)
+                case _:
+                    new[next(places)] = value(places)
+        return new
+
+    for _ in range(pick.randint(1, 3)):
+        arrays.append(written())
+    last, places, axis = arrays[-1], windows(), pick.randrange(len(shape))
+    readers = [
+        lambda: last * arrays[0],
+        lambda: last[next(places)] - last[next(places)],
+        lambda: last.sum(axis),
+        lambda: (last - arrays[0]).reshape(-1, *[1] * len(shape)).sum(keepdims=True).sum(0),
+        lambda: last.real.argmax(axis, keepdims=True),
+        lambda: last.T.copy(),
+        lambda: last.ravel()[::-3] + 1,
+        lambda: last[pick.choice([0, 1, -1]), None] + arrays[1],
+        lambda: last.cumsum(axis),
+        lambda: last - last.real.max(axis, keepdims=True),
+    ]
+    return [pick.choice(readers)(), *[each for each in arrays if pick.random() < 0.2]]
+
+
+@pytest.mark.any_device
+def test_random_overlays(request):
+    on_cpu = request.config.getoption("device") == "cpu"
+    seeds = range(request.config.getoption("programs") // (2 if on_cpu else 12))
+    with as_if_large(), guard_pages():
+        for seed in seeds:
+            arrays = random_overlays(np, seed)
+            np.flush(*arrays)
+            assert_same(arrays, random_overlays(numpy, seed), zero_signs=False)
