@@ -48,6 +48,19 @@ def difference_of_fluxes(np, u):
     return flux[:, 1:] - flux[:, :-1]
 
 
+def with_one_sided_ends(np, u):
+    down, along = np.empty_like(u), np.empty_like(u)
+    down[1:-1], down[0], down[-1] = u[2:] - u[:-2], u[1] - u[0], u[-1] - u[-2]
+    along[:, 1:], along[:, 0] = u[:, 1:] - u[:, :-1], u[:, 0] - u[:, -1]
+    return down * along
+
+
+def halves_swapped(np, u):
+    new = np.empty_like(u)
+    new[:30], new[30:] = u[-30:], -u[:-30]
+    return new - u
+
+
 def inside_alone(np, u):
     return laplacian(np, u)[1:-1, 2:-2] * 3
 
@@ -62,6 +75,8 @@ ONE_KERNEL = [
     neighbours_taken_off,
     with_fixed_sides,
     difference_of_fluxes,
+    with_one_sided_ends,
+    halves_swapped,
     inside_alone,
     sums_down_columns,
 ]
@@ -101,10 +116,11 @@ def test_other_sizes_and_boxes_compile_nothing():
         assert used.kernels_built == 0
 
 
-def test_each_step_of_a_loop_is_the_same_one_kernel():
+@pytest.mark.parametrize("change", [laplacian, with_one_sided_ends])
+def test_each_step_of_a_loop_is_the_same_one_kernel(change):
     def diffuse(np, u):
         for _ in range(9):
-            u = u + 0.1 * laplacian(np, u)
+            u = u + 0.01 * change(np, u)
         return u
 
     host = random(1000, 300)
@@ -143,7 +159,7 @@ def random_overlays(np, seed):
     arrays = [np.asarray(lattice(*shape, dtype=dtype, seed=n).copy(order)) for n in range(2)]
 
     def windows():
-        margins = [pick.choice([0, 0, 1, 2, 2, n // 3]) for n in shape]
+        margins = [pick.choice([0, 0, 0, 1, 1, 2, 2, n // 3, n - 1]) for n in shape]
         while True:
             starts = [pick.randint(0, margin) for margin in margins]
             yield tuple(slice(at, at + n - margin) for at, n, margin in zip(starts, shape, margins))
@@ -168,9 +184,14 @@ def random_overlays(np, seed):
         new = pick.choice([np.zeros_like, np.ones_like, lambda a: a + 1])(pick.choice(arrays))
         for _ in range(pick.randint(1, 3)):
             places, axis = windows(), pick.randrange(len(shape))
-            match pick.randrange(5):
+            match pick.randrange(6):
                 case 0:
-                    new[(slice(None),) * axis + (pick.choice([0, -1, 2, slice(None, None, 2)]),)] = 3
+                    edge, other = ((slice(None),) * axis + (pick.choice([0, -1, 2]),) for _ in range(2))
+                    new[edge] = pick.choice(
+                        [3, pick.choice(arrays)[other], arrays[-1][edge] - arrays[0][other]]
+                    )
+                case 5:
+                    new[(slice(None),) * axis + (slice(pick.randrange(2), None, 2),)] = 3
                 case 1 | 2:
                     new[next(places)] -= value(places).astype(dtype)
                 case _:

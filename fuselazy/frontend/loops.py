@@ -7,6 +7,7 @@ from types import FrameType
 
 from ..graph.nodes import DEEP, LARGE, MAX_STORED_EXPANSION, Kind, Node, lock, pending_beneath
 from ..graph.storage import pending_storages
+from ..planner.choices import MAX_OVERLAYS, is_large_write
 from ..runtime.flush import compute
 from ..settings import settings
 from .array import ndarray
@@ -98,11 +99,14 @@ def _compute_inputs(root: Node) -> None:
 
 def _is_amid_large_writes(node: Node) -> bool:
     """Such small writes are boundary conditions. A flush for them would cost one more pass through memory."""
-    for _ in range(MAX_BOUNDARIES if node.form.size > LARGE else 0):
+    is_large, is_mostly_written = node.form.size > LARGE, False
+    for _ in range(MAX_BOUNDARIES if is_large else MAX_OVERLAYS + 1):
         operands, form = node.operands, node.form  # together, since another thread may settle the node
         if form.kind is not _ASSIGN:
-            return bool(operands)  # all of it is still to be written
-        if 2 * form.views[0].size > form.size:
+            # On a smaller array NumPy does them sooner than kernels, unless they can all fuse.
+            return bool(operands) and (is_large or is_mostly_written)
+        is_mostly_written = is_mostly_written or is_large_write(form)
+        if is_large and is_mostly_written:
             return True
         node = operands[0]
     return False

@@ -61,6 +61,19 @@ def along(axes: Sequence[int], view: View) -> Access:
     return Access(view.offset, tuple([(axis, stride) for axis, stride in zip(axes, strides) if stride]))
 
 
+def within(box: Box, access: Access, extents: Sequence[int]) -> Access:
+    """An access that counts from the corner of the box, and holds only there.
+
+    On an axis where the box has one index, any stride would do. It gets the one that runs on from the next
+    axis, so that the two can be merged, and a sweep sees it move with the rest.
+    """
+    strides = dict(access.steps)
+    for axis, start, stop in reversed(box):
+        if stop - start == 1 and axis + 1 in strides:
+            strides[axis] = strides[axis + 1] * extents[axis + 1]
+    return Access(access.offset, tuple(sorted(strides.items())), tuple([b for b in box if b.axis in strides]))
+
+
 def digits(flat: int, shape: Sequence[int]) -> list[int]:
     return [flat // stride % n for n, stride in zip(shape, contiguous(tuple(shape)).strides)]
 
@@ -74,7 +87,7 @@ def through(access: Access, view: View, extents: Sequence[int]) -> Access | None
         lengths = [len(access.span(axis, extents)) for axis in range(len(extents))]
         moving = tuple([step for step in access.steps if lengths[step[0]] > 1])
         found = through(Access(access.offset, moving), view, lengths)
-        return found and found._replace(box=tuple([b for b in access.box if b.axis in dict(found.steps)]))
+        return found and within(access.box, found, extents)
     offset, shape, strides = view.merged()
     if len(shape) <= 1:
         scale = strides[0] if strides else 0

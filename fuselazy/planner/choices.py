@@ -28,6 +28,7 @@ OPERAND_SEARCH = 64  # how many a choice may look at
 # In the units of `Operation.cost`: to write an element to memory, and to read it back.
 STORE_COST = 30
 LOAD_COST = 3
+OVERLAY_COST = 20  # at least, so that a stencil stores what is made from an overlay, and not the overlay
 COMPLEX_COST = 4  # times that of the same operation on real numbers
 
 # These keep compiling quick. An expansion may go further, since storing it is so much worse.
@@ -377,7 +378,7 @@ class Estimates:
             is_write = form.kind is Kind.ASSIGN and (flags & HELD or entry not in overlays)
             is_stored = flags & ROOT or is_write or is_dedicated(form)
             decides_alone = is_stored or self.is_long_reduction(entry)
-            as_operand.append(1 if decides_alone else cost)
+            as_operand.append(1 if decides_alone else max(cost, OVERLAY_COST * (entry in overlays)))
             self.levels.append(
                 max((self.levels[o] for o in operands), default=0) + (form.kind is Kind.REDUCE)
             )

@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ..graph.access import Access, Bounds, Box, digits
+from ..graph.access import Access, Bounds, Box, digits, within
 from ..graph.nodes import SHARED_ASSIGN, Form, Kind
 from ..graph.outline import HELD, Outline
 from ..graph.views import Shape, View
@@ -26,7 +26,7 @@ class Seen(NamedTuple):
 
 
 def find_overlays(outline: Outline) -> Collection[int]:
-    """The writes that may fuse: large ones and those of a number, if nothing else needs the old value."""
+    """The writes that may fuse: light ones, if nothing else needs the old value."""
     if not any(form.kind is _ASSIGN and outline[each[0]][0].kind is _APPLY for form, each, _ in outline):
         return ()
     readings: dict[int, list[View]] = {}
@@ -52,7 +52,6 @@ def find_overlays(outline: Outline) -> Collection[int]:
         if (
             is_pending
             and (old in fills or (not flags & HELD and readings[old] in ([target], [target] * 2)))
-            and (value in fills or choices.is_large_write(form))
             and choices.has_long_runs(target)
             and costs[old] + costs[value] <= choices.MAX_OVERLAID_COST
             and heights.get(old, 0) < choices.MAX_OVERLAYS
@@ -96,13 +95,11 @@ def seen_by(access: Access, write: Form, extents: Sequence[int]) -> Seen | None:
         if axis is None:
             continue
         bounds = Bounds(axis, span.start + low - first, span.start + high - first)
-        if high - low < len(span):
-            box.append(bounds)
-        if step:
-            steps.append((axis, step))
-            limits += [bounds] if high - low < extents[axis] else []
+        box += [bounds] if high - low < len(span) else []
+        limits += [bounds] if high - low < extents[axis] else []
+        steps += [(axis, step)] if step else []
     if not meets:
         return Seen(None, ())
     if any(extents[axis] <= choices.SHORT_AXIS for axis, _, _ in box):
         return None
-    return Seen(Access(offset, tuple(sorted(steps)), tuple(sorted(limits))), tuple(sorted(box)))
+    return Seen(within(tuple(sorted(limits)), Access(offset, tuple(steps)), extents), tuple(sorted(box)))
