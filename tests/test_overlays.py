@@ -102,6 +102,17 @@ def test_nothing_is_read_outside_the_box(dtype, each_cpu):
         assert_same(neighbours_taken_off(np, computed(host)), neighbours_taken_off(numpy, host))
 
 
+def test_a_roll_by_the_same_step_does_not_lift_the_guard():
+    def program(np, u):
+        shifted = np.zeros_like(u)
+        shifted[1:] = u[:-1]
+        return shifted - np.roll(u, 1, 0)
+
+    host = random(9, 70)
+    with guard_pages():
+        assert_same(program(np, computed(host)), program(numpy, host))
+
+
 def test_other_sizes_and_boxes_compile_nothing():
     def program(np, u, top, left, right):
         d = np.zeros_like(u)
@@ -203,6 +214,7 @@ def random_overlays(np, seed):
     last, places, axis = arrays[-1], windows(), pick.randrange(len(shape))
     readers = [
         lambda: last * arrays[0],
+        lambda: last - sum(np.roll(a, step, axis) for a in arrays[:2] for step in (1, 2)),
         lambda: last[next(places)] - last[next(places)],
         lambda: last.sum(axis),
         lambda: (last - arrays[0]).reshape(-1, *[1] * len(shape)).sum(keepdims=True).sum(0),

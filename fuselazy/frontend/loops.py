@@ -99,17 +99,25 @@ def _compute_inputs(root: Node) -> None:
 
 def _is_amid_large_writes(node: Node) -> bool:
     """Such small writes are boundary conditions. A flush for them would cost one more pass through memory."""
-    is_large, is_mostly_written = node.form.size > LARGE, False
-    for _ in range(MAX_BOUNDARIES if is_large else MAX_OVERLAYS + 1):
+    for _ in range(MAX_BOUNDARIES if node.form.size > LARGE else 0):
         operands, form = node.operands, node.form  # together, since another thread may settle the node
         if form.kind is not _ASSIGN:
-            # On a smaller array NumPy does them sooner than kernels, unless they can all fuse.
-            return bool(operands) and (is_large or is_mostly_written)
-        is_mostly_written = is_mostly_written or is_large_write(form)
-        if is_large and is_mostly_written:
+            return bool(operands)  # all of it is still to be written
+        if is_large_write(form):
             return True
         node = operands[0]
     return False
+
+
+def _ends_a_kernel(node: Node) -> bool:
+    """Whether it is a write, and not one of a few that fill most of a pending array, which may fuse."""
+    is_mostly_written = False
+    for height in range(MAX_OVERLAYS + 1):
+        operands, form = node.operands, node.form
+        if form.kind is not _ASSIGN:
+            return height > 0 and not (operands and is_mostly_written)
+        node, is_mostly_written = operands[0], is_mostly_written or is_large_write(form)
+    return True
 
 
 def _is_piece(array: ndarray) -> bool:
@@ -127,7 +135,7 @@ def may_be_too_deep(array: ndarray) -> bool:
 
 def bound_depth(array: ndarray) -> None:
     node = array._storage.node
-    if node.form.kind is _ASSIGN:
+    if is_write := _ends_a_kernel(node):
         is_piecemeal = _is_piece(array) and not _is_amid_large_writes(node)
         limit = SHALLOW if is_piecemeal else MAX_WRITE_DEPTH
     else:
@@ -135,7 +143,7 @@ def bound_depth(array: ndarray) -> None:
     if node.depth > limit and node.is_expansion:
         _compute_inputs(node)
         limit *= HUGE_ALLOWANCE if node.form.nbytes > MAX_STORED_EXPANSION else 1
-    if node.depth > limit and node.form.kind is _ASSIGN:
+    if node.depth > limit and is_write:
         compute([node])
     elif node.depth > limit:
         _cut(node)

@@ -73,6 +73,7 @@ CAPACITIES = (8, 16, 32)
 MAX_HALO = 8  # elements from the end of a row to the start of the next
 MAX_HALO_COST = 16  # of one operation; the costlier ones are slow on odd values, such as a halo's zeros
 MAX_OVERLAYS = 8  # writes, one on top of the other
+MAX_OVERLAY_USES = 2
 MAX_OVERLAID_COST = 200  # a heavier formula gains more from wide or rolled-up loops, which cannot be cut
 MAX_WORK_IN_PLACE = 64  # iterations for each element of the result
 
@@ -311,7 +312,7 @@ def may_inline_write(form: Form, uses: Uses) -> bool:
     """As for the two sides of a difference, but not for a stencil, where the guards would multiply."""
     times = sum(group.times(access) for group, access in uses)
     is_light = all(not group.dedicated and group.weight <= MAX_OVERLAID_COST for group, _ in uses)
-    return len(uses) <= 2 and times <= 2 * form.size and is_light
+    return len(uses) <= MAX_OVERLAY_USES and times <= MAX_OVERLAY_USES * form.size and is_light
 
 
 def is_small_part(part: int, whole: int) -> bool:
@@ -350,6 +351,7 @@ class Estimates:
     """What follows for each entry from the entries before it, and the choices that rest on that."""
 
     def __init__(self, outline: Outline, may_overfill: bool, overlays: Container[int]) -> None:
+        """`overlays` are the writes that count as formulas."""
         self.outline = outline
         self.overfull: set[Group] = set()  # those that compile quickly only if they are rolled up
         self._room = ROLLED_ALLOWANCE if may_overfill else 0
@@ -375,7 +377,7 @@ class Estimates:
             if form.kind is Kind.REDUCE:
                 cost *= math.prod(reduced_shape(form))
             self.costs.append(cost)
-            is_write = form.kind is Kind.ASSIGN and (flags & HELD or entry not in overlays)
+            is_write = form.kind is Kind.ASSIGN and entry not in overlays
             is_stored = flags & ROOT or is_write or is_dedicated(form)
             decides_alone = is_stored or self.is_long_reduction(entry)
             as_operand.append(1 if decides_alone else max(cost, OVERLAY_COST * (entry in overlays)))

@@ -38,8 +38,9 @@ class Fusion:
         self.overwritten = overwritten
         self._early: set[Group] = set()  # those kernels
         self._dedicated: dict[Hashable, list[Group]] = {}
-        self._overlays = overlays.find_overlays(outline) if cuts is None else ()
-        self.estimates = choices.Estimates(outline, may_overfill, self._overlays)
+        self._overlays = overlays.find_overlays(outline) if cuts is None else {}
+        inlined = {entry for entry, is_likely in self._overlays.items() if is_likely}
+        self.estimates = choices.Estimates(outline, may_overfill, inlined)
         self.groups: list[Group] = []
         self.reasons: dict[int, str] = {}  # why each stored entry is stored
         # Whether an entry can be reached after the flush, by way of values that are still pending.
@@ -205,7 +206,9 @@ class Fusion:
 
     def _widened(self, group: Group, entry: int, access: Access) -> Access:
         """An access that the kernel makes anyway, if it includes this one. So `a[1:] += b` reads `a` once."""
-        others = [each for reader, each in self._uses[entry] if reader is group] if access.box else []
+        if not access.box or entry in group.gathered:  # a gather's access is in bounds only with its shift
+            return access
+        others = [each for reader, each in self._uses[entry] if reader is group]
         return next((each for each in others if each.includes(access, group.extents)), access)
 
     @staticmethod

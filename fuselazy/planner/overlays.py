@@ -6,7 +6,7 @@ the box, and become loads with a guard.
 
 import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..graph.access import Access, Bounds, Box, digits, within
@@ -25,10 +25,10 @@ class Seen(NamedTuple):
     box: Box  # where it does, on the axes along which it may also miss it
 
 
-def find_overlays(outline: Outline) -> Collection[int]:
-    """The writes that may fuse: light ones, if nothing else needs the old value."""
+def find_overlays(outline: Outline) -> dict[int, bool]:
+    """The light writes whose old value nothing else needs, each with whether it is likely to be inlined."""
     if not any(form.kind is _ASSIGN and outline[each[0]][0].kind is _APPLY for form, each, _ in outline):
-        return ()
+        return {}
     readings: dict[int, list[View]] = {}
     for form, operands, _ in outline:
         for operand, view in zip(operands, form.views):
@@ -57,7 +57,7 @@ def find_overlays(outline: Outline) -> Collection[int]:
             and heights.get(old, 0) < choices.MAX_OVERLAYS
         ):
             heights[entry] = heights.get(old, 0) + 1
-    return heights
+    return {e: not outline[e][2] & HELD and len(readings[e]) <= choices.MAX_OVERLAY_USES for e in heights}
 
 
 def _shape_with(strides: Sequence[int], size: int) -> Shape | None:
