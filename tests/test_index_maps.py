@@ -34,6 +34,9 @@ ONE_KERNEL = {
     },
     "stencil on a pad": lambda np, x: (lambda p: p[2:, 1:-1] + p[1:-1, :-2])(np.pad(x.astype("u1"), 1)),
     "concatenate": lambda np, x: np.concatenate([x[:, :1], x.astype("f4") + 1, x[:, :0], x[:, 5::2]], 1) * 2,
+    "ghost cells": lambda np, x: np.vstack([(y := np.sqrt(x))[-2:], y, y[0]]) + 1,
+    "a roll written out": lambda np, x: np.hstack([x[:, 1::2], x[:, 1:2], x[:, 9::2]]) * 2,
+    "slices of other rows": lambda np, x: np.hstack([x[1:], x[:-1, :9]]).T * 2,
     "concatenate ranges": lambda np, x: np.append(np.arange(40_000), x[3] > 9),
     "stack": lambda np, x: np.stack([x, x + 1, -x]).max(1),
     "stack last": lambda np, x: np.stack([np.sqrt(x), x / 3, x], -1),
@@ -169,7 +172,7 @@ def random_map(np, rng, x):
     axis = int(rng.integers(x.ndim))
     n = x.shape[axis]
     key = (slice(None),) * axis
-    match rng.integers(9):
+    match rng.integers(11):
         case 0:
             return np.roll(x, rng.integers(-n, n + 1), axis)
         case 1:
@@ -189,6 +192,10 @@ def random_map(np, rng, x):
             return x.max(axis, keepdims=True) + np.arange(rng.choice([3, 40]), dtype=x.dtype).reshape(
                 -1, *[1] * (x.ndim - 1 - axis)
             )
+        case 8 | 9:
+            ends = [*rng.integers(n, size=2), None]
+            parts = [slice(rng.choice(ends), rng.choice(ends), rng.choice([1, 1, 1, 2])) for _ in range(2)]
+            return np.concatenate([x[(*key, part)] for part in (parts[0], slice(None), parts[1])], axis)
     return np.stack([x, x * 2], axis).sum(int(rng.integers(x.ndim + 1)), x.dtype)
 
 

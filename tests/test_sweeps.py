@@ -251,6 +251,15 @@ def random_writes(np, seed):
                 starts = [pick.choice([0, width, 2 * width]) for _ in shape]
                 window = tuple(slice(at, at + n) for at, n in zip(starts, shape))
                 arrays[pick.randrange(3)] = b + padded[window] - padded[tuple(map(slice, shape))]
+            case 11:
+                parts = [pick.choice([slice(1), slice(-1, None), slice(None)]) for _ in range(2)]
+                joined = np.concatenate(
+                    [a[(*edge[:-1], part)] for part in (parts[0], slice(None), parts[1])], axis
+                )
+                low, high = (
+                    joined[(*edge[:-1], end)] for end in (slice(shape[axis]), slice(-shape[axis], None))
+                )
+                arrays[pick.randrange(3)] = b + low - high
             case 4:
                 target[next(places)] = a[next(places)].max(axis, keepdims=True)
             case 5:

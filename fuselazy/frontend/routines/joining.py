@@ -1,5 +1,6 @@
 """`concatenate`, and the functions that NumPy builds on it."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy
 from ...graph import build
 from ...graph.build import SHORT_AXIS, Operand
 from ...graph.maps import IndexMap, chosen, cost_to_move, mapped, reaches
+from ...graph.nodes import FORMS_KEPT, Wrap
 from ...graph.terms import BOOL, FUSED_DTYPES, DType
 from ...graph.views import View
 from ...runtime import devices
@@ -55,6 +57,41 @@ def _in_one_kernel(
     return joined
 
 
+@functools.lru_cache(maxsize=FORMS_KEPT)
+def _splice(views: tuple[View, ...], axis: int, layout: View) -> tuple[View, IndexMap] | None:
+    """If they are slices of one view along the axis: that view, and a map that jumps from one to another."""
+    _, shape, strides = max(views, key=lambda view: view.shape[axis])
+    first, stride = min(view.offset for view in views), strides[axis]
+    if shape[axis] <= SHORT_AXIS or stride <= 0:
+        return None
+    shifts, bounds, span = [], [0], 0
+    for view in views:
+        start, rest = divmod(view.offset - first, stride)
+        if rest or any(n > 1 and a != b for n, a, b in zip(view.shape, view.strides, strides)):
+            return None
+        shifts.append(start - bounds[-1])
+        bounds.append(bounds[-1] + view.shape[axis])
+        span = max(span, start + view.shape[axis])
+    wraps = [Wrap(axis, "wrap", (at,), (a - b,)) for at, a, b in zip(bounds[1:], shifts, shifts[1:])]
+    axes = range(len(shape))
+    index_map = IndexMap(layout, axes, [shifts[-1] * (each == axis) for each in axes], {}, None, tuple(wraps))
+    return View(first, (*shape[:axis], span, *shape[axis + 1 :]), strides), index_map
+
+
+def _from_one_array(pieces: Sequence[ndarray], axis: int, dtype: DType, layout: View) -> ndarray | None:
+    """As for ghost cells, or a roll that is written out. One load then serves all the pieces."""
+    array = pieces[0]
+    is_one = all(is_stored(piece) and piece._storage is array._storage for piece in pieces)
+    if not is_one or not 1 < len(pieces) <= MAX_PIECES or dtype != array.dtype:
+        return None
+    if (found := _splice(tuple([piece._view for piece in pieces]), axis, layout)) is None:
+        return None
+    source, index_map = view_of(array, found[0]), found[1]
+    return deliver(
+        lambda at_once: mapped(operand(source, dtype, at_once), index_map), [source], dtype, layout
+    )
+
+
 def _piece_by_piece(pieces: Sequence[ndarray], axis: int, dtype: DType, layout: View) -> ndarray:
     placed = [piece.device for piece in pieces if piece._host is None]
     device = max(placed, default=None) or devices.default()  # a GPU's name sorts after `cpu`
@@ -84,6 +121,8 @@ def _join(arrays: list[ndarray], axis: Any, dtype: Any, casting: Any) -> ndarray
     if dtype not in FUSED_DTYPES:
         return None
     layout = layout_as(numpy.concatenate(list(map(miniature, arrays)), axis), shape)
+    if (joined := _from_one_array(pieces, axis, dtype, layout)) is not None:
+        return joined
     is_interleaved = layout.strides[axis] == 1 and len(pieces) == shape[axis]
     nodes = [each._storage.node for each in pieces if is_pending(each) and not is_interleaved]
     waste = sum(cost_to_move(node) for node in nodes if not node.is_expansion) * (len(pieces) - 1)
