@@ -1,4 +1,4 @@
-"""A write into a box of a pending array fuses with what reads it."""
+"""A write into a box of an array fuses with the writes before it, and with what reads it."""
 
 import random as choosing
 
@@ -33,6 +33,19 @@ def neighbours_taken_off(np, u):
     result[:, 1:] -= u[:, :-1]
     result[:, :-1] -= u[:, 1:]
     return result
+
+
+def dilated(np, u):
+    grown = u.copy()
+    grown[1:] = np.maximum(grown[1:], u[:-1])
+    grown[:, :-1] = np.maximum(grown[:, :-1], u[:, 1:])
+    return grown
+
+
+def into_a_copy(np, u):
+    new = u.copy()
+    new[1:-1] += u[2:] - u[:-2]
+    return new * 0.5
 
 
 def with_fixed_sides(np, u):
@@ -73,6 +86,8 @@ ONE_KERNEL = [
     laplacian,
     edges,
     neighbours_taken_off,
+    dilated,
+    into_a_copy,
     with_fixed_sides,
     difference_of_fluxes,
     with_one_sided_ends,
@@ -142,6 +157,17 @@ def test_each_step_of_a_loop_is_the_same_one_kernel(change):
     assert_same(got, diffuse(numpy, host))
 
 
+@pytest.mark.parametrize("step", [dilated, neighbours_taken_off])
+def test_a_long_loop_is_cut_between_its_steps(step, no_leftovers):
+    u = computed(host := lattice(40, 50, dtype="i8"))
+    np.flush(step(np, step(np, u)))
+    with counting() as used:
+        for _ in range(150):
+            u, host = step(np, u), step(numpy, host)
+        assert_same(u, host)
+    assert (used.kernels_launched, used.kernels_built) == (150, 0)
+
+
 def test_an_array_that_lives_on_is_stored_by_its_reader(no_leftovers):
     u = computed(host := random(70, 90))
     with counting() as used:
@@ -192,7 +218,7 @@ def random_overlays(np, seed):
                 return a[next(places)] - b[next(places)]
 
     def written():
-        new = pick.choice([np.zeros_like, np.ones_like, lambda a: a + 1])(pick.choice(arrays))
+        new = pick.choice([np.zeros_like, np.ones_like, np.copy, lambda a: a + 1])(pick.choice(arrays))
         for _ in range(pick.randint(1, 3)):
             places, axis = windows(), pick.randrange(len(shape))
             match pick.randrange(6):

@@ -7,6 +7,7 @@ from types import FrameType
 
 from ..graph.nodes import DEEP, LARGE, MAX_STORED_EXPANSION, Kind, Node, lock, pending_beneath
 from ..graph.storage import pending_storages
+from ..graph.views import View
 from ..planner.choices import MAX_OVERLAYS, is_large_write
 from ..runtime.flush import compute
 from ..settings import settings
@@ -110,13 +111,17 @@ def _is_amid_large_writes(node: Node) -> bool:
 
 
 def _ends_a_kernel(node: Node) -> bool:
-    """Whether it is a write, and not one of a few that fill most of a pending array, which may fuse."""
-    is_mostly_written = False
+    """Whether it is a write that will not fuse, as one may on a large write into a formula, or on two."""
+    large: set[View] = set()
     for height in range(MAX_OVERLAYS + 1):
         operands, form = node.operands, node.form
         if form.kind is not _ASSIGN:
-            return height > 0 and not (operands and is_mostly_written)
-        node, is_mostly_written = operands[0], is_mostly_written or is_large_write(form)
+            return height > 0 and not (operands and large)
+        if is_large_write(form):
+            large.add(form.views[0])
+        if len(large) > 1:
+            return False
+        node = operands[0]
     return True
 
 

@@ -11,7 +11,7 @@ from ..graph.build import SHORT_AXIS as SHORT_AXIS
 from ..graph.build import SHORT_ROW
 from ..graph.maps import gather_cost
 from ..graph.nodes import MAX_STORED_EXPANSION as MAX_STORED_EXPANSION
-from ..graph.nodes import Form, Kind, Node
+from ..graph.nodes import SHARED_ASSIGN, Form, Kind, Node
 from ..graph.operations import OPERATIONS
 from ..graph.outline import AGE_SHIFT, EXPANSION, HELD, MAX_AGE, ROOT, Outline
 from ..graph.reducers import REDUCERS
@@ -301,9 +301,11 @@ def is_large_write(form: Form) -> bool:
     return 2 * form.views[0].size > form.size
 
 
-def has_long_runs(target: View) -> bool:
-    """Whether a loop that is cut at the edges of the target would still be quick."""
-    strides = target.merged().strides
+def may_overlay(form: Form) -> bool:
+    """Whether it is a write, and a loop that is cut at the edges of its target would still be quick."""
+    if form.kind is not Kind.ASSIGN or form.name == SHARED_ASSIGN:
+        return False
+    strides = form.views[0].merged().strides
     periods = strides[:-1] if strides[-1:] == (1,) else strides
     return not periods or periods[-1] > SHORT_ROW
 

@@ -39,7 +39,7 @@ class Fusion:
         self._early: set[Group] = set()  # those kernels
         self._dedicated: dict[Hashable, list[Group]] = {}
         self._overlays = overlays.find_overlays(outline) if cuts is None else {}
-        inlined = {entry for entry, is_likely in self._overlays.items() if is_likely}
+        inlined = {entry for entry, overlay in self._overlays.items() if overlay.is_private}
         self.estimates = choices.Estimates(outline, may_overfill, inlined)
         self.groups: list[Group] = []
         self.reasons: dict[int, str] = {}  # why each stored entry is stored
@@ -235,8 +235,7 @@ class Fusion:
             for group, access in uses:
                 self._inline(entry, group, access)
             return True
-        form, (old, _), _ = self.outline[entry]
-        if not choices.is_large_write(form) or self._is_blank(old):
+        if self._overlays[entry].passes < 2 or not choices.is_large_write(self.outline[entry][0]):
             return False
         if place := self._reader_to_join(entry, uses) or self._whole_overlay(entry):
             self.reasons[entry] = _PARTIAL_WRITE
@@ -252,10 +251,6 @@ class Fusion:
             return None
         self.groups.append(group)
         return place
-
-    def _is_blank(self, entry: int) -> bool:
-        form, operands, _ = self.outline[entry]
-        return is_blank(form, self.outline[operands[0]][0])
 
     def _store_assign(self, entry: int, uses: choices.Uses) -> None:
         form = self.outline[entry][0]
@@ -301,9 +296,10 @@ class Fusion:
 
     def _free_writers(self, entry: int) -> None:
         """A pending value is not stored for writes that leave nothing of it, or if it has nothing."""
+        form, operands, _ = self.outline[entry]
         for group in self._written_by.pop(entry):
             assert group.writes is not None
-            if group.writes.is_whole or self._is_blank(entry):
+            if group.writes.is_whole or is_blank(form, self.outline[operands[0]][0]):
                 group.writes.old = None
             else:
                 self._written_by.setdefault(entry, []).append(group)

@@ -1,21 +1,26 @@
-"""Writes that fuse like any other formula: into a box of a pending value, as `gx[:, 1:-1] = ...` into zeros.
+"""Writes into a box that fuse like any other formula, as `gx[:, 1:-1] = ...` into zeros does.
 
 Such an *overlay* is a choice between its value, inside the box, and the old one. The value's accesses carry
 the box, and become loads with a guard.
 """
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..graph.access import Access, Bounds, Box, digits, within
-from ..graph.nodes import SHARED_ASSIGN, Form, Kind
+from ..graph.nodes import Form, Kind, is_blank
 from ..graph.outline import HELD, Outline
 from ..graph.views import Shape, View
 from . import choices
 
-_APPLY, _ASSIGN = Kind.APPLY, Kind.ASSIGN  # an enum is slow to give up a member
+_APPLY = Kind.APPLY  # an enum is slow to give up a member
+
+
+class Overlay(NamedTuple):
+    height: int  # the writes that would fuse, from this one down
+    passes: int  # over most of the array, that they and the value beneath them would take apart
+    is_private: bool  # whether it dies in the flush, and has few readers
 
 
 class Seen(NamedTuple):
@@ -25,39 +30,52 @@ class Seen(NamedTuple):
     box: Box  # where it does, on the axes along which it may also miss it
 
 
-def find_overlays(outline: Outline) -> dict[int, bool]:
-    """The light writes whose old value nothing else needs, each with whether it is likely to be inlined."""
-    if not any(form.kind is _ASSIGN and outline[each[0]][0].kind is _APPLY for form, each, _ in outline):
-        return {}
-    readings: dict[int, list[View]] = {}
+def _readings(outline: Outline) -> list[list[View]]:
+    """The views through which each entry is read or written into."""
+    readings: list[list[View]] = [[] for _ in outline]
     for form, operands, _ in outline:
         for operand, view in zip(operands, form.views):
-            readings.setdefault(operand, []).append(view)
-    costs: list[float] = []  # of each entry's terms of its own size, if they are elementwise
-    fills, heights = set[int](), dict[int, int]()
+            readings[operand].append(view)
+    return readings
+
+
+def _formulas(outline: Outline) -> tuple[list[int], set[int]]:
+    """The cost of each entry's terms of its own size, and the entries that are the same everywhere."""
+    costs: list[int] = []
+    fills, too_high = set[int](), choices.MAX_OVERLAID_COST + 1
     for entry, (form, operands, _) in enumerate(outline):
         if form.kind is _APPLY:
             terms = {each for each in operands if outline[each][0].size == form.size}
-            costs.append(choices.own_cost(form) + sum(costs[each] for each in terms))
-        else:
-            costs.append(math.inf if form.kind in (Kind.REDUCE, Kind.GATHER) else 0)
+            costs.append(min(choices.own_cost(form) + sum(costs[each] for each in terms), too_high))
+        else:  # beneath a box these would have to be stored
+            costs.append(too_high if form.kind in (Kind.REDUCE, Kind.GATHER) else 0)
         if form.kind in (Kind.SCALAR, _APPLY) and fills.issuperset(operands):
             fills.add(entry)
-        if form.kind is not _ASSIGN or form.name == SHARED_ASSIGN:
-            continue
-        (old, value), target = operands, form.views[0]
-        below, _, flags = outline[old]
-        # Writes to the same place share a kernel anyway.
-        is_pending = below.kind is _APPLY or (old in heights and below.views[0] != target)
-        if (
-            is_pending
-            and (old in fills or (not flags & HELD and readings[old] in ([target], [target] * 2)))
-            and choices.has_long_runs(target)
-            and costs[old] + costs[value] <= choices.MAX_OVERLAID_COST
-            and heights.get(old, 0) < choices.MAX_OVERLAYS
-        ):
-            heights[entry] = heights.get(old, 0) + 1
-    return {e: not outline[e][2] & HELD and len(readings[e]) <= choices.MAX_OVERLAY_USES for e in heights}
+    return costs, fills
+
+
+def find_overlays(outline: Outline) -> dict[int, Overlay]:
+    """The writes that are light enough to fuse."""
+    found: dict[int, Overlay] = {}
+    if not (writes := [e for e, (form, _, _) in enumerate(outline) if choices.may_overlay(form)]):
+        return found
+    readings, (costs, fills) = _readings(outline), _formulas(outline)
+    for entry in writes:
+        form, (old, value), flags = outline[entry]
+        (below, beneath, old_flags), target = outline[old], form.views[0]
+        height, passes, cost = 0, 0, costs[value]
+        # The old value fuses too if only this write needs it, which may also read it, as in `+=`.
+        if old in fills or (not old_flags & HELD and readings[old] in ([target], [target] * 2)):
+            if below.kind is _APPLY:
+                passes, cost = int(not is_blank(below, outline[beneath[0]][0])), cost + costs[old]
+            elif below.kind is Kind.ASSIGN and below.views[0] == target:
+                continue  # writes to the same place share a kernel anyway
+            elif old in found:
+                height, passes, _ = found[old]
+        if height < choices.MAX_OVERLAYS and cost <= choices.MAX_OVERLAID_COST:
+            is_private = not flags & HELD and len(readings[entry]) <= choices.MAX_OVERLAY_USES
+            found[entry] = Overlay(height + 1, passes + choices.is_large_write(form), is_private)
+    return found
 
 
 def _shape_with(strides: Sequence[int], size: int) -> Shape | None:

@@ -287,24 +287,28 @@ class Schedule(Analysis):
         found = find_rounds(self, self.needed([store.value for store in kernel.stores], ()))
         return [each for each in found if not self.cuts(self.homes[each.body[0]])]
 
+    @property
+    def _lane_axes(self) -> list[int]:
+        across = [loop.axes[-1] for loop in self.kernel.loops if loop.across]
+        return across if self.vector_axis is None else [self.vector_axis, *across]
+
     @functools.cached_property
     def usual_dtype(self) -> DType:
-        """Of the numbers that the kernel works on, and so of those that its masks choose between."""
-        values = zip(self.kernel.values, self.homes)
-        counts = Counter(value.dtype for value, home in values if home != TOP and value.dtype != BOOL)
+        """Of the numbers in the kernel's lanes, and so of those that its masks choose between."""
+        numbers = [number for axis in self._lane_axes for number in self._varying(axis)]
+        counts = Counter(dtype for number in numbers if (dtype := self.kernel.values[number].dtype) != BOOL)
         return max(counts, key=counts.__getitem__, default=BOOL)
 
     def printed_share(self) -> float:
         """Of the kernel's operations, by their cost, once the rounds along the lanes are rolled up."""
-        lanes = {self.vector_axis, *(loop.axes[-1] for loop in self.kernel.loops if loop.across)}
         costs = {n: cost_of(value) for n, value in enumerate(self.kernel.values) if operands_of(value)}
-        return 1 - sum(map(costs.__getitem__, self._unprinted(lanes))) / max(sum(costs.values()), 1)
+        return 1 - sum(map(costs.__getitem__, self._unprinted(self._lane_axes))) / max(sum(costs.values()), 1)
 
     def _printed_cost(self, axis: int) -> int:
         needed = set(self.needed([store.value for store in self.kernel.stores], ())) - self._unprinted({axis})
         return sum(cost_of(self.kernel.values[number]) for number in needed if self.homes[number] == axis)
 
-    def _unprinted(self, axes: Container[int | None]) -> set[int]:
+    def _unprinted(self, axes: Container[int]) -> set[int]:
         """The rounds along these axes, but for the last, which stands for them all."""
         rolled = [each for each in self.rounds if self.homes[each.body[0]] in axes]
         return {number for each in rolled for number in each.members.difference(each.body)}
