@@ -68,6 +68,13 @@ def with_one_sided_ends(np, u):
     return down * along
 
 
+def periodic_along_rows(np, u):
+    down, along = np.roll(u, -1, 0) - u, np.zeros_like(u)
+    down[-1] = 0
+    along[1:-1] = np.roll(u[2:], 1, 1) - np.pad(u[:-2, 1:], [(0, 0), (1, 0)])
+    return down * along
+
+
 def halves_swapped(np, u):
     new = np.empty_like(u)
     new[:30], new[30:] = u[-30:], -u[:-30]
@@ -91,6 +98,7 @@ ONE_KERNEL = [
     with_fixed_sides,
     difference_of_fluxes,
     with_one_sided_ends,
+    periodic_along_rows,
     halves_swapped,
     inside_alone,
     sums_down_columns,
@@ -203,7 +211,7 @@ def random_overlays(np, seed):
 
     def value(places):
         a, b, axis = pick.choice(arrays), arrays[-1], pick.randrange(len(shape))
-        match pick.randrange(9):
+        match pick.randrange(12):
             case 0:
                 return np.flip(a, axis)[next(places)]
             case 1:
@@ -214,11 +222,19 @@ def random_overlays(np, seed):
                 return np.indices(a[next(places)].shape)[axis]
             case 4:
                 return a[next(places)][(slice(None),) * axis + (slice(1),)] + 1
+            case 5:
+                return (np.roll(a, 2, axis) - np.roll(b, -1, 0))[next(places)]
+            case 6:
+                return np.pad(a, 1, pick.choice(["constant", "reflect"]))[next(places)]
+            case 7:
+                return a.take(np.arange(shape[axis]) * 7 % shape[axis], axis)[next(places)]
             case _:
                 return a[next(places)] - b[next(places)]
 
     def written():
-        new = pick.choice([np.zeros_like, np.ones_like, np.copy, lambda a: a + 1])(pick.choice(arrays))
+        new = pick.choice(
+            [np.zeros_like, np.ones_like, np.copy, lambda a: a + 1, lambda a: np.roll(a, 1, 0)]
+        )(pick.choice(arrays))
         for _ in range(pick.randint(1, 3)):
             places, axis = windows(), pick.randrange(len(shape))
             match pick.randrange(6):

@@ -123,7 +123,7 @@ class Fusion:
             if not (is_seen and choices.may_inline_write(form, uses)):
                 return _PARTIAL_WRITE
             return self.estimates.refuse_inlining(entry, uses, is_offset=False)
-        if form.kind in (Kind.REDUCE, Kind.GATHER) and any(access.box for _, access in uses):
+        if form.kind is Kind.REDUCE and any(access.box for _, access in uses):
             return "it is needed only in a part of its reader's kernel"
         for group, access in uses:
             if None in self._operand_accesses(entry, group, access) or self._tangles(entry, group, access):

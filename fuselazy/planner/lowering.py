@@ -243,8 +243,14 @@ class _Lowering:
             places = [self._fix(counter, choice), *(Access(n, ()) for n in wrap.bounds + wrap.shifts)]
             more = self._apply(INT64, wrap.operation, [self._at(None, place) for place in places])
             shift = more if shift is None else self._apply(INT64, "add", [shift, more])
-        at = self._index(self._fix(access, choice))
-        gather = ir.Gather(form.dtype, self._input(source), at, shift, found.get("b"))
+        at, guard = self._index(self._fix(access, choice)), found.get("b")
+        if box := use[1].box:
+            guard = (
+                self._inside(box)
+                if guard is None
+                else self._apply(BOOL, "bitwise_and", [self._inside(box), guard])
+            )
+        gather = ir.Gather(form.dtype, self._input(source), at, shift, guard)
         return self._add(gather, gather.operands)
 
     def _is_indexed(self, use: Use) -> bool:

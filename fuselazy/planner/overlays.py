@@ -44,11 +44,13 @@ def _formulas(outline: Outline) -> tuple[list[int], set[int]]:
     costs: list[int] = []
     fills, too_high = set[int](), choices.MAX_OVERLAID_COST + 1
     for entry, (form, operands, _) in enumerate(outline):
-        if form.kind is _APPLY:
-            terms = {each for each in operands if outline[each][0].size == form.size}
+        if form.kind in (_APPLY, Kind.GATHER):
+            terms = {
+                each for each in operands[form.kind is Kind.GATHER :] if outline[each][0].size == form.size
+            }
             costs.append(min(choices.own_cost(form) + sum(costs[each] for each in terms), too_high))
-        else:  # beneath a box these would have to be stored
-            costs.append(too_high if form.kind in (Kind.REDUCE, Kind.GATHER) else 0)
+        else:  # beneath a box a reduction would have to be stored
+            costs.append(too_high if form.kind is Kind.REDUCE else 0)
         if form.kind in (Kind.SCALAR, _APPLY) and fills.issuperset(operands):
             fills.add(entry)
     return costs, fills
@@ -66,7 +68,7 @@ def find_overlays(outline: Outline) -> dict[int, Overlay]:
         height, passes, cost = 0, 0, costs[value]
         # The old value fuses too if only this write needs it, which may also read it, as in `+=`.
         if old in fills or (not old_flags & HELD and readings[old] in ([target], [target] * 2)):
-            if below.kind is _APPLY:
+            if below.kind in (_APPLY, Kind.GATHER):
                 passes, cost = int(not is_blank(below, outline[beneath[0]][0])), cost + costs[old]
             elif below.kind is Kind.ASSIGN and below.views[0] == target:
                 continue  # writes to the same place share a kernel anyway

@@ -28,8 +28,8 @@ class Test(NamedTuple):
     scalar: int | None = None
 
     def guards(self, load: Gather) -> bool:
-        """Whether the load is skipped in just the idle lanes, and needs nothing else."""
-        return load.guard is not None and load.shift is None and self == Test(load.guard)
+        """Whether the load is skipped in just the idle lanes."""
+        return load.guard is not None and self == Test(load.guard)
 
 
 class Gate(NamedTuple):

@@ -1,20 +1,18 @@
 """Loads at computed offsets, and the cuts in a loop that keep those offsets the same in all lanes."""
 
+import functools
+from collections.abc import Callable
+
 from ...graph.terms import DType
 from . import memory
-from .builder import Builder
 from .memory import MAX_UNROLLED_LANES, ONE_LANE, Lanes, Stride
 from .vectors import Vector
 
 
-def _guarded(
-    builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: Lanes, guard: Vector | None
-) -> Vector:
-    if guard is None:
-        return memory.load(builder, dtype, pointer, stride, lanes)
-    result = builder.variable(builder.literal(0, dtype), lanes.width)
-    with builder.when(guard):
-        result.set(memory.load(builder, dtype, pointer, stride, lanes))
+def _guarded(guard: Vector, dtype: DType, width: int, load: Callable[[], Vector]) -> Vector:
+    result = guard.builder.variable(guard.builder.literal(0, dtype), width)
+    with guard.builder.when(guard):
+        result.set(load())
     return result.get()
 
 
@@ -23,7 +21,8 @@ def _each_lane(dtype: DType, base: str, offsets: Vector, lanes: Lanes, guard: Ve
 
     def element(lane: Vector) -> Vector:
         pointer = builder.element(base, dtype, offsets.lane(lane))
-        return _guarded(builder, dtype, pointer, 1, ONE_LANE, None if guard is None else guard.lane(lane))
+        load = functools.partial(memory.load, builder, dtype, pointer, 1, ONE_LANE)
+        return load() if guard is None else _guarded(guard.lane(lane), dtype, 1, load)
 
     if lanes.width > MAX_UNROLLED_LANES or guard is not None:
         return memory.lane_by_lane(builder, lanes, [dtype], lambda lane: [element(lane)])[0]
@@ -41,21 +40,21 @@ def gather(
 ) -> Vector:
     """The elements at `base + lane * stride + shift`, and zero where the guard is false."""
     builder = shift.builder
-    guard_is_uniform = guard is None or guard.lanes == 1
+    if guard is not None and guard.lanes == 1:
+        width = 1 if stride is None and shift.lanes == 1 else lanes.width
+        return _guarded(guard, dtype, width, lambda: gather(dtype, base, stride, lanes, shift, None))
 
     def together() -> Vector:
         pointer = builder.element(base, dtype, shift.lane(builder.literal(0)))
-        if stride is None:
-            return _guarded(builder, dtype, pointer, 1, ONE_LANE, guard)
-        return _guarded(builder, dtype, pointer, stride, lanes, guard)
+        return memory.load(builder, dtype, pointer, *((1, ONE_LANE) if stride is None else (stride, lanes)))
 
     def apart() -> Vector:
         offsets = shift if stride is None else memory.lane_numbers(builder, lanes.width) * stride + shift
         return _each_lane(dtype, base, offsets, lanes, guard)
 
-    if guard_is_uniform and shift.lanes == 1:
+    if guard is None and shift.lanes == 1:
         return together()
-    if not guard_is_uniform or stride is None:
+    if guard is not None or stride is None:
         return apart()
     # It moves with the lanes and is shifted too, as in a padded array: mostly by the same in all of them.
     result = builder.variable(builder.literal(0, dtype), lanes.width)
