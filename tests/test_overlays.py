@@ -192,6 +192,12 @@ def test_a_stencil_on_the_old_value_stays_a_write():
     assert len(set(np.explain(u)._kernels[1:])) == 1
 
 
+def test_a_transposed_value_keeps_its_tiles():
+    u, new = computed(random(90, 90)), np.zeros((91, 91))
+    new[1:, 1:] = u.T
+    assert len(np.explain(new).kernels) == 2
+
+
 def test_short_rows_are_not_cut():
     assert len(np.explain(laplacian(np, computed(random(500, 8)))).kernels) == 2
 

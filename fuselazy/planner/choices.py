@@ -310,10 +310,19 @@ def may_overlay(form: Form) -> bool:
     return not periods or periods[-1] > SHORT_ROW
 
 
+def is_transposed(view: View) -> bool:
+    """Whether it is read down its columns, which is quick only in tiles."""
+    strides = [abs(stride) for n, stride in zip(view.shape, view.strides) if n > SHORT_AXIS]
+    return 1 in strides and strides[-1] > SHORT_AXIS
+
+
 def may_inline_write(form: Form, uses: Uses) -> bool:
     """As for the two sides of a difference, but not for a stencil, where the guards would multiply."""
     times = sum(group.times(access) for group, access in uses)
     is_light = all(not group.dedicated and group.weight <= MAX_OVERLAID_COST for group, _ in uses)
+    lengths = [math.prod(scope.shape) for group, _ in uses for scope in group.scopes if scope.across]
+    if any(SHORT_AXIS < length <= MAX_TURNED_ROW for length in lengths):
+        return False  # such rows are turned, which guarded loads cannot be
     return len(uses) <= MAX_OVERLAY_USES and times <= MAX_OVERLAY_USES * form.size and is_light
 
 

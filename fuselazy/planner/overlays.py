@@ -44,13 +44,15 @@ def _formulas(outline: Outline) -> tuple[list[int], set[int]]:
     costs: list[int] = []
     fills, too_high = set[int](), choices.MAX_OVERLAID_COST + 1
     for entry, (form, operands, _) in enumerate(outline):
-        if form.kind in (_APPLY, Kind.GATHER):
+        if form.kind is Kind.REDUCE or any(map(choices.is_transposed, form.views)):
+            costs.append(too_high)  # beneath a box, one would have to be stored, and the other has no tiles
+        elif form.kind in (_APPLY, Kind.GATHER):
             terms = {
                 each for each in operands[form.kind is Kind.GATHER :] if outline[each][0].size == form.size
             }
             costs.append(min(choices.own_cost(form) + sum(costs[each] for each in terms), too_high))
-        else:  # beneath a box a reduction would have to be stored
-            costs.append(too_high if form.kind is Kind.REDUCE else 0)
+        else:
+            costs.append(0)
         if form.kind in (Kind.SCALAR, _APPLY) and fills.issuperset(operands):
             fills.add(entry)
     return costs, fills
@@ -65,7 +67,7 @@ def find_overlays(outline: Outline) -> dict[int, Overlay]:
     for entry in writes:
         form, (old, value), flags = outline[entry]
         (below, beneath, old_flags), target = outline[old], form.views[0]
-        height, passes, cost = 0, 0, costs[value]
+        height, passes, cost = 0, 0, max(costs[value], costs[entry])
         # The old value fuses too if only this write needs it, which may also read it, as in `+=`.
         if old in fills or (not old_flags & HELD and readings[old] in ([target], [target] * 2)):
             if below.kind in (_APPLY, Kind.GATHER):
