@@ -6,7 +6,7 @@ import numpy
 import pytest
 from guards import guard_pages
 from programs import as_if_large
-from support import assert_same, computed, counting, lattice, random
+from support import assert_same, computed, counting, lattice, random, squared_distances
 
 import fuselazy as np
 
@@ -148,6 +148,44 @@ def test_other_sizes_and_boxes_compile_nothing():
         with counting() as used:
             assert_same(program(np, u, *box), program(numpy, host, *box))
         assert used.kernels_built == 0
+
+
+def test_boxes_that_move_compile_nothing():
+    def shift_and_add(np, u, corners):
+        total = np.zeros_like(u)
+        for top, left in corners:
+            total[top : top + 40, left : left + 50] += u[:40, :50]
+        return total / 4
+
+    rng, u = numpy.random.default_rng(0), computed(host := random(43, 53))
+    np.flush(shift_and_add(np, u, [(0, 0), (1, 2), (2, 3), (3, 1)]))
+    with counting() as used:
+        for _ in range(20):
+            corners = [divmod(place, 4) for place in rng.permutation(16)[:4]]
+            assert_same(shift_and_add(np, u, corners), shift_and_add(numpy, host, corners))
+    assert used.kernels_built == 0
+
+
+def test_a_slice_of_a_giant_is_not_stored_whole_for_a_box(no_leftovers):
+    x = computed(host := lattice(5000, 3))
+    with counting() as used:
+        gaps = np.zeros(5000)
+        gaps[1:] = np.sqrt(squared_distances(x, x).diagonal(1))
+        assert_same((gaps * 2)[1:], 2 * numpy.sqrt((numpy.diff(host, axis=0) ** 2).sum(1)).astype("f8"))
+    assert used.peak_bytes <= 3 * gaps.nbytes
+
+
+@pytest.mark.parametrize(
+    ("reader", "reason"),
+    [
+        (lambda a: a[2:] + a[1:-1] + a[:-2], "read in several places"),
+        (lambda a: a.ravel()[1:] * 2, "read along other axes"),
+        (lambda a: a.cumsum(1), "loop should not be cut"),
+    ],
+)
+def test_explain_says_why_a_write_is_stored(reader, reason):
+    result = reader(laplacian(np, computed(random(70, 90))))
+    assert reason in str(np.explain(result))
 
 
 @pytest.mark.parametrize("change", [laplacian, with_one_sided_ends])

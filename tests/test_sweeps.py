@@ -285,4 +285,4 @@ def test_random_writes_between_guard_pages(request):
             assert_same(arrays, random_writes(numpy, seed), zero_signs=False)
             routes |= {each.route for plan in plan_cache._plans.values() for each in plan.sweeps.values()}
     assert launches.count(Relay) > len(seeds) / 2
-    assert sum(bool(route.uses) for route in routes) > len(seeds) / 8  # those that fold a temporary
+    assert sum(bool(route.uses) for route in routes) > len(seeds) / 8  # those that rewind a temporary

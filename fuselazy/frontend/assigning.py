@@ -123,7 +123,7 @@ def write_to_buffer(array: ndarray, key: Any, values: Any) -> bool:
 
 
 def _write_at_once(target: ndarray, key: Any, value: Any) -> bool:
-    """The same for all of a small target, whose array may be a fill that is still pending."""
+    """Write a known value to a small target with no kernel. A fresh fill is carried out for it."""
     if target.size >= settings.eager_below or is_on_gpu(target):
         return False
     if type(value) is ndarray and is_pending(value):

@@ -110,19 +110,19 @@ def _is_amid_large_writes(node: Node) -> bool:
     return False
 
 
-def _ends_a_kernel(node: Node) -> bool:
-    """Whether it is a write that will not fuse, as one may on a large write into a formula, or on two."""
-    large: set[View] = set()
-    for height in range(MAX_OVERLAYS + 1):
+def _may_fuse(write: Node) -> bool:
+    """A guess at the planner's overlays: the last few writes have two large ones, or one into a formula."""
+    node, large = write, set[View]()
+    for _ in range(MAX_OVERLAYS + 1):
         operands, form = node.operands, node.form
         if form.kind is not _ASSIGN:
-            return height > 0 and not (operands and large)
+            return bool(operands and large)
         if is_large_write(form):
             large.add(form.views[0])
         if len(large) > 1:
-            return False
+            return True
         node = operands[0]
-    return True
+    return False
 
 
 def _is_piece(array: ndarray) -> bool:
@@ -140,7 +140,7 @@ def may_be_too_deep(array: ndarray) -> bool:
 
 def bound_depth(array: ndarray) -> None:
     node = array._storage.node
-    if is_write := _ends_a_kernel(node):
+    if ends_a_kernel := node.form.kind is _ASSIGN and not _may_fuse(node):
         is_piecemeal = _is_piece(array) and not _is_amid_large_writes(node)
         limit = SHALLOW if is_piecemeal else MAX_WRITE_DEPTH
     else:
@@ -148,7 +148,7 @@ def bound_depth(array: ndarray) -> None:
     if node.depth > limit and node.is_expansion:
         _compute_inputs(node)
         limit *= HUGE_ALLOWANCE if node.form.nbytes > MAX_STORED_EXPANSION else 1
-    if node.depth > limit and is_write:
+    if node.depth > limit and ends_a_kernel:
         compute([node])
     elif node.depth > limit:
         _cut(node)

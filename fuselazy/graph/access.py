@@ -14,6 +14,7 @@ class Bounds(NamedTuple):
     axis: int
     start: int
     stop: int
+    owner: int  # the write that set them. Bounds that only happen to be equal must not share code.
 
 
 Box = tuple[Bounds, ...]
@@ -41,18 +42,12 @@ class Access(NamedTuple):
         return View(self.offset, lengths, tuple([strides.get(a, 0) for a in axes]))
 
     def span(self, axis: int, extents: Sequence[int]) -> range:
-        return next((range(start, stop) for a, start, stop in self.box if a == axis), range(extents[axis]))
+        return next((range(b.start, b.stop) for b in self.box if b.axis == axis), range(extents[axis]))
 
     def unboxed(self) -> "Access":
-        """Beyond the box, it may leave its value."""
+        """The same, counted from index 0 of each axis. Outside the box it may be out of bounds."""
         strides = dict(self.steps)
-        return Access(self.offset - sum(start * strides[axis] for axis, start, _ in self.box), self.steps)
-
-    def includes(self, other: "Access", extents: Sequence[int]) -> bool:
-        """Whether it is the same wherever the other holds."""
-        spans = [(other.span(axis, extents), start, stop) for axis, start, stop in self.box]
-        is_wider = all(start <= span.start and span.stop <= stop for span, start, stop in spans)
-        return is_wider and self.unboxed() == other.unboxed()
+        return Access(self.offset - sum(b.start * strides[b.axis] for b in self.box), self.steps)
 
 
 def along(axes: Sequence[int], view: View) -> Access:
@@ -68,7 +63,7 @@ def within(box: Box, access: Access, extents: Sequence[int]) -> Access:
     axis, so that the two can be merged, and a sweep sees it move with the rest.
     """
     strides = dict(access.steps)
-    for axis, start, stop in reversed(box):
+    for axis, start, stop, _ in reversed(box):
         if stop - start == 1 and axis + 1 in strides:
             strides[axis] = strides[axis + 1] * extents[axis + 1]
     return Access(access.offset, tuple(sorted(strides.items())), tuple([b for b in box if b.axis in strides]))

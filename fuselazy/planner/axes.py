@@ -19,7 +19,6 @@ class Axes:
         self._lengths = list(group.extents)  # after merging
         self._main = next(iter(group.scopes)) if group.dedicated else None
         self._anchors = {s.parent for s in group.scopes if choices.has_loop(s.shape) or s == self._main}
-        self._bounded = {axis for box in group.boxes.values() for axis, _, _ in box}
         self.unrolled: dict[int, int] = {}  # the group's axes that are unrolled, with their lengths
 
         outer = self._outer_axes() if run is None else self._axes_of_run(run)
@@ -78,7 +77,7 @@ class Axes:
         """The axes that are left when each is folded into the next wherever every access allows."""
         left: list[int] = []
         for axis in axes:
-            is_free = left and left[-1] not in self._anchors and axis not in self._bounded
+            is_free = left and left[-1] not in self._anchors and axis not in self._group.bounded
             if is_free and self._runs_on(left[-1], axis):
                 self._lengths[axis] *= self._lengths[left.pop()]
             left.append(axis)

@@ -316,14 +316,16 @@ def is_transposed(view: View) -> bool:
     return 1 in strides and strides[-1] > SHORT_AXIS
 
 
-def may_inline_write(form: Form, uses: Uses) -> bool:
-    """As for the two sides of a difference, but not for a stencil, where the guards would multiply."""
-    times = sum(group.times(access) for group, access in uses)
-    is_light = all(not group.dedicated and group.weight <= MAX_OVERLAID_COST for group, _ in uses)
-    lengths = [math.prod(scope.shape) for group, _ in uses for scope in group.scopes if scope.across]
-    if any(SHORT_AXIS < length <= MAX_TURNED_ROW for length in lengths):
-        return False  # such rows are turned, which guarded loads cannot be
-    return len(uses) <= MAX_OVERLAY_USES and times <= MAX_OVERLAY_USES * form.size and is_light
+def refuse_overlay(form: Form, uses: Uses) -> str | None:
+    """Why a write should not be inlined. The two sides of a difference may have it, but not a stencil."""
+    groups, times = [group for group, _ in uses], sum(group.times(access) for group, access in uses)
+    if len(uses) > MAX_OVERLAY_USES or times > MAX_OVERLAY_USES * form.size:
+        return "it is a write to part of an array that is read in several places"
+    lengths = [math.prod(scope.shape) for group in groups for scope in group.scopes if scope.across]
+    turns = any(SHORT_AXIS < length <= MAX_TURNED_ROW for length in lengths)
+    if turns or any(group.dedicated or group.weight > MAX_OVERLAID_COST for group in groups):
+        return "it is a write to part of an array whose reader's loop should not be cut"
+    return None
 
 
 def is_small_part(part: int, whole: int) -> bool:

@@ -63,9 +63,8 @@ class Fusion:
         elif not (uses or entry in self._written_by or flags & ROOT):  # it is overwritten unread
             self._leave_pending(entry)
         elif form.kind is Kind.ASSIGN:
-            is_joined = self._join_later_writes(entry, uses)
-            if not (is_joined or (entry in self._overlays and self._overlay(entry, uses))):
-                self._store_assign(entry, uses)
+            if not self._join_later_writes(entry, uses):
+                self._place_write(entry, uses)
         elif (search := self._search_for(entry)) or choices.is_dedicated(form):
             self._store_dedicated(entry, uses, search)
         elif self.overwritten and self._would_read_late(entry, uses):
@@ -119,10 +118,9 @@ class Fusion:
     def _refuse_inlining(self, entry: int, uses: choices.Uses) -> str | None:
         form = self.outline[entry][0]
         if form.kind is Kind.ASSIGN:
-            is_seen = all(overlays.seen_by(access, form, group.extents) for group, access in uses)
-            if not (is_seen and choices.may_inline_write(form, uses)):
-                return _PARTIAL_WRITE
-            return self.estimates.refuse_inlining(entry, uses, is_offset=False)
+            if not all(overlays.overlap(entry, form, *use) for use in uses):
+                return f"{_PARTIAL_WRITE} that is read along other axes"
+            return choices.refuse_overlay(form, uses) or self.estimates.refuse_inlining(entry, uses, False)
         if form.kind is Kind.REDUCE and any(access.box for _, access in uses):
             return "it is needed only in a part of its reader's kernel"
         for group, access in uses:
@@ -195,7 +193,7 @@ class Fusion:
     def _sides(self, entry: int, group: Group, access: Access) -> tuple[tuple[int, ...], list[Access]]:
         """Of an overlay's value and the old one, those that the reader sees, with the access to each."""
         form, (old, value), _ = self.outline[entry]
-        seen = overlays.seen_by(access, form, group.extents)
+        seen = overlays.overlap(entry, form, group, access)
         assert seen is not None
         if seen.value is None:
             return (old,), [access]
@@ -205,11 +203,10 @@ class Fusion:
         return (value, old), [seen.value, access]
 
     def _widened(self, group: Group, entry: int, access: Access) -> Access:
-        """An access that the kernel makes anyway, if it includes this one. So `a[1:] += b` reads `a` once."""
+        """Without its box, if the kernel makes that access anyway. So `a[1:] += b` reads `a` once."""
         if not access.box or entry in group.gathered:  # a gather's access is in bounds only with its shift
             return access
-        others = [each for reader, each in self._uses[entry] if reader is group]
-        return next((each for each in others if each.includes(access, group.extents)), access)
+        return access.unboxed() if (group, access.unboxed()) in self._uses[entry] else access
 
     @staticmethod
     def _copies(group: Group, access: Access) -> int:
@@ -228,19 +225,22 @@ class Fusion:
         group.followers.update(dict.fromkeys([use[0] for use in others] + self._written_by.get(entry, [])))
         group.leaves |= self.estimates.leaves[entry]
 
-    def _overlay(self, entry: int, uses: choices.Uses) -> bool:
-        """Treat a write as a formula, if that spares a pass through memory."""
+    def _place_write(self, entry: int, uses: choices.Uses) -> None:
+        """Inline it as an overlay, store all of it as one, or write just its target."""
+        overlay = self._overlays.get(entry)
         is_needed = self.retained[entry] or entry in self._written_by or entry in self._read_whole
-        if not is_needed and not self._refuse_inlining(entry, uses):
+        reason = _PARTIAL_WRITE if is_needed or not overlay else self._refuse_inlining(entry, uses)
+        if reason is None:
             for group, access in uses:
                 self._inline(entry, group, access)
-            return True
-        if self._overlays[entry].passes < 2 or not choices.is_large_write(self.outline[entry][0]):
-            return False
-        if place := self._reader_to_join(entry, uses) or self._whole_overlay(entry):
-            self.reasons[entry] = _PARTIAL_WRITE
+            return
+        self.reasons[entry] = reason
+        # A small write costs little where it is, and a single pass is quicker with no cuts.
+        spares_a_pass = overlay and overlay.passes > 1 and choices.is_large_write(self.outline[entry][0])
+        if spares_a_pass and (place := self._reader_to_join(entry, uses) or self._whole_overlay(entry)):
             self._store_in(entry, uses, *place)
-        return place is not None
+        else:
+            self._store_assign(entry, uses)
 
     def _whole_overlay(self, entry: int) -> tuple[Group, Access] | None:
         """A new group that goes once through all of its array."""
@@ -258,7 +258,6 @@ class Fusion:
         group.writes = Writes(entry, form.size, group.extents)
         self._add_write(entry, group, group.writes)
         (group.outputs[entry],) = group.writes.values.items()
-        self.reasons[entry] = _PARTIAL_WRITE
         self._publish(entry, group, uses)
 
     def _add_write(self, entry: int, group: Group, writes: Writes) -> None:

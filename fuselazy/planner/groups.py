@@ -87,10 +87,15 @@ class Group:
         visited = {self.outer: self.ranges[1]} if self.ranges else {}  # at most, by each row
         return math.prod(visited.get(each, self.extents[each]) for each in self.path(axis))
 
+    @property
+    def bounded(self) -> set[int]:
+        """The axes along which some overlay begins or ends."""
+        return {bounds.axis for box in self.boxes.values() for bounds in box}
+
     def times(self, access: Access) -> int:
-        """How often an access counts."""
+        """The iterations in which an access is made, within its box."""
         times = self.iterations(access.home)
-        for axis, start, stop in access.box:
+        for axis, start, stop, _ in access.box:
             times = times // self.extents[axis] * (stop - start)
         return times
 

@@ -211,7 +211,7 @@ class _Lowering:
         elif box not in self.guards:
             axis, scale = self.axes.merged_into(box[0].axis)
             index = self._at(None, self._fix(Access(0, ((axis, 1),)), {}))
-            bounds = [self._at(None, Access(bound * scale, ())) for bound in box[0][1:]]
+            bounds = [self._at(None, Access(bound * scale, ())) for bound in (box[0].start, box[0].stop)]
             passed = [self._apply(BOOL, "greater_equal", [index, bound]) for bound in bounds]
             self.guards[box] = self._apply(BOOL, "bitwise_xor", passed)
         return self.guards[box]

@@ -13,6 +13,7 @@ from ..graph.nodes import Form, Kind, is_blank
 from ..graph.outline import HELD, Outline
 from ..graph.views import Shape, View
 from . import choices
+from .groups import Group
 
 _APPLY = Kind.APPLY  # an enum is slow to give up a member
 
@@ -23,7 +24,7 @@ class Overlay(NamedTuple):
     is_private: bool  # whether it dies in the flush, and has few readers
 
 
-class Seen(NamedTuple):
+class Overlap(NamedTuple):
     """What a reader sees of a write."""
 
     value: Access | None  # None if it never meets the write
@@ -58,25 +59,36 @@ def _formulas(outline: Outline) -> tuple[list[int], set[int]]:
     return costs, fills
 
 
+def _largest_reductions(outline: Outline) -> list[int]:
+    """The size of the largest beneath each entry. A box would have all of it stored, even for a slice."""
+    sizes: list[int] = []
+    for form, operands, _ in outline:
+        beneath = max([sizes[each] for each in operands], default=0)
+        sizes.append(form.size if form.kind is Kind.REDUCE else beneath)
+    return sizes
+
+
 def find_overlays(outline: Outline) -> dict[int, Overlay]:
     """The writes that are light enough to fuse."""
     found: dict[int, Overlay] = {}
     if not (writes := [e for e, (form, _, _) in enumerate(outline) if choices.may_overlay(form)]):
         return found
     readings, (costs, fills) = _readings(outline), _formulas(outline)
+    reductions = _largest_reductions(outline)
     for entry in writes:
         form, (old, value), flags = outline[entry]
         (below, beneath, old_flags), target = outline[old], form.views[0]
         height, passes, cost = 0, 0, max(costs[value], costs[entry])
-        # The old value fuses too if only this write needs it, which may also read it, as in `+=`.
-        if old in fills or (not old_flags & HELD and readings[old] in ([target], [target] * 2)):
+        is_only_updated = len(readings[old]) <= 2 and set(readings[old]) == {target}  # as by `=` or `+=`
+        if old in fills or (is_only_updated and not old_flags & HELD):  # so it fuses too
             if below.kind in (_APPLY, Kind.GATHER):
                 passes, cost = int(not is_blank(below, outline[beneath[0]][0])), cost + costs[old]
-            elif below.kind is Kind.ASSIGN and below.views[0] == target:
-                continue  # writes to the same place share a kernel anyway
             elif old in found:
                 height, passes, _ = found[old]
-        if height < choices.MAX_OVERLAYS and cost <= choices.MAX_OVERLAID_COST:
+            if height < 2 and below.kind is Kind.ASSIGN and below.views[0] == target:
+                continue  # writes that are all to one place share a kernel anyway
+        is_light = cost <= choices.MAX_OVERLAID_COST and reductions[value] <= form.size
+        if is_light and height < choices.MAX_OVERLAYS:
             is_private = not flags & HELD and len(readings[entry]) <= choices.MAX_OVERLAY_USES
             found[entry] = Overlay(height + 1, passes + choices.is_large_write(form), is_private)
     return found
@@ -96,8 +108,13 @@ def array_shape(write: Form) -> Shape | None:
     return None if write.size % pitches[0] else _shape_with(pitches, write.size)
 
 
-def seen_by(access: Access, write: Form, extents: Sequence[int]) -> Seen | None:
-    """None unless the reader's axes are those of the target, and the write leaves the short ones whole."""
+def overlap(entry: int, write: Form, group: Group, access: Access) -> Overlap | None:
+    """None unless the reader's axes are those of the target, and the write leaves the short ones whole.
+
+    An axis that the kernel cuts anyway always gets bounds, so that a box which reaches both its ends now and
+    then needs no other kernel.
+    """
+    extents, cut = group.extents, group.bounded
     target, source = write.views
     written = {stride: (n, step) for n, stride, step in zip(*target[1:], source.strides) if n > 1}
     read = {stride: axis for axis, stride in access.steps}
@@ -116,12 +133,12 @@ def seen_by(access: Access, write: Form, extents: Sequence[int]) -> Seen | None:
         offset, meets = offset + (low - corner) * step, meets and low < high
         if axis is None:
             continue
-        bounds = Bounds(axis, span.start + low - first, span.start + high - first)
-        box += [bounds] if high - low < len(span) else []
-        limits += [bounds] if high - low < extents[axis] else []
+        bounds = Bounds(axis, span.start + low - first, span.start + high - first, entry)
+        box += [bounds] if high - low < len(span) or axis in cut else []
+        limits += [bounds] if high - low < extents[axis] or axis in cut else []
         steps += [(axis, step)] if step else []
     if not meets:
-        return Seen(None, ())
-    if any(extents[axis] <= choices.SHORT_AXIS for axis, _, _ in box):
+        return Overlap(None, ())
+    if any(extents[axis] <= choices.SHORT_AXIS for axis, *_ in box):
         return None
-    return Seen(within(tuple(sorted(limits)), Access(offset, tuple(steps)), extents), tuple(sorted(box)))
+    return Overlap(within(tuple(sorted(limits)), Access(offset, tuple(steps)), extents), tuple(sorted(box)))

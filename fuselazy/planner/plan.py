@@ -162,12 +162,12 @@ def _assign_output(fusion: Fusion, group: Group, writes: Writes, spare: list[int
         spare.remove(old)
         if old not in group.gathered and not writes.collide(writes.values, group.reads.get(old, [])):
             return Output(entry, reason, old)
-        reason += ", which overlaps what it reads"
+        reason += ", and it overlaps what it reads"
         if is_alone and choices.stage_in_place_write(target, form.size):
             group.outputs[entry] = group.walk(contiguous(target.shape)), group.outputs[entry][1]
             return Output(entry, reason, old, staged=target)
     else:
-        reason += ", whose old value is still needed"
+        reason += ", and its old value is still needed"
     if writes.is_whole:
         return Output(entry, reason)
     if run := find_run(fusion.outline, group):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..backends.cpu.launch import PARALLEL_WORK
 from ..backends.cpu.memory import CACHE_LINE
-from ..backends.cpu.relay import Fold, Relay, Route
+from ..backends.cpu.relay import Relay, Rewind, Route
 from ..backends.cpu.stages import Stage, copy_stages, stage_of
 from ..backends.cpu.wavefront import Counts, Front
 from ..graph.buffers import Buffer
@@ -175,20 +175,20 @@ class _Draft:
         overwrites = not all(buffers[place][1] for _, place in outputs)
         holders = {place: entry for entry, place in outputs}
         temporaries = [place for place, entry in holders.items() if buffers[place][1] and entry in dead]
-        route = Route(stages, marks, self._folds(temporaries, kept, stages[-1]))
+        route = Route(stages, marks, self._rewinds(temporaries, kept, stages[-1]))
         return Sweep(length, tuple(buffers), tuple(outputs), overwrites, kept, route)
 
-    def _folds(self, temporaries: Sequence[int], calls: Sequence[_Call], last: Stage) -> list[Fold]:
+    def _rewinds(self, temporaries: Sequence[int], calls: Sequence[_Call], last: Stage) -> list[Rewind]:
         # Merging the parts of a split sum comes after the sweep, and may read what is the same for all.
         late = {calls[-1].buffers[reach.buffer] for reach in last.reaches if last.is_split and not reach.step}
         uses = [
             ((stage, n), place) for stage, call in enumerate(calls) for n, place in enumerate(call.buffers)
         ]
         return [
-            Fold(moves, [use for use, used in uses if used == place])
+            Rewind(moves, [use for use, used in uses if used == place])
             for place in temporaries
             if place not in late
-            and (moves := self._front.folds(place, self._buffers.sizes[place])) is not None
+            and (moves := self._front.rewinds(place, self._buffers.sizes[place])) is not None
         ]
 
 

@@ -32,11 +32,11 @@ class _Word(enum.IntEnum):
     MARKS = enum.auto()  # a row says how many slices of each stage are done
     CALLS = enum.auto()  # each slab has a copy of them, since a kernel counts its tasks in its arguments
     CALL_WORDS = enum.auto()
-    MOVES = enum.auto()  # after each row, a `_Move` for each folded buffer
+    MOVES = enum.auto()  # after each row, a `_Move` for each rewound buffer
     USES = enum.auto()  # for each of those, a count and then the words of the calls that hold its address
     STAGES = enum.auto()
     ROWS_PER_SLAB = enum.auto()
-    FOLDED = enum.auto()
+    REWOUND = enum.auto()
 
 
 class _Call(enum.IntEnum):
@@ -53,8 +53,8 @@ class _Move(enum.IntEnum):
     DISTANCE = 2
 
 
-class Fold(NamedTuple):
-    moves: Counts  # as `Front.folds` gives them
+class Rewind(NamedTuple):
+    moves: Counts  # as `Front.rewinds` gives them
     uses: Sequence[tuple[int, int]]  # each stage that takes the buffer, and as which of its own
 
 
@@ -82,8 +82,8 @@ def relay_text(target: Target) -> str:
             memory.store(stop * tasks, at(arguments, Header.TASKS), 1, memory.ONE_LANE)
             builder.result(f"call i64 {address(call, _Call.FUNCTION)}(ptr {arguments}, ptr %scratch, i64 0)")
 
-    def fold(move: str, uses: str, calls: str) -> None:
-        """A window never lands on itself, since a lap is longer."""
+    def rewind(move: str, uses: str, calls: str) -> None:
+        """Copy a window, which a lap never leaves on itself, and move the address in every call."""
         distance = word(move, _Move.DISTANCE)
         with builder.when(distance != 0):
             buffer = address(builder.element(calls, INT64, word(uses, 1)), 0)
@@ -97,7 +97,7 @@ def relay_text(target: Target) -> str:
     with taking_tasks(builder) as task:
         calls = address("%arguments", _Word.CALLS)
         calls = builder.element(calls, INT64, task * word("%arguments", _Word.CALL_WORDS))
-        folded = word("%arguments", _Word.FOLDED)
+        rewound = word("%arguments", _Word.REWOUND)
         stages = word("%arguments", _Word.STAGES)
         first = word("%arguments", _Word.FIRST_ROW) + task * word("%arguments", _Word.ROWS_PER_SLAB)
         with builder.count(first, first + word("%arguments", _Word.ROWS)) as row:
@@ -110,9 +110,9 @@ def relay_text(target: Target) -> str:
                 run(call, zero, stop - slices)  # the rim goes on at the beginning
                 place.set(place.get() + word(call, _Call.LENGTH))
             place.set(zero)
-            with builder.count(row * folded, (row + 1) * folded) as number:
+            with builder.count(row * rewound, (row + 1) * rewound) as number:
                 uses = builder.element(address("%arguments", _Word.USES), INT64, place.get())
-                fold(
+                rewind(
                     builder.element(address("%arguments", _Word.MOVES), INT64, number * len(_Move)),
                     uses,
                     calls,
@@ -124,22 +124,22 @@ def relay_text(target: Target) -> str:
 class Route:
     """What stays the same from one run of a wavefront to the next."""
 
-    def __init__(self, stages: Sequence[Stage], marks: Sequence[Counts], folds: Sequence[Fold]) -> None:
+    def __init__(self, stages: Sequence[Stage], marks: Sequence[Counts], rewinds: Sequence[Rewind]) -> None:
         self.stages = tuple(stages)
         self.slabs, rows = marks[0].shape
         columns = [numpy.append(each, stage.slices + each[0, 0]) for stage, each in zip(stages, marks)]
         self.marks = numpy.stack(columns, axis=-1).astype(INT32)
-        self.uses = [fold.uses for fold in folds]
-        self.moves = numpy.zeros((self.slabs, rows, len(folds), len(_Move)), INT64)
-        for number, fold in enumerate(folds):
-            self.moves[:, :-1, number] = fold.moves
+        self.uses = [rewind.uses for rewind in rewinds]
+        self.moves = numpy.zeros((self.slabs, rows, len(rewinds), len(_Move)), INT64)
+        for number, rewind in enumerate(rewinds):
+            self.moves[:, :-1, number] = rewind.moves
         # The step from the last row of a slab to the first row of the next is their seam.
         rounds = [(self.slabs, 0, rows - 1), (self.slabs - 1, rows - 1, 1)]
         if (self.marks[-2] < self.marks[-1]).any():
             rounds.append((1, len(self.marks) - 2, 1))
         self.template = Template(
             headers=[header(tasks, Phase.WHOLE) + array("Q", span) for tasks, *span in rounds],
-            numbers=array("Q", [len(stages), rows, len(folds)]),
+            numbers=array("Q", [len(stages), rows, len(rewinds)]),
             useful_threads=self.slabs,
             turn=max(1, TURN_WORK * self.slabs // sum(stage.work for stage in stages)),
             scratch_bytes=max(stage.template.scratch_bytes for stage in stages),

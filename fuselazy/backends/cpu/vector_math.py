@@ -98,7 +98,7 @@ def _scale(x: Vector, k: Vector) -> Vector:
 def _exp_range(x: Vector, least: float | None = None) -> Vector:
     """Beyond these limits every exponential here is 0 or infinite."""
     limit = _by_width(x, 105.0, 746.0)
-    return _clamp(x, least or -limit, limit)
+    return _clamp(x, -limit if least is None else least, limit)
 
 
 def _exp_reduce(x: Vector) -> Pair:

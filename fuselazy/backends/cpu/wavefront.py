@@ -5,7 +5,7 @@ pass goes as far as the passes before it allow. For the threads, the bands are d
 leaves out what depends on its neighbours, and those *seams* are done once all slabs are. Last comes the
 *rim*: what lies at either end of the arrays, and depends on the other end through a roll.
 
-A temporary is alive only in a window that moves with the front. Inside a slab it is *folded*: time and again
+A temporary is alive only in a window that moves with the front. Inside a slab it is *rewound*: time and again
 the window is copied back by a lap, and the buffer's address with it. So it stays in cache, and is never
 written out to memory.
 """
@@ -99,17 +99,18 @@ class Front:
             self._passes.setdefault(reach.buffer, []).append((reach, marks))
         return marks
 
-    def folds(self, buffer: int, nbytes: int) -> Counts | None:
+    def rewinds(self, buffer: int, nbytes: int) -> Counts | None:
         """After each band of each slab: where a temporary's window starts and stops, and how far it moves."""
         ends = [numpy.where(at > 0, each.high + (at - 1) * each.step, 0) for each, at in self._passes[buffer]]
         high = -(-numpy.max(ends, axis=0)[:, 1:] // CACHE_LINE) * CACHE_LINE
         low = self._ahead[buffer, False][1:].reshape(high.shape) // CACHE_LINE * CACHE_LINE
-        # Between these no seam and no other slab reaches.
+        # From `first` to `last` the bytes are a slab's own: no seam and no other slab reaches them.
         first = -(-self._behind[buffer, False][:, None] // CACHE_LINE) * CACHE_LINE
         last = low[:, -1:].clip(max=nbytes)
         windows = high[:, 1:] - low[:, :-1]  # during the next band
         is_free = (first <= low[:, :-1]) & (high[:, 1:] <= last) & (windows > 0)
         lap = (WINDOWS_PER_LAP * windows.max(where=is_free, initial=0) // PAGE + 1) * PAGE
+        # A band whose window lies there works whole laps further back. The first band and the seam never do.
         shifts = numpy.pad(is_free * ((low[:, :-1] - first) // lap * -lap), [(0, 0), (1, 1)])
         return numpy.stack([low, high, numpy.diff(shifts)], axis=-1) if shifts.any() else None
 
