@@ -136,6 +136,17 @@ def test_a_roll_by_the_same_step_does_not_lift_the_guard():
         assert_same(program(np, computed(host)), program(numpy, host))
 
 
+@pytest.mark.parametrize("rows", [slice(1), slice(-2, None), slice(30, 31)])
+def test_a_few_short_rows_of_heavy_math_between_two_cuts(rows, each_cpu):
+    def program(np, table):
+        values = table[:, :10] + 1
+        values[rows] = 2
+        return np.sin(values) * np.exp(-values) * np.log(values + table[0, :10])
+
+    host = lattice(70, 13, dtype="f8")
+    assert_same(program(np, computed(host)), program(numpy, host), rtol=1e-14)
+
+
 def test_other_sizes_and_boxes_compile_nothing():
     def program(np, u, top, left, right):
         d = np.zeros_like(u)

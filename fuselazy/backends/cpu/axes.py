@@ -59,17 +59,19 @@ class AxisPrinter(RepeatPrinter):
             self._uncut_vectors(place, axis, span, body)
             return
         reached = builder.variable(span[0])
+        # Short rows are stored from a table, which only a vector of rows turns back.
+        has_scalars = not self.kernel.loops and axis != self.kernel.rows
         with builder.repeat() as go_on_if:
             first = reached.get()
             go_on_if(first < span[1])
             at = place.enter(axis, first, ONE_LANE)
             steps, is_sloped = self._until_cut(at, axis, span[1] - first)
-            if self.kernel.loops and is_sloped is not None:
+            if not has_scalars and is_sloped is not None:
                 steps = is_sloped.where(1, steps)
             reached.set(stop := first + steps)
             self._compute(at, self.schedule.uniform(axis))
             between = place._replace(values=at.values)
-            if not self.kernel.loops:  # a masked load that misses the cache holds up the others
+            if has_scalars:  # a masked load that misses the cache holds up the others
                 by_scalars = steps <= SHORT_PART if is_sloped is None else (steps <= SHORT_PART) | is_sloped
                 start, first = first, by_scalars.where(stop, first)
                 with builder.count(start, first) as index:
