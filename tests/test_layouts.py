@@ -3,7 +3,7 @@
 import numpy
 import pytest
 from guards import guard_pages
-from support import assert_same, counting
+from support import assert_same, computed, counting, lattice
 
 import fuselazy
 from fuselazy.backends.cpu import target, tasks
@@ -317,3 +317,12 @@ def test_an_operand_that_repeats_is_visited_in_strips(monkeypatch):
     monkeypatch.setattr(tasks, "MAX_REPEATED", 1000)
     check(lambda a, b: a - b, "f4", (37, 50_001), 50_001)
     check(lambda a, b: a - b, "f4", (5, 37, 90, 700), (5, 1, 90, 700))
+
+
+def test_heavy_math_on_short_rows_beside_a_transposed_table(each_cpu):
+    def program(np, x, table):
+        rows = x[:, :, :10]
+        return np.sin(rows) * np.exp(-rows) * np.log(rows + 1) * table.T[:, None]
+
+    hosts = lattice(60, 70, 13, dtype="f8"), lattice(10, 60, dtype="f8", seed=1)
+    assert_same(program(fuselazy, *map(computed, hosts)), program(numpy, *hosts), rtol=1e-14)

@@ -413,8 +413,9 @@ class Schedule(Analysis):
 
     @functools.cached_property
     def crossing(self) -> Crossing | None:
-        is_cut = bool(self.cuts(self.kernel.outer - 1))
-        return None if self.kernel.loops else find_crossing(self.kernel, self._target, is_cut, WIDEST)
+        if self.kernel.loops or self.turns_rows:  # tiles need the lanes on the last axis
+            return None
+        return find_crossing(self.kernel, self._target, bool(self.cuts(self.kernel.outer - 1)), WIDEST)
 
     @functools.cached_property
     def banded(self) -> dict[Load, int]:
