@@ -5,6 +5,7 @@ import pytest
 from support import agrees, assert_same, computed, counting, lattice, random, squared_distances
 
 import fuselazy
+from fuselazy.runtime import riders
 
 pytestmark = [pytest.mark.any_device, pytest.mark.usefixtures("no_leftovers")]
 
@@ -151,3 +152,16 @@ def test_errors_are_numpys_and_compute_nothing(call):
     with counting() as used, pytest.raises(expected.type):
         call(fuselazy, distances(fuselazy))
     assert used.kernels_launched == 0
+
+
+def test_the_flush_beneath_a_sort_does_not_take_along_what_reads_the_sort(monkeypatch):
+    def program(np, x):
+        steps = [x + 1]
+        for _ in range(4):
+            steps.append(steps[-1] * 2)
+            steps[-1][1:] += steps[-2][:-1] + steps[-2][:-1, ::-1]
+        return np.sort(steps[-1] + 1, 1).max(1), steps
+
+    monkeypatch.setattr(riders, "MAX_KEPT_BYTES", 0)
+    host = lattice(300, 200)
+    assert_same(program(fuselazy, computed(host)), program(numpy, host))

@@ -1,17 +1,16 @@
 """The limit on memory that only pending work keeps alive."""
 
-import contextlib
 import sys
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..graph.nodes import Kind, Node, lock
 from ..graph.outline import HELD, ROOT, Outline, outline_of
 from ..graph.storage import Storage, pending_storages
 from .counters import counters
-from .flush import compute
+from .flush import compute, nesting
 from .pool import traffic
 
 BUDGET = 256 << 20  # or twice the largest such input, if that is more
@@ -76,26 +75,15 @@ selections = _Selections()
 
 
 class _Thread(threading.local):
-    is_paused = False
     flushes = 0  # how many there had been at the last look
 
 
 _thread = _Thread()
 
 
-@contextlib.contextmanager
-def paused() -> Iterator[None]:
-    """While a deferred node is computed, which a flush for the budget would begin again."""
-    before, _thread.is_paused = _thread.is_paused, True
-    try:
-        yield
-    finally:
-        _thread.is_paused = before
-
-
 def check() -> None:
     """Enforce the budget if enough has been allocated since the last time. Never call it under the lock."""
-    if traffic.fresh_bytes > CHECK_EVERY and not _thread.is_paused:
+    if traffic.fresh_bytes > CHECK_EVERY and not nesting.is_deferred:
         enforce()
 
 

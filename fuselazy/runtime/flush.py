@@ -26,6 +26,14 @@ if TYPE_CHECKING:
     from .plan_cache import ReadyPlan, ReadyStep
 
 
+class _Nesting(threading.local):
+    # While a deferred node is computed. A flush of more than it asks for could come to that node again.
+    is_deferred = False
+
+
+nesting = _Nesting()
+
+
 def by_device(roots: Sequence[Node]) -> dict[str, list[Node]]:
     groups: dict[str, list[Node]] = {}
     for root in roots:
@@ -59,7 +67,8 @@ def _attempt(device: Device, roots: list[Node]) -> bool:
                     roots += more
                     return False
                 plan = device.plan_for(outline)
-                if len(plan.kept) > 2 and (more := riders.small_readers(plan.kept, roots, device.name)):
+                keeps_many = len(plan.kept) > 2 and not nesting.is_deferred
+                if keeps_many and (more := riders.small_readers(plan.kept, roots, device.name)):
                     roots += more
                     return False
                 slots = _take(plan, nodes, claim)
@@ -115,7 +124,12 @@ def _run_deferred(device: Device, node: Node) -> None:
     operands, deferred = node.operands, node.deferred
     if deferred is not None:
         room.check(device, [node])
-        _settle(node, deferred.whole(operands[0]))
+        before = nesting.is_deferred
+        try:
+            nesting.is_deferred = True
+            _settle(node, deferred.whole(operands[0]))
+        finally:
+            nesting.is_deferred = before
 
 
 def _search(device: Device, step: Step, search: Search, slots: dict[int, Any]) -> bool:

@@ -16,7 +16,6 @@ from ...graph.storage import Storage
 from ...graph.terms import BASIC_DTYPES, INT64
 from ...graph.views import View, contiguous, dense
 from ...planner import choices
-from ...runtime import budget
 from .. import fallback
 from ..array import ndarray, stored
 from ..building import as_array, as_input, operand, result, wants_kernel
@@ -45,8 +44,7 @@ class _Sort(Deferred):
             name, options = "argsort" if self.gives_positions else "sort", {"stable": True}
         if self._axis != len(self._source.shape) - 1:
             options = {**options, "axis": self._axis}
-        with budget.paused():
-            answer = fallback.call(getattr(numpy, name), (stored(Storage(source), self._source),), options, 1)
+        answer = fallback.call(getattr(numpy, name), (stored(Storage(source), self._source),), options, 1)
         return buffer_of(build.copy(operand(answer, answer.dtype), answer.dtype, self.layout)[0])
 
     def part(self, source: Node, views: Sequence[View]) -> tuple[Node, list[View]] | None:
