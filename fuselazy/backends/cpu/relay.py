@@ -112,11 +112,8 @@ def relay_text(target: Target) -> str:
             place.set(zero)
             with builder.count(row * rewound, (row + 1) * rewound) as number:
                 uses = builder.element(address("%arguments", _Word.USES), INT64, place.get())
-                rewind(
-                    builder.element(address("%arguments", _Word.MOVES), INT64, number * len(_Move)),
-                    uses,
-                    calls,
-                )
+                move = builder.element(address("%arguments", _Word.MOVES), INT64, number * len(_Move))
+                rewind(move, uses, calls)
                 place.set(place.get() + word(uses, 0) + 1)
     return builder.module(SIGNATURE, "nounwind")
 
