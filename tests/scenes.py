@@ -21,7 +21,7 @@ SCRIPTS = {
         old = b.copy()
         b[:300] -= b[300:600]
         b[1:100] += b[:99]
-        c = b - a.max(axis=0)
+        c = b - a.max(axis=0) - a.min(axis=1, keepdims=True)
         a *= 3
         flush(a, b, c, old)
     """,

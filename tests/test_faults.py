@@ -28,7 +28,7 @@ def several_kernels(np):
     a[1:] += a[:-1]
     b[:300] -= b[300:600]
     b[1:100] += b[:99]
-    c = b - a.max(axis=0)
+    c = b - a.max(axis=0) - a.min(axis=1, keepdims=True)
     a *= 3
     return a, b, c
 
