@@ -24,7 +24,10 @@ TARGETS = {
 def test_kernels_build(name):
     target, magic = TARGETS[name]
     x, image = computed(random(400, 300)), computed(numpy.zeros((200, 200, 3), "u1"))
+    rises = np.zeros((399, 300), bool)
+    rises[:, 1:] = x[1:, 1:] > np.roll(x[1:, :-1], 1, 0)
     results = [
+        rises,
         np.arctan2(np.sin(x) ** x, np.log(x) % np.exp(x.astype("f4"))),
         x.T[::2] // 3,
         (x - x.max(1, keepdims=True)).sum(0),
