@@ -51,6 +51,7 @@ LIMITS_OF_LARGE_ARRAYS = [
     (stages, "SLICE_BYTES", 32),
     (wavefront, "BAND_BYTES", 16),
     (wavefront, "PAGE", 64),
+    (wavefront, "MIN_LAPS", 1),
     (wavefront, "WINDOWS_PER_LAP", 1),
     (wavefront, "SLABS_PER_THREAD", 1),
     (gpu_schedule, "MIN_ELEMENTS", 2),

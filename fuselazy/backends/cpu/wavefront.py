@@ -22,6 +22,7 @@ MAX_BANDS = 2048
 SLABS_PER_THREAD = 2
 MAX_LAG = 4 << 20  # bytes; a pass that is further behind the front would no longer find its data in cache
 WINDOWS_PER_LAP = 2
+MIN_LAPS = 2  # in a slab; with fewer, the copies cost more than they save
 PAGE = 4096  # a lap is so many bytes or a multiple, so that each element keeps its set in the first cache
 
 Counts = numpy.ndarray[Any, numpy.dtype[numpy.int64]]
@@ -112,7 +113,9 @@ class Front:
         lap = (WINDOWS_PER_LAP * windows.max(where=is_free, initial=0) // PAGE + 1) * PAGE
         # A band whose window lies there works whole laps further back. The first band and the seam never do.
         shifts = numpy.pad(is_free * ((low[:, :-1] - first) // lap * -lap), [(0, 0), (1, 1)])
-        return numpy.stack([low, high, numpy.diff(shifts)], axis=-1) if shifts.any() else None
+        if shifts.min() > -MIN_LAPS * lap:
+            return None
+        return numpy.stack([low, high, numpy.diff(shifts)], axis=-1)
 
     @staticmethod
     def is_even(marks: Counts, slices: int, few: float) -> bool:
