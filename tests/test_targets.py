@@ -3,6 +3,7 @@
 import numpy
 import pytest
 from support import computed, random
+from workloads import option_price
 
 import fuselazy as np
 from fuselazy.backends.cpu.compiler import compile_object
@@ -42,3 +43,12 @@ def test_kernels_build(name):
         assert compile_object(llvm_text(kernel, target), target).startswith(magic)
     for text in relay_text, mailbox_text:
         assert compile_object(text(target), target).startswith(magic)
+
+
+@pytest.mark.parametrize("name", ["Windows x86-64", "Linux AVX-512"])
+def test_a_kernel_that_spills_vectors_aligns_its_stack(name):
+    """A spill across two pages would slow it for a whole process."""
+    target, x = TARGETS[name][0], computed(random(100_000))
+    (kernel,) = np.explain(option_price(np, x, x + 1, x * 2))._kernels
+    and_rsp = b"\x48\x83\xe4" + bytes([256 - target.vector_bytes])
+    assert and_rsp in compile_object(llvm_text(kernel, target), target)

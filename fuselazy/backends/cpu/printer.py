@@ -28,9 +28,11 @@ class _Printer(BandPrinter, SelectionPrinter, ColumnPrinter, TransposePrinter):
             self._outer_level(Place({ir.TOP: self.zero}, {}), [ir.TOP])
         bits = 8 * self.target.vector_bytes
         attributes = f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
-        if self.schedule.is_interleaved and self.target.triple.startswith("x86_64"):
+        if self.target.triple.startswith("x86_64"):
+            # Else a spilled vector may lie across two pages, by where the thread's stack happens to begin.
+            attributes += ' "stackrealign"'
             # Only for a CPU that runs in order does LLVM interleave the chains, and not finish each in turn.
-            attributes += ' "tune-cpu"="bonnell"'
+            attributes += ' "tune-cpu"="bonnell"' * self.schedule.is_interleaved
         return self.builder.module(SIGNATURE, attributes)
 
     def _find_box(self, task: Vector) -> None:
