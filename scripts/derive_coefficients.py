@@ -1,6 +1,6 @@
 """Derive the constants of the CPU's vector math, and print them as a module.
 
-python scripts/derive_coefficients.py > fuselazy/backends/cpu/coefficients.py
+python scripts/derive_coefficients.py > fuselazy/backends/cpu/vector_math/coefficients.py
 """
 
 import textwrap
@@ -49,11 +49,33 @@ POLYNOMIALS = {
         (0, 0.25),
         0.27,
     ),
+    "ASIN": (
+        "(asin(s) - s) / s**3, in s**2",
+        lambda k: mp.binomial(2 * k + 2, k + 1) / 4 ** (k + 1) / (2 * k + 3),
+        (0, 0.25),
+        0.5,
+    ),
     "COTH": (
         "(r coth(r) - 1) / r**2, in r**2",
         lambda k: 4 ** (k + 1) * mp.bernoulli(2 * k + 2) / mp.factorial(2 * k + 2),
         (0, (HALF_LN2 / 2) ** 2),
         0.03,
+    ),
+}
+
+# The same for powers, whose first term must be more exact than a float is.
+SPLIT_POLYNOMIALS = {
+    "SPLIT_LOG2": (
+        "2 atanh(s) / (s log(2)), in s**2",
+        lambda k: 2 / mp.log(2) / (2 * k + 1),
+        (0, LOG_LIMIT),
+        0.5,
+    ),
+    "SPLIT_EXP2": (
+        "(2**r - 1) / r",
+        lambda k: mp.log(2) ** (k + 1) / mp.factorial(k + 1),
+        (-0.501, 0.501),
+        1.5,
     ),
 }
 
@@ -66,6 +88,11 @@ def fit(coefficient, interval, tolerance):
         if error < tolerance:
             return polynomial[::-1]
     raise ValueError("no polynomial is close enough")
+
+
+def fit_split(coefficient, interval, bits, scale):
+    rest = fit(lambda k: coefficient(k + 1), interval, mp.mpf(2) ** -(bits + 1) / scale)
+    return [*pieces(coefficient(0), [bits, bits]), *rest]
 
 
 def fit_near_zero(coefficient, reach, count):
@@ -109,7 +136,7 @@ def inverses(entries):
 
 
 def table_parts():
-    """For `table_math.py`. A table has 32 floats or 16 doubles."""
+    """For `tables.py`. A table has 32 floats or 16 doubles."""
     ln2 = mp.log(2)
     roots = [[mp.root(2**step, entries) for step in range(entries)] for entries in (32, 16)]
     (singles, single_reach), (doubles, double_reach) = inverses(32), inverses(16)
@@ -168,17 +195,21 @@ def module_text():
     for name, (meaning, coefficient, interval, scale) in POLYNOMIALS.items():
         single, double = (fit(coefficient, interval, mp.mpf(2) ** -(bits + 1) / scale) for bits in (24, 53))
         parts.append(by_itemsize(name, meaning, single, double))
-    parts.append(
-        by_itemsize("LN2", "log(2), in pieces", pieces(mp.log(2), [15, 24]), pieces(mp.log(2), [40, 53]))
-    )
+    ln2 = mp.log(2)
+    for name, meaning, value, single, double in [
+        ("LN2", "log(2)", ln2, [15, 24], [40, 53]),
+        ("LOG10_2", "log10(2)", mp.log10(2), [15, 24], [40, 53]),
+        ("FULL_HALF_PI", "pi / 2", mp.pi / 2, [24] * 3, [53] * 3),
+    ]:
+        parts.append(by_itemsize(name, f"{meaning}, in pieces", pieces(value, single), pieces(value, double)))
     for name, value, widths in [
         ("HALF_PI", mp.pi / 2, [33, 33, 33, 53]),
-        ("FULL_HALF_PI", mp.pi / 2, [53, 53, 53]),
         ("TWO_THIRDS", mp.mpf(2) / 3, [53, 53]),
-        ("LOG10_E", 1 / mp.log(10), [53, 53]),
     ]:
         parts.append(f"{name} = {listed(pieces(value, widths))}\n")
-    ln2 = mp.log(2)
+    for name, (meaning, coefficient, interval, scale) in SPLIT_POLYNOMIALS.items():
+        single, double = (fit_split(coefficient, interval, bits, scale) for bits in (24, 53))
+        parts.append(by_itemsize(name, f"{meaning}, with the first term in two pieces", single, double))
     rough_log2 = fit(lambda k: 2 / ln2 / (2 * k + 1), (0, LOG_LIMIT), mp.mpf(2) ** -33)
     parts.append(
         f"# 2 atanh(s) / (s log(2)), in s**2, for powers of float32\nROUGH_LOG2 = {listed(rough_log2)}\n"

@@ -1,12 +1,14 @@
 """A pairwise loop computes the early parts of a long chain for later iterations."""
 
+import itertools
+
 import numpy
 import pytest
 from guards import guard_pages
 from support import assert_same, computed, random
 
 import fuselazy as np
-from fuselazy.backends.cpu import schedule
+from fuselazy.backends.cpu import schedule, target
 
 pytestmark = pytest.mark.usefixtures("all_lazy")
 
@@ -50,3 +52,15 @@ def test_a_force_has_the_same_bits_as_each_of_its_parts(each_cpu):
 def test_a_short_chain_is_left_whole():
     x = computed(random(71, 3))
     assert cuts_in(((x[:, None] - x) ** 2).sum(-1).max(axis=1)) == 0
+
+
+def test_no_cut_parts_a_sine_from_its_cosine():
+    x = computed(random(71))
+    phases = x[:, None] * x
+    (kernel,) = np.explain((np.sin(phases) * x + np.cos(phases)).sum(axis=1), device="cpu")._kernels
+    plan = schedule.Schedule(kernel, target.host())
+    names = {n: getattr(value, "operation", "") for n, value in enumerate(plan.kernel.values)}
+    pair = {n for n, name in names.items() if name.startswith("paired")}
+    assert len(pair) == 2
+    for cut in itertools.chain(*plan.ahead.values()):
+        assert len(pair.intersection(plan.needed([cut], ()))) != 1

@@ -100,3 +100,11 @@ def test_a_value_that_a_later_pass_looks_up_is_not_skipped():
 def test_cheap_work_gets_no_branch():
     x = computed(random(9000))
     assert gates_in(np.where(x > 0.5, x * x + 1, 0)) == 0
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_the_exponential_of_an_imaginary_number_skips_the_real_one(dtype, each_cpu):
+    host = (numpy.where(patchy(40_040), 0, random(40_040)) + 9j * random(40_040)).astype(dtype)
+    got = np.exp(computed(host))
+    assert gates_in(got) == 1
+    numpy.testing.assert_allclose(got, numpy.exp(host), rtol=4 * numpy.finfo(dtype).eps)

@@ -8,14 +8,16 @@ import pytest
 from support import assert_same, special_values, ulp_error
 
 import fuselazy
-from fuselazy.backends.cpu import coefficients, table_math, vector_math
-from fuselazy.graph.operations import COMPARED_ROOTS
+from fuselazy.backends.cpu import vector_math
+from fuselazy.backends.cpu.vector_math import coefficients, powers, tables
+from fuselazy.graph.operations import COMPARED_ROOTS, PAIRED
 
 mpmath = pytest.importorskip("mpmath")
 pytestmark = [pytest.mark.usefixtures("all_lazy"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 BINARY = ["power", "arctan2", "hypot"]
-UNARY = sorted(set(vector_math.FUNCTIONS) - {*BINARY, "rem", "gcd", "scalar_power", *COMPARED_ROOTS})
+INTERNAL = {"rem", "gcd", "scalar_power", *COMPARED_ROOTS, *(row.name for row in PAIRED.values())}
+UNARY = sorted(set(vector_math.FUNCTIONS) - {*BINARY, *INTERNAL})
 COUNT = 40_000
 
 
@@ -91,7 +93,9 @@ def test_two_arguments(name, dtype, each_cpu):
 def test_scalar_exponents(dtype, each_cpu):
     x = samples(numpy.random.default_rng(3), numpy.dtype(dtype))[::5]
     x = numpy.concatenate([x, special_values(dtype)])
-    for exponent in (3, 4, 5, 0.3, *vector_math.SHORT_EXPONENTS):
+    longest = powers.MAX_SHORT_EXPONENT
+    halves = [count / 2 for count in range(-8, 16) if count != 1]  # NumPy's own root differs at -inf and -0.0
+    for exponent in (*halves, 0.3, 12, -31.5, 47, -longest, longest, longest + 0.5):
         want = reference("power", x, numpy.full_like(x, exponent))
         assert ulp_error(fuselazy.asarray(x) ** exponent, want).max() <= 4
 
@@ -114,13 +118,36 @@ def test_the_reference_agrees_with_arbitrary_precision():
     numpy.testing.assert_allclose(reference("sin", x), exact, rtol=2.0**-60)
 
 
-def test_whole_powers_that_fit_a_float32_are_exact(each_cpu):
-    bases, exponents = (
-        grid.ravel() for grid in numpy.meshgrid(numpy.arange(2.0, 4097), numpy.arange(2.0, 25))
-    )
-    fits = bases**exponents <= 2**24
-    x, y = bases[fits].astype("f4"), exponents[fits].astype("f4")
-    assert_same(fuselazy.asarray(x) ** fuselazy.asarray(y), (bases**exponents)[fits].round().astype("f4"))
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_whole_powers_that_fit_are_exact(dtype, each_cpu):
+    most = 2 ** (numpy.finfo(dtype).nmant + 1)
+    triples = [(x, y, x**y) for x in range(2, 4097) for y in range(2, 54) if x**y <= most]
+    x, y, want = numpy.array(triples, dtype).T
+    assert_same(fuselazy.asarray(x) ** fuselazy.asarray(y), want)
+    for exponent in 5, 6, 11, 15:
+        chosen = y == exponent
+        assert_same(fuselazy.asarray(-x[chosen]) ** exponent, want[chosen] * (-1) ** exponent)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_log10_is_whole_on_every_power_of_ten(dtype, each_cpu):
+    most = int(numpy.log10(numpy.finfo(dtype).max))
+    exponents = range(1 - most, most + 1)
+    tens = numpy.array([float(f"1e{each}") for each in exponents], dtype)
+    assert_same(fuselazy.log10(fuselazy.asarray(tens)), numpy.array(exponents, dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_sine_and_its_cosine_have_the_bits_that_they_have_apart(dtype, each_cpu):
+    x = fuselazy.asarray(samples(numpy.random.default_rng(8), numpy.dtype(dtype))[::7].copy())
+    apart = [numpy.array(function(x)) for function in (fuselazy.sin, fuselazy.cos)]
+    together = [fuselazy.sin(x), fuselazy.cos(x)]
+    assert len(fuselazy.explain(*together)._kernels) == 1
+    fuselazy.flush(*together)
+    assert_same(together, apart)
+    is_finite = numpy.isfinite(apart[0])
+    turned = numpy.array(fuselazy.exp(1j * x))[is_finite]
+    assert_same([turned.imag, turned.real], [each[is_finite] for each in apart], zero_signs=False)
 
 
 def test_results_that_people_expect_to_be_exact(each_cpu):
@@ -165,8 +192,8 @@ def test_the_coefficients_are_what_the_script_derives():
     derived = {}
     with mpmath.workdps(120):
         exec(script["module_text"](), derived)
-    tables = {name: value for name, value in vars(coefficients).items() if name.isupper()}
-    assert tables == {name: value for name, value in derived.items() if name.isupper()}
+    written = {name: value for name, value in vars(coefficients).items() if name.isupper()}
+    assert written == {name: value for name, value in derived.items() if name.isupper()}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -210,5 +237,5 @@ def test_a_rare_case_changes_no_other_element(dtype):
 
 def test_float32_powers_on_either_side_of_the_limit_of_the_tables():
     rng = numpy.random.default_rng(7)
-    y = rng.uniform(-2, 2, 200_000).astype("f4") * table_math.MAX_EXPONENT
+    y = rng.uniform(-2, 2, 200_000).astype("f4") * tables.MAX_EXPONENT
     assert_within(2, "power", (2 ** (rng.uniform(-150, 128, y.size) / y)).astype("f4"), y)

@@ -143,12 +143,14 @@ def _grown(x: Term) -> tuple[Term, Callable[[Term], Term]]:
 
 
 def _exp(z: Complex) -> Complex:
+    """The last choice changes no value, but lets `exp(1j * y)` skip all that follows from x."""
     x, y = z
+    unit = Complex(y.primitive("cos"), y.primitive("sin"))
     rest, grow = _grown(x)
     size = rest.primitive("exp")
-    turned = Complex(grow(y.primitive("cos")) * size, (y == 0).where(y, grow(y.primitive("sin")) * size))
+    turned = Complex(grow(unit.real) * size, (y == 0).where(y, grow(unit.imag) * size))
     far = Complex(size, (x < 0).where(_with_sign(size, y), NAN))
-    return where(isinf(x) & ~isfinite(y), far, turned)
+    return where(x == 0, unit, where(isinf(x) & ~isfinite(y), far, turned))
 
 
 def _expm1(z: Complex) -> Complex:

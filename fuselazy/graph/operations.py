@@ -177,9 +177,18 @@ COMPARED_ROOTS = {
 # And in the place of a root that holds up a loop, by the share of its lanes that the multipliers take.
 SHARED_ROOTS = {share: _primitive(f"sqrt shared {share}", 8) for share in (0.25, 0.5, 1)}
 
+# And in the place of the sine and the cosine of one angle, which share most of their work.
+PAIRED = {name: _primitive(f"paired {name}", 30) for name in ("sin", "cos")}
+
 OPERATIONS = COMPARED_ROOTS | {
     row.name: row._replace(kinds=row.kinds + "c" * (row.name in complexes.FORMULAS))
-    for row in [*_UFUNC_ROWS, *_OTHER_ROWS, *_ROWS_OF_LOWERED_KERNELS, *SHARED_ROOTS.values()]
+    for row in [
+        *_UFUNC_ROWS,
+        *_OTHER_ROWS,
+        *_ROWS_OF_LOWERED_KERNELS,
+        *SHARED_ROOTS.values(),
+        *PAIRED.values(),
+    ]
 }
 
 # `numpy.clip` is a function; the ufunc behind it has no public name.

@@ -33,8 +33,8 @@ def _generator_version(backend: str) -> str:
     """A digest of the modules that turn a kernel into code, so that no edit can meet a stale entry."""
     package = Path(__file__).parents[1]
     digest = hashlib.sha256()
-    for folder in ("graph", "loops", "backends", f"backends/{backend}", f"backends/{backend}/search"):
-        for path in sorted((package / folder).glob("*.py*")):
+    for folder in ("graph", "loops", "backends", f"backends/{backend}", f"backends/{backend}/[a-z]*"):
+        for path in sorted(package.glob(f"{folder}/*.py*")):
             digest.update(path.read_bytes())
     return digest.hexdigest()
 

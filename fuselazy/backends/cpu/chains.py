@@ -8,7 +8,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from ...graph.operations import OPERATIONS
+from ...graph.operations import OPERATIONS, PAIRED
 from ...graph.terms import FLOAT64
 from ...loops.analysis import Analysis
 from ...loops.ir import TOP, Apply, Kernel, Reduce, operands_of
@@ -54,6 +54,12 @@ def _cost(analysis: Analysis, numbers: Iterable[int]) -> int:
     return operations + sum(len(value.terms) - 1 for value in values if isinstance(value, Reduce))
 
 
+def _splits_a_pair(analysis: Analysis, numbers: Iterable[int]) -> bool:
+    """Whether they have a sine without its cosine, or the other way round."""
+    values, paired = map(analysis.kernel.values.__getitem__, numbers), {row.name for row in PAIRED.values()}
+    return 1 in Counter(v.operands for v in values if isinstance(v, Apply) and v.operation in paired).values()
+
+
 def chain_cuts(analysis: Analysis, loop: int) -> tuple[int, ...]:
     """Of an innermost loop: the value to compute one iteration ahead, and the one to compute two ahead."""
     axis, results = analysis.kernel.loops[loop].axes[-1], analysis.loop_results(loop)
@@ -68,6 +74,7 @@ def chain_cuts(analysis: Analysis, loop: int) -> tuple[int, ...]:
         number
         for number in sorted(inside, key=costs.__getitem__, reverse=True)
         if costs[number] + _cost(analysis, analysis.needed(results, {number, *known})) <= total + MAX_REPEATED
+        if not _splits_a_pair(analysis, sources[number])
     ]
 
     def score(cuts: Sequence[int]) -> tuple[int, int]:

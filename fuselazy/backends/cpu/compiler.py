@@ -8,7 +8,7 @@ from ... import system
 from ..shelter import imported, sheltered
 from .entry import ENTRY
 from .target import Target
-from .vector_math import LIBRARY_CALLS
+from .vector_math.steps import LIBRARY_CALLS
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 

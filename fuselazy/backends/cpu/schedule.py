@@ -50,7 +50,6 @@ KEPT_ROW = 1 << 18  # bytes of a value that one pass keeps for another
 LONG_ROW = 256  # elements; four times that where a vector is half a cache line
 ALIGNED_ROW = 256  # elements; a shorter one would lose more by its masked start than it gains
 
-_IN_DOUBLES = ("sin", "cos", "tan")  # they reduce their argument in doubles
 _CUTTING = ("greater_equal", "wrap", "fold")
 
 
@@ -117,8 +116,11 @@ class Schedule(Analysis):
     @property
     def is_interleaved(self) -> bool:
         """Whether LLVM must keep independent chains side by side."""
-        has_doubles = any(value.dtype == FLOAT64 for value in self.kernel.values)
-        return bool(self.ahead or (self._target.tuning.interleaves_doubles and has_doubles and self._levels))
+        if self._target.has_masks:
+            gains = bool(self._levels) and any(value.dtype == FLOAT64 for value in self.kernel.values)
+        else:
+            gains = bool(self._levels) or self.is_hasty(self.kernel.outer - 1)
+        return bool(self.ahead) or (gains and self._target.tuning.interleaves_chains)
 
     def width(self, axis: int) -> int:
         """Doubles take two registers, so the width of a sum does not depend on what is fused with it."""
@@ -155,14 +157,9 @@ class Schedule(Analysis):
 
     def hasty_width(self, axis: int) -> int:
         """Four registers for each value. Without masks there are fewer, and a huge body compiles slowly."""
-        # Rounds wait for each other, so only more lanes keep the CPU busy.
-        if not (self._target.has_masks or (self.rounds and self._printed_cost(axis) <= HUGE_BODY)):
-            return min(WIDEST, self.width(axis) * (1 + (self.costs[axis] <= HUGE_BODY)))
-        values = [self.kernel.values[number] for number in self._varying(axis)]
-        has_doubles = any(
-            value.dtype.itemsize == 8 or (isinstance(value, Apply) and value.operation in _IN_DOUBLES)
-            for value in values
-        )
+        if not self._target.has_masks and self._printed_cost(axis) > HUGE_BODY:
+            return self.width(axis)
+        has_doubles = any(self.kernel.values[number].dtype.itemsize == 8 for number in self._varying(axis))
         return min(WIDEST, self.width(axis) * (2 if has_doubles else 4))
 
     def careful_width(self, axis: int) -> int:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ...graph.operations import COMPARED_ROOTS, OPERATIONS, PRIMITIVE_PREFIX, SHARED_ROOTS
+from ...graph.operations import COMPARED_ROOTS, OPERATIONS, PAIRED, PRIMITIVE_PREFIX, SHARED_ROOTS
 from ...graph.terms import FLOAT64
 from ...loops.analysis import Analysis
 from ...loops.ir import Apply, Kernel, Reduce, Value
@@ -39,6 +39,15 @@ def _sum_from_first_term(value: Value, values: Sequence[Value]) -> Value:
         isinstance(term, Apply) and term.operation in ("square", "multiply") and len({*term.operands}) == 1
     )
     return value._replace(reducer="running_sum") if is_square else value
+
+
+def _pair_with_other(value: Value, values: Sequence[Value]) -> Value:
+    """A sine with the cosine of the same angle. LLVM then finds the work that they have in common."""
+    if not isinstance(value, Apply) or (name := value.operation.removeprefix(PRIMITIVE_PREFIX)) not in PAIRED:
+        return value
+    (other,) = PAIRED.keys() - {name}
+    is_paired = any(value._replace(operation=prefix + other) in values for prefix in ("", PRIMITIVE_PREFIX))
+    return value._replace(operation=PAIRED[name].name) if is_paired else value
 
 
 def _lean_search(value: Value, kernel: Kernel) -> Value:
@@ -82,7 +91,7 @@ def _share_roots(kernel: Kernel, target: Target) -> Kernel:
 
 def with_shortcuts(kernel: Kernel, target: Target) -> Kernel:
     values = kernel.values
-    for rule in _compare_squares, _sum_from_first_term:
+    for rule in _compare_squares, _sum_from_first_term, _pair_with_other:
         values = tuple([rule(value, values) for value in values])
     kernel = kernel._replace(values=tuple([_lean_search(value, kernel) for value in values]))
     return _share_roots(kernel, target)

@@ -16,7 +16,7 @@ class Tuning(NamedTuple):
     prefetches_row_ends: bool = True  # also of rows that have whole vectors
     prefetches_long_blocks: bool = True  # the next block of rows, however long they are
     divides_slowly: bool = False
-    interleaves_doubles: bool = False  # in heavy formulas, whose chains it does not overlap by itself
+    interleaves_chains: bool = False  # in heavy formulas, whose chains it does not overlap by itself
     turns_tall_tiles: bool = False  # of a transposed operand; others are quicker with low bands
     # For a kernel with several passes over each row.
     streams_after_passes: bool = True  # not where a store past the caches holds up the loads
@@ -27,7 +27,7 @@ _SKYLAKE = Tuning(
     prefetches_streams=True,
     prefetch_tries=1,
     divides_slowly=True,
-    interleaves_doubles=True,
+    interleaves_chains=True,
     turns_tall_tiles=True,
     streams_after_passes=False,
     prefetching_pass=0,
@@ -38,7 +38,7 @@ _TUNINGS["znver2"] = _TUNINGS["znver3"] = Tuning(
     next_columns=256,
     prefetches_row_ends=False,
     prefetches_long_blocks=False,
-    interleaves_doubles=True,
+    interleaves_chains=True,
     turns_tall_tiles=True,
 )
 _TUNINGS["znver5"] = Tuning(prefetches_streams=True)

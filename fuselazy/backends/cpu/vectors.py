@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .builder import Builder
 
 WORD = 4  # bytes
+LONG_POLYNOMIAL = 12  # terms; its even and odd ones then go side by side, since each waits for the last
 _AVX2_BYTES = 32
 
 _FLOAT_OPCODES = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
@@ -146,6 +147,9 @@ class Vector(Term):
 
     def polynomial(self, coefficients: Sequence[float]) -> "Vector":
         """Lowest power first."""
+        if len(coefficients) >= LONG_POLYNOMIAL:
+            square = self * self
+            return square.polynomial(coefficients[1::2]).fma(self, square.polynomial(coefficients[::2]))
         lowest, *rest = coefficients
         return self.polynomial(rest).fma(self, lowest) if rest else self.constant(lowest)
 

@@ -2,8 +2,9 @@
 
 import math
 
-from . import avx512, coefficients
-from .vectors import Vector
+from .. import avx512
+from ..vectors import Vector
+from . import coefficients
 
 MAX_EXPONENT = 128  # of `single_power`; the error of the logarithm grows with it
 
