@@ -1,4 +1,4 @@
-"""A pairwise loop computes the early parts of a long chain for later iterations."""
+"""Long chains of operations get independent work beside them, and keep their bits."""
 
 import itertools
 
@@ -64,3 +64,19 @@ def test_no_cut_parts_a_sine_from_its_cosine():
     assert len(pair) == 2
     for cut in itertools.chain(*plan.ahead.values()):
         assert len(pair.intersection(plan.needed([cut], ()))) != 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_doubled_body_gives_the_bits_of_a_stored_value_at_every_length(dtype, each_cpu):
+    def program(prepare, x):
+        shifted = prepare(np.exp(np.roll(x, 3, axis=1)))
+        return [prepare(np.log(x)).sum(axis=1), prepare(np.sin(x)).argmax(axis=1), shifted + 1]
+
+    for length in (*range(17, 50), 263, 1031):
+        x = computed(random(3, length).astype(dtype))
+        with guard_pages():
+            got = [numpy.array(each) for each in program(lambda terms: terms, x)]
+        assert_same(program(lambda terms: computed(numpy.array(terms)), x), got)
+    (kernel,) = np.explain(np.log(x).sum(axis=1), device="cpu")._kernels
+    is_avx2 = target.host().masks_words and not target.host().has_masks
+    assert schedule.Schedule(kernel, target.host()).is_doubled(kernel.outer) == is_avx2

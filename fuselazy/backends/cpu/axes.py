@@ -136,18 +136,19 @@ class AxisPrinter(RepeatPrinter):
             self._hasty_vectors(place, axis, span, body)
             return
         # One masked body does the part before the whole vectors, and then the part after them.
+        whole = width * (1 + self.schedule.is_doubled(axis))
         first, count = builder.variable(start), builder.variable(self._until_aligned(place, axis, span))
         with builder.repeat() as go_on_if:
             with builder.when(count.get() != 0):
                 body(place.enter(axis, first.get(), Lanes(width, count.get())))
             reached = first.get() + count.get()
             go_on_if(reached < stop)
-            left = (stop - reached) & (width - 1)
+            left = (stop - reached) & (whole - 1)
             # Unless it counts from zero, LLVM steps a pointer for each operand of bytes.
-            with builder.count(self.zero, stop - left - reached, width) as step:
-                body(place.enter(axis, reached + step, Lanes(width)))
+            with builder.count(self.zero, stop - left - reached, whole) as step:
+                body(place.enter(axis, reached + step, Lanes(whole)))
             first.set(stop - left)
-            count.set(left)
+            count.set(left if whole == width else minimum(left, builder.literal(width)))
 
     def _with_origins(self, place: Place, axis: int) -> Place:
         """Work out once where each run starts, and hide how: LLVM would spend long regrouping the sums."""

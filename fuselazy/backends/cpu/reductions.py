@@ -10,6 +10,7 @@ from ...graph.ranges import RUN_END_SPAN, RUN_FIRST_SPAN
 from ...graph.reducers import BLOCK, REDUCERS
 from ...graph.terms import BOOL, INT64, DType
 from ...loops.analysis import Phase
+from ...loops.ir import Reduce
 from ..printing import States, all_variables, get_state, set_state
 from . import memory
 from .axes import AxisPrinter
@@ -21,6 +22,13 @@ from .vectors import Vector
 BETWEEN_LOOKS = 4096  # elements
 
 Ahead = Sequence[tuple[int, Variable]]  # each of `Schedule.ahead`, and where it waits
+
+
+def _halves(place: Place, value: Reduce) -> list[Place]:
+    """The terms of a doubled body. Taken in turn, they add up just as single vectors would."""
+    terms = {number: place.values[number] for term in value.terms for number in term}
+    halves = {number: each.halves() if each.lanes > 1 else (each, each) for number, each in terms.items()}
+    return [place._replace(values={number: pair[side] for number, pair in halves.items()}) for side in (0, 1)]
 
 
 class ReductionPrinter(AxisPrinter):
@@ -198,8 +206,9 @@ class ReductionPrinter(AxisPrinter):
             self._compute(at, self.schedule.loop_results(loop))
             self._store(at, [axis])
             for number, value in reductions.items():
-                before = get_state(running[number])
-                after = self._step(at, value, before)
+                before = after = get_state(running[number])
+                for part in _halves(at, value) if at.lanes.width > width else [at]:
+                    after = self._step(part, value, after)
                 if across and at.lanes.used is not None:
                     after = tuple(map(at.lanes.mask(self.builder).where, after, before))
                 set_state(running[number], after)

@@ -119,7 +119,7 @@ class Schedule(Analysis):
         if self._target.has_masks:
             gains = bool(self._levels) and any(value.dtype == FLOAT64 for value in self.kernel.values)
         else:
-            gains = bool(self._levels) or self.is_hasty(self.kernel.outer - 1)
+            gains = bool(self._levels) or any(self.is_hasty(a) or self.is_doubled(a) for a in self._lane_axes)
         return bool(self.ahead) or (gains and self._target.tuning.interleaves_chains)
 
     def width(self, axis: int) -> int:
@@ -137,13 +137,29 @@ class Schedule(Analysis):
         width = self._target.vector_bytes // min(widest, 4)
         return min(WIDEST, width * self._row_vectors(inside)) if axis == kernel.rows else width
 
+    def _operation_costs(self, axis: int) -> list[int]:
+        """But for what is looked up from an earlier pass."""
+        values = self.kernel.values
+        inside = [values[n] for n, home in enumerate(self.homes) if home == axis and n not in self._spared]
+        return [OPERATIONS[value.operation].cost for value in inside if isinstance(value, Apply)]
+
+    def _goes_by_lanes(self, axis: int) -> bool:
+        """Whether some load or store takes its elements one at a time."""
+        kernel, varying = self.kernel, self._varying(axis)
+        accesses = [
+            each for each in (*kernel.values, *kernel.stores) if isinstance(each, Load | Store | Gather)
+        ]
+        steps = [each.at.steps[-1][1] for each in accesses if each.at.home == axis]
+        gathers = [each for each in accesses if isinstance(each, Gather)]
+        is_picked = any(each.shift in varying or each.guard in varying for each in gathers)
+        return is_picked or not all(isinstance(step, int) for step in steps)
+
     def is_hasty(self, axis: int) -> bool:
         """Whether to double the width. The long chains of a heavy body wait less with others beside them."""
         kernel = self.kernel
         if kernel.loops or not self._target.masks_words or self.cuts(axis):
             return False
-        inside = [value for value, home in zip(kernel.values, self.homes) if home == axis]
-        costs = [OPERATIONS[value.operation].cost for value in inside if isinstance(value, Apply)]
+        costs = self._operation_costs(axis)
         chains = sum(cost for cost in costs if cost >= LONG_CHAIN)
         is_long = sum(costs) > 2 * HEAVY_BODY
         if self._target.has_masks:
@@ -151,20 +167,28 @@ class Schedule(Analysis):
                 return False
         elif not chains and not is_long:  # without AVX-512's tables one function is chain enough
             return False
-        accesses = [each.at for each in (*kernel.values, *kernel.stores) if isinstance(each, Load | Store)]
-        goes_by_lanes = any(at.home == axis and not isinstance(at.steps[-1][1], int) for at in accesses)
-        return not goes_by_lanes and not any(isinstance(value, Gather) for value in kernel.values)
+        return not self._goes_by_lanes(axis) and not any(isinstance(value, Gather) for value in kernel.values)
 
     def hasty_width(self, axis: int) -> int:
         """Four registers for each value. Without masks there are fewer, and a huge body compiles slowly."""
-        if not self._target.has_masks and self._printed_cost(axis) > HUGE_BODY:
-            return self.width(axis)
+        registers = 4 if self._target.has_masks or self._printed_cost(axis) <= HUGE_BODY else 2
         has_doubles = any(self.kernel.values[number].dtype.itemsize == 8 for number in self._varying(axis))
-        return min(WIDEST, self.width(axis) * (2 if has_doubles else 4))
+        return min(WIDEST, self.width(axis) * registers // (2 if has_doubles else 1))
 
     def careful_width(self, axis: int) -> int:
         """Of the body that stands in for a hasty one. A huge one compiles sooner if it is narrow."""
         return self.width(axis) // (2 if self.costs[axis] > HUGE_BODY else 1)
+
+    def is_doubled(self, axis: int) -> bool:
+        """Whether whole vectors go two at a time. AVX2's math needs that also where a body is not hasty."""
+        kernel, target = self.kernel, self._target
+        if target.has_masks or not target.masks_words or kernel.selection or self.width(axis) == WIDEST:
+            return False
+        if axis == kernel.rows or self.crossing or any(loop.parent == axis for loop in kernel.loops):
+            return False
+        costs = self._operation_costs(axis)
+        is_heavy = max(costs, default=0) >= LONG_CHAIN and sum(costs) <= HUGE_BODY
+        return is_heavy and not self._goes_by_lanes(axis)
 
     def streamed(self) -> list[Store]:
         """The stores that can fill whole cache lines, one after another, and so need not read them first."""
@@ -305,7 +329,9 @@ class Schedule(Analysis):
 
     def _printed_cost(self, axis: int) -> int:
         needed = set(self.needed([store.value for store in self.kernel.stores], ())) - self._unprinted({axis})
-        return sum(cost_of(self.kernel.values[number]) for number in needed if self.homes[number] == axis)
+        values = [self.kernel.values[number] for number in needed if self.homes[number] == axis]
+        is_call = [isinstance(value, Apply) and value.operation == "scalar_power" for value in values]
+        return sum(LIGHT_BODY if call else cost_of(value) for value, call in zip(values, is_call))
 
     def _unprinted(self, axes: Container[int]) -> set[int]:
         """The rounds along these axes, but for the last, which stands for them all."""
@@ -346,7 +372,7 @@ class Schedule(Analysis):
         """The loads that a vector of rows repeats, with their inner axes. They are repacked first."""
         rows, packed = self.kernel.rows, {}
         for number, value in enumerate(self.kernel.values):
-            if number in self._spared:
+            if self.turns_rows and number in self._spared:
                 continue
             if isinstance(value, Load) and rows in self.dependencies[number] and rows != value.at.home:
                 below = [axis for axis in self.path(value.at.home) if axis > rows]
@@ -388,8 +414,8 @@ class Schedule(Analysis):
 
     @functools.cached_property
     def _spared(self) -> set[int]:
-        """What short rows never compute, since it is looked up or serves only what is."""
-        if not (self.turns_rows and self.kernel.repeats):
+        """What a row that is not very long never computes, since it is looked up or serves only what is."""
+        if not self.kernel.repeats:
             return set()
         needed = self.needed([store.value for store in self.kernel.stores], dict(self.kernel.repeats))
         return set(range(len(self.kernel.values))).difference(needed)

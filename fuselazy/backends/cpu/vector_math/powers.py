@@ -5,7 +5,7 @@ import math
 import numpy
 
 from ....graph.formulas import two_sum
-from ....graph.terms import FLOAT64, INT64
+from ....graph.terms import BOOL, FLOAT64, INT64
 from ...printing import set_state
 from ..builder import Flags
 from ..vectors import Vector
@@ -170,7 +170,7 @@ def _short_power(x: Vector, y: Vector) -> Pair:
     factor = builder.variable((size > 2).where(x * x, (size > 1).where(x, 1)))
     if builder.has_fma:
         with builder.when(size > 3):
-            factor.set(builder.subroutine(_by_squaring, x, (size - 0.5).convert("fptosi", INT64)))
+            factor.set(_by_squaring(x, (size - 0.5).convert("fptosi", INT64)))
     power.set(power.get() * factor.get())
     is_right = ((abs(power.get()) > tiny) & (abs(power.get()) < 1 / tiny)) | (x.bits() == 0)
     with builder.when(y < 0):
@@ -178,18 +178,24 @@ def _short_power(x: Vector, y: Vector) -> Pair:
     return power.get(), is_right
 
 
+def _higher_power(x: Vector, y: Vector) -> Vector:
+    builder = x.builder
+    result, is_done = builder.variable(x), Flags(x.constant(False, BOOL), x.lanes, x.dtype)
+    is_small = (y != 0) & (abs(y) <= (MAX_SHORT_EXPONENT if builder.has_fma else 3))
+    with builder.when(is_small & ((y * 2).primitive("rint") == y * 2)):
+        set_state([result, is_done], _short_power(x, y))
+    with builder.when((~is_done.get()).any()):
+        result.set(is_done.get().where(result.get(), power(x, y)))
+    return result.get()
+
+
 def scalar_power(x: Vector, y: Vector) -> Vector:
-    """For an exponent that is the same everywhere. The commonest ones are worth a branch."""
+    """For an exponent that is the same everywhere. A formula may have many, so they share a subroutine."""
     builder, is_low = x.builder, (y == 3) | (y == 4)
     result = builder.variable(x)
     with builder.when(is_low):
         square = x * x
         result.set(square * (y == 3).where(x, square))
     with builder.when(~is_low):
-        is_done = Flags(is_low, x.lanes, x.dtype)
-        is_small = (y != 0) & (abs(y) <= (MAX_SHORT_EXPONENT if builder.has_fma else 3))
-        with builder.when(is_small & ((y * 2).primitive("rint") == y * 2)):
-            set_state([result, is_done], _short_power(x, y))
-        with builder.when((~is_done.get()).any()):
-            result.set(is_done.get().where(result.get(), power(x, y)))
+        result.set(builder.subroutine(_higher_power, x, y))
     return result.get()
