@@ -75,9 +75,9 @@ class Axes:
 
     def _merge(self, axes: range) -> list[int]:
         """The axes that are left when each is folded into the next wherever every access allows."""
-        left: list[int] = []
+        left, bounded = list[int](), self._group.bounded
         for axis in axes:
-            is_free = left and left[-1] not in self._anchors and axis not in self._group.bounded
+            is_free = left and left[-1] not in self._anchors and axis not in bounded
             if is_free and self._runs_on(left[-1], axis):
                 self._lengths[axis] *= self._lengths[left.pop()]
             left.append(axis)

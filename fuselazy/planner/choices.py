@@ -298,7 +298,7 @@ def is_small_write(form: Form) -> bool:
 
 
 def is_large_write(form: Form) -> bool:
-    return 2 * form.views[0].size > form.size
+    return is_large_part(form.views[0].size, form.size)
 
 
 def may_overlay(form: Form) -> bool:
@@ -332,10 +332,14 @@ def is_small_part(part: int, whole: int) -> bool:
     return 4 * part <= whole
 
 
+def is_large_part(part: int, whole: int) -> bool:
+    return 2 * part > whole
+
+
 def copy_only_gaps(target: View, size: int) -> bool:
     """Whether to copy just what a write leaves alone. Narrow rows are quicker copied along with the rest."""
     ascending = target.ascending()
-    return 2 * target.size > size and ascending.strides[-1:] == (1,) and ascending.shape[-1] >= 32
+    return is_large_part(target.size, size) and ascending.strides[-1:] == (1,) and ascending.shape[-1] >= 32
 
 
 def crosses_halo(shape: Shape, row: int, pitch: int, written: Form, computed: Sequence[Form]) -> bool:

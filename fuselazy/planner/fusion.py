@@ -6,7 +6,7 @@ inlined at each of them, or stored: as one more output of a kernel if that makes
 
 import functools
 import math
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 
 from ..graph.access import Access, along, through
 from ..graph.nodes import Kind, is_blank
@@ -25,6 +25,7 @@ class Fusion:
     def __init__(
         self,
         outline: Outline,
+        light_writes: Mapping[int, overlays.Overlay],
         cuts: Collection[int] | None = None,
         may_overfill: bool = False,
         overwritten: Collection[int] = (),
@@ -38,8 +39,8 @@ class Fusion:
         self.overwritten = overwritten
         self._early: set[Group] = set()  # those kernels
         self._dedicated: dict[Hashable, list[Group]] = {}
-        self._overlays = overlays.find_overlays(outline) if cuts is None else {}
-        inlined = {entry for entry, overlay in self._overlays.items() if overlay.is_private}
+        self.light_writes = light_writes  # those that may become overlays
+        inlined = {entry for entry, overlay in light_writes.items() if overlay.is_private}
         self.estimates = choices.Estimates(outline, may_overfill, inlined)
         self.groups: list[Group] = []
         self.reasons: dict[int, str] = {}  # why each stored entry is stored
@@ -227,7 +228,7 @@ class Fusion:
 
     def _place_write(self, entry: int, uses: choices.Uses) -> None:
         """Inline it as an overlay, store all of it as one, or write just its target."""
-        overlay = self._overlays.get(entry)
+        overlay = self.light_writes.get(entry)
         is_needed = self.retained[entry] or entry in self._written_by or entry in self._read_whole
         reason = _PARTIAL_WRITE if is_needed or not overlay else self._refuse_inlining(entry, uses)
         if reason is None:

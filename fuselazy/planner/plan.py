@@ -14,6 +14,7 @@ from .halos import find_run
 from .lowering import Lowered, lower
 from .nearest import Search
 from .order import in_order, quick_order
+from .overlays import find_overlays
 from .writes import Writes
 
 
@@ -109,15 +110,16 @@ def _swapping(fusion: Fusion, first: Step, second: Step) -> tuple[Step, Step]:
 
 def _fuse(outline: Outline, printed_share: Callable[[Kernel], float] | None) -> Fusion:
     """With overfull kernels, if the back end can roll them all up."""
+    light_writes = find_overlays(outline)
     if printed_share is not None:
-        fusion = Fusion(outline, may_overfill=True)
+        fusion = Fusion(outline, light_writes, may_overfill=True)
         lowered = ((group, lower(outline, group)) for group in fusion.estimates.overfull)
         if all(
             choices.is_rolled_enough(group, printed_share(kernel), sizes[: kernel.outer])
             for group, (kernel, sizes, _, _) in lowered
         ):
             return fusion
-    return Fusion(outline)
+    return Fusion(outline, light_writes)
 
 
 def _arrange(fusion: Fusion) -> tuple[Fusion, list[Group]]:
@@ -125,11 +127,11 @@ def _arrange(fusion: Fusion) -> tuple[Fusion, list[Group]]:
     outline, groups = fusion.outline, quick_order(fusion)
     copied = pieces.copied(fusion, groups)
     if any(not outline[old][2] & HELD for old in copied):
-        early = Fusion(outline, overwritten=pieces.overwritten(outline))
+        early = Fusion(outline, fusion.light_writes, overwritten=pieces.overwritten(outline))
         if len(pieces.copied(early, order := quick_order(early))) < len(copied):
             fusion, groups = early, order
     if footprint.is_excessive(fusion, groups):
-        thrifty = Fusion(outline, footprint.cuts(fusion), overwritten=fusion.overwritten)
+        thrifty = Fusion(outline, {}, footprint.cuts(fusion), overwritten=fusion.overwritten)
         order = in_order(thrifty, footprint.thrifty_ranks(thrifty, quick_order(thrifty)))
         if footprint.peak(thrifty, order) < footprint.peak(fusion, groups):
             return thrifty, order

@@ -155,8 +155,8 @@ class _Draft:
         stage = stage_of(*step.lowered[:2], [buffers.sizes[place] for place in places])
         return self._add_stage(_Call(number, tuple(places)), stage)
 
-    def grow(self, first: int) -> Sweep | None:
-        """With as many steps as can join."""
+    def grow(self, first: int, largest: Sequence[int]) -> tuple[int, Sweep | None]:
+        """How many steps can join, and their sweep if it gains anything."""
         outputs, dead, length, calls, count = [], set(), 0, 0, 0
         for number, step in enumerate(self._plan.steps[first:], first):
             if not self._add_step(number):
@@ -169,14 +169,14 @@ class _Draft:
                     dead.add(entry)
             if self._calls[-1][1].is_split:  # its parts are merged after the sweep
                 break
-        if not length:
-            return None
+        if not _reuses([call for call, _, _ in self._calls[:calls]], largest):
+            return length, None
         buffers, (kept, stages, marks) = self._buffers.firsts[:count], zip(*self._calls[:calls])
         overwrites = not all(buffers[place][1] for _, place in outputs)
         holders = {place: entry for entry, place in outputs}
         temporaries = [place for place, entry in holders.items() if buffers[place][1] and entry in dead]
         route = Route(stages, marks, self._rewinds(temporaries, kept, stages[-1]))
-        return Sweep(length, tuple(buffers), tuple(outputs), overwrites, kept, route)
+        return length, Sweep(length, tuple(buffers), tuple(outputs), overwrites, kept, route)
 
     def _rewinds(self, temporaries: Sequence[int], calls: Sequence[_Call], last: Stage) -> list[Rewind]:
         # Merging the parts of a split sum comes after the sweep, and may read what is the same for all.
@@ -200,9 +200,9 @@ def _largest(outline: Outline, step: Step) -> int:
     return max(f.nbytes if min(f.size, iterations) * f.dtype.itemsize >= MIN_BYTES else 0 for f in forms)
 
 
-def _reuses(sweep: Sweep, largest: Sequence[int]) -> bool:
+def _reuses(calls: Sequence[_Call], largest: Sequence[int]) -> bool:
     """Whether large steps share a buffer, without which nothing is gained."""
-    used = [set(places) for number, places in sweep.calls if number is not None and largest[number]]
+    used = [set(places) for number, places in calls if number is not None and largest[number]]
     return sum(map(len, used)) > len(set().union(*used))
 
 
@@ -211,11 +211,12 @@ def find_sweeps(device: "Device", outline: Outline, plan: Plan) -> dict[int, Swe
     largest = [_largest(outline, step) for step in plan.steps]
     sweeps, first = {}, 0
     while first < len(largest):
-        sweep = None
+        length, sweep = 0, None
         if largest[first] and any(largest[first + 1 : first + LOOK_AHEAD]):
-            sweep = _Draft(outline, plan, Front(largest[first], device.threads())).grow(first)
-        length = sweep.length if sweep else 1
-        if sweep and _reuses(sweep, largest):
+            length, sweep = _Draft(outline, plan, Front(largest[first], device.threads())).grow(
+                first, largest
+            )
+        if sweep:
             sweeps[first] = sweep
-        first += length
+        first += max(length, 1)
     return sweeps
