@@ -35,13 +35,15 @@ def samples(rng, dtype):
     info = numpy.finfo(dtype)
     half_pi = numpy.arccos(numpy.longdouble(0))
     limits = numpy.log([info.max, info.tiny, info.smallest_subnormal])
-    edges = [*limits, limits[0] + numpy.log(2), 1, 0.5, 0.5**0.5, 2**0.5, 20, 40, 2.0**20, 2.0**60]
+    edges = [*limits, limits[0] + numpy.log(2), 1, 0.5, 0.5**0.5, 2**0.5, 20, 40, 2.0**20, 2.0**40, 2.0**60]
     sizes = [
         any_floats(rng, dtype),
         *(rng.uniform(0, top, COUNT) for top in (1, 4, 50, 110, 1100, 3e6)),
         10 ** rng.uniform(-20, 0, COUNT),
         1 + rng.choice([-1, 1], COUNT) * 10 ** rng.uniform(-16, 0, COUNT),
         (numpy.arange(1, 700_000, 3) * half_pi),  # where reducing the argument cancels the most
+        numpy.rint(2 ** rng.uniform(19, 41, COUNT)) * half_pi,
+        numpy.rint(2 ** rng.uniform(19, 41, COUNT)) * half_pi + half_pi / 2,  # and where the most is left
         neighbours(edges, dtype),
         special_values(dtype),
     ]

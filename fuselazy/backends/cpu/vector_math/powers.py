@@ -182,8 +182,10 @@ def _higher_power(x: Vector, y: Vector) -> Vector:
     builder = x.builder
     result, is_done = builder.variable(x), Flags(x.constant(False, BOOL), x.lanes, x.dtype)
     is_small = (y != 0) & (abs(y) <= (MAX_SHORT_EXPONENT if builder.has_fma else 3))
-    with builder.when(is_small & ((y * 2).primitive("rint") == y * 2)):
+    with builder.when(is_short := is_small & ((y * 2).primitive("rint") == y * 2)):
         set_state([result, is_done], _short_power(x, y))
+    with builder.when(is_short & (~is_done.get()).any()):  # missing data, or what a `where` will drop
+        is_done.set(is_done.get() | (x != x) | ((x < 0) & (x > -INF) & (y != y.primitive("rint"))))
     with builder.when((~is_done.get()).any()):
         result.set(is_done.get().where(result.get(), power(x, y)))
     return result.get()

@@ -19,8 +19,9 @@ def _scaled_hypot(x: Vector, y: Vector) -> Vector:
 def hypot(x: Vector, y: Vector) -> Vector:
     squares = x.fma(x, y * y)
     vanishes = (squares < by_width(x, 2.0**-100, 2.0**-900)) & ((x.bits() | y.bits()) << 1 != 0)
+    overflows = (squares == INF) | (x * x == INF) | (y * y == INF)  # an infinity counts even beside NaN
     return squares.primitive("sqrt").except_where(
-        vanishes | ~(squares < INF), lambda: x.builder.subroutine(_scaled_hypot, x, y)
+        vanishes | overflows, lambda: x.builder.subroutine(_scaled_hypot, x, y)
     )
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 
 import numpy
 
@@ -21,9 +22,15 @@ def _quarter_turns(x: Vector) -> Pair:
     return turns.cast(numpy.dtype(f"i{x.dtype.itemsize}")), r.cast(x.dtype)
 
 
-def _unless_huge(name: str, x: Vector, result: Vector) -> Vector:
-    """Past this limit the pieces of pi are too few, or their products are no longer exact."""
-    return result.except_where(abs(x) > 2.0**20, lambda: library_call(name, x.cast(FLOAT64)).cast(x.dtype))
+def _unless_huge(function: Callable[[Vector], Vector], x: Vector, result: Vector) -> Vector:
+    """Past these limits the count of turns is too rough, or its products with the pieces of pi are."""
+    builder = x.builder
+    if x.dtype != FLOAT64:
+        return result.except_where(
+            abs(x) > 2.0**20, lambda: builder.subroutine(function, x.cast(FLOAT64)).cast(x.dtype)
+        )
+    limit = 2.0**40 if builder.has_fma else 2.0**20
+    return result.except_where(abs(x) > limit, lambda: library_call(function.__name__, x))
 
 
 def _sine_and_cosine(r: Vector) -> Pair:
@@ -55,19 +62,19 @@ def _turned_sine(turns: Vector, r: Vector, is_paired: bool) -> Vector:
 
 
 def sin(x: Vector, is_paired: bool = False) -> Vector:
-    return _unless_huge("sin", x, _flipped(_turned_sine(*_quarter_turns(abs(x)), is_paired), x.bits()))
+    return _unless_huge(sin, x, _flipped(_turned_sine(*_quarter_turns(abs(x)), is_paired), x.bits()))
 
 
 def cos(x: Vector, is_paired: bool = False) -> Vector:
     turns, r = _quarter_turns(abs(x))
-    return _unless_huge("cos", x, _turned_sine(turns + 1, r, is_paired))
+    return _unless_huge(cos, x, _turned_sine(turns + 1, r, is_paired))
 
 
 def tan(x: Vector) -> Vector:
     turns, r = _quarter_turns(abs(x))
     (sine, cosine), swapped = _sine_and_cosine(r), turns & 1 != 0
     ratio = swapped.where(-cosine, sine) / swapped.where(sine, cosine)
-    return _unless_huge("tan", x, _flipped(ratio, x.bits()))
+    return _unless_huge(tan, x, _flipped(ratio, x.bits()))
 
 
 def _slope_angle(small: Vector, large: Vector) -> Vector:
