@@ -23,6 +23,8 @@ if not IS_WORKER:
     # The workers fill the cores already, and idle BLAS threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+import posing  # noqa: E402
+
 import fuselazy  # noqa: E402
 from fuselazy.backends.cpu import compiler, target  # noqa: E402
 from fuselazy.runtime import plan_cache  # noqa: E402
@@ -36,6 +38,7 @@ OLDER_CPUS = {
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=["cpu", *MARKS], default="cpu")
+    parser.addoption("--avx512", metavar="CPU", help="run this CPU's kernels on a machine with only AVX2")
     parser.addoption("--shard", default="0/1", help="K/N runs every N-th test, from the K-th")
     parser.addoption("--programs", type=int, default=120, help="random programs in each search")
     parser.addoption("--soak", action="store_true", help="run the tests marked `soak` at their full length")
@@ -46,6 +49,8 @@ def pytest_configure(config):
     compiler.compile_object = lambda text, target, is_raw=False: builds.once(
         compile_object, text, target, is_raw
     )
+    if config.getoption("avx512"):
+        posing.install(config.getoption("avx512"))
     if config.getoption("device") == "emulated":
         import emulator
 

@@ -90,7 +90,7 @@ def test_explain_runs_nothing_and_tells_what_a_flush_does():
     assert [kernel.operations[-1] for kernel in explanation.kernels] == ["divide", "add"]
     assert explanation.kernels[1].bytes_saved == 2 * x.nbytes
     assert "2 kernels" in str(explanation) and "float64[400, 300]" in explanation._repr_html_()
-    assert source.count("define ") == 2 and " x double>" in source
+    assert source.count("define i64 @run") == 2 and " x double>" in source
     other = np.exp(x[:200] - x[:200].mean(axis=0)) + 1
     assert np.explain(other).source == source
     with counting() as used:
