@@ -15,9 +15,10 @@ from .builder import Builder
 from .entry import Header
 from .gathers import gather
 from .memory import ONE_LANE, Lanes
-from .schedule import HEAVY_BODY, Schedule
+from .schedule import Schedule
 from .target import Target
 from .vectors import Vector, type_name
+from .widths import HEAVY_BODY
 
 AHEAD = 3072  # bytes
 STREAM_AHEAD = 2048

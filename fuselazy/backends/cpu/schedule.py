@@ -1,83 +1,36 @@
-"""How a kernel's loops run on a CPU: which one is vectorised, how widely, and with what scratch memory."""
+"""How a kernel's loops run on a CPU: in what order, with which tiles and stores, and what scratch memory."""
 
 import functools
 import math
-from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
-from ...graph.operations import OPERATIONS
 from ...graph.reducers import BLOCK
-from ...graph.terms import BOOL, FLOAT64, DType
-from ...loops.analysis import Analysis, cost_of
-from ...loops.ir import (
-    TOP,
-    Apply,
-    Cast,
-    Constant,
-    Gather,
-    Index,
-    Kernel,
-    Load,
-    Position,
-    Reduce,
-    Store,
-    Value,
-    operands_of,
-)
-from .chains import chain_cuts, depths, is_crowded, levels
-from .crossings import BAND_BYTES, MAX_SQUARE, Crossing, find_banded, find_crossing
+from ...graph.terms import BOOL, FLOAT64
+from ...loops.ir import Apply, Cast, Index, Kernel, Load, Reduce, Store
+from .chains import chain_cuts, levels
+from .crossings import BAND_BYTES, MAX_SQUARE, find_banded
 from .entry import Header
 from .gates import Gate, Halo, find_gates, find_halo
 from .memory import CACHE_LINE, MAX_CHANNELS
-from .rounds import Rounds, find_rounds
-from .shortcuts import with_shortcuts
 from .target import Target
 from .vectors import WORD
+from .widths import HEAVY_BODY, LIGHT_BODY, Widths
 
 TILE = 1024  # columns whose states stay in cache during a column reduction
 TILE_LANES = 16 * TILE  # the same in a pairwise kernel, where each column has a vector of rows
 SHORT_COLUMN = 32  # elements; it needs no tiles, and is too short to be split
-WIDEST = 64  # lanes; every width divides it
-LIGHT_BODY = 10  # in the units of `Operation.cost`
-LONG_CHAIN = 18
-HEAVY_BODY = 40
-HUGE_BODY = 400
-FEW_CHAINS = 4  # side by side, which leave the CPU waiting
 COPIES = 4
 STREAMED_BYTES = 24 << 20  # results of this size would not be in the cache when they are next read
 KEPT_ROW = 1 << 18  # bytes of a value that one pass keeps for another
 LONG_ROW = 256  # elements; four times that where a vector is half a cache line
 ALIGNED_ROW = 256  # elements; a shorter one would lose more by its masked start than it gains
 
-_CUTTING = ("greater_equal", "wrap", "fold")
 
-
-def _row_in_each_lane(kernel: Kernel) -> Kernel:
-    loops = tuple([loop._replace(across=False, splittable=False) for loop in kernel.loops])
-    return kernel._replace(rows=loops[0].parent if loops else kernel.outer - 2, loops=loops)
-
-
-class Schedule(Analysis):
+class Schedule(Widths):
     def __init__(self, kernel: Kernel, target: Target) -> None:
-        kernel = with_shortcuts(kernel, target)
-        self.turns_rows = kernel.short_rows and target.masks_words
-        if self.turns_rows:
-            kernel = _row_in_each_lane(kernel)
-        elif kernel.short_rows:
-            kernel = kernel._replace(repeats=())
-        super().__init__(kernel)
-        self._target = target
-        self._known_varying: dict[int, list[int]] = {}
-        innermost = kernel.outer - 1
-        # The outer axis that is vectorised: the rows, or the innermost unless a reduction wants the lanes.
-        self.vector_axis = kernel.rows if kernel.rows is not None and kernel.rows < kernel.outer else None
-        if self.vector_axis is None and not any(
-            loop.across and loop.parent == innermost for loop in kernel.loops
-        ):
-            self.vector_axis = innermost if kernel.outer else None
-        if kernel.running and kernel.running[0].at.steps[-1][1] == len(kernel.running):
-            self.vector_axis = None  # one line at a time is read and written in order
+        super().__init__(kernel, target)
+        kernel, innermost = self.kernel, kernel.outer - 1
         main = None if self.main_loop is None else kernel.loops[self.main_loop]
         self.split_axes = main.axes if main and main.splittable else ()
         self.chunked = [*range(kernel.outer), *self.split_axes]
@@ -122,74 +75,6 @@ class Schedule(Analysis):
             gains = bool(self._levels) or any(self.is_hasty(a) or self.is_doubled(a) for a in self._lane_axes)
         return bool(self.ahead) or (gains and self._target.tuning.interleaves_chains)
 
-    def width(self, axis: int) -> int:
-        """Doubles take two registers, so the width of a sum does not depend on what is fused with it."""
-        kernel = self.kernel
-        inside = [kernel.values[number] for number in self._varying(axis)]
-        inside += [kernel.values[store.value] for store in self.stores_inside(axis)]
-        wide_state = kernel.selection is not None or any(
-            dtype.itemsize > 1
-            for number, loop in enumerate(kernel.loops)
-            if self.is_inside(loop.axes[-1], axis)
-            for dtype in self.state_dtypes(number)
-        )
-        widest = 4 if wide_state else max((value.dtype.itemsize for value in inside), default=1)
-        width = self._target.vector_bytes // min(widest, 4)
-        return min(WIDEST, width * self._row_vectors(inside)) if axis == kernel.rows else width
-
-    def _operation_costs(self, axis: int) -> list[int]:
-        """But for what is looked up from an earlier pass."""
-        values = self.kernel.values
-        inside = [values[n] for n, home in enumerate(self.homes) if home == axis and n not in self._spared]
-        return [OPERATIONS[value.operation].cost for value in inside if isinstance(value, Apply)]
-
-    def _goes_by_lanes(self, axis: int) -> bool:
-        """Whether some load or store takes its elements one at a time."""
-        kernel, varying = self.kernel, self._varying(axis)
-        accesses = [
-            each for each in (*kernel.values, *kernel.stores) if isinstance(each, Load | Store | Gather)
-        ]
-        steps = [each.at.steps[-1][1] for each in accesses if each.at.home == axis]
-        gathers = [each for each in accesses if isinstance(each, Gather)]
-        is_picked = any(each.shift in varying or each.guard in varying for each in gathers)
-        return is_picked or not all(isinstance(step, int) for step in steps)
-
-    def is_hasty(self, axis: int) -> bool:
-        """Whether to double the width. The long chains of a heavy body wait less with others beside them."""
-        kernel = self.kernel
-        if kernel.loops or not self._target.masks_words or self.cuts(axis):
-            return False
-        costs = self._operation_costs(axis)
-        chains = sum(cost for cost in costs if cost >= LONG_CHAIN)
-        is_long = sum(costs) > 2 * HEAVY_BODY
-        if self._target.has_masks:
-            if chains < HEAVY_BODY and not (is_long and len(costs) < FEW_CHAINS * max(depths(kernel))):
-                return False
-        elif not chains and not is_long:  # without AVX-512's tables one function is chain enough
-            return False
-        return not self._goes_by_lanes(axis) and not any(isinstance(value, Gather) for value in kernel.values)
-
-    def hasty_width(self, axis: int) -> int:
-        """Four registers for each value. Without masks there are fewer, and a huge body compiles slowly."""
-        registers = 4 if self._target.has_masks or self._printed_cost(axis) <= HUGE_BODY else 2
-        has_doubles = any(self.kernel.values[number].dtype.itemsize == 8 for number in self._varying(axis))
-        return min(WIDEST, self.width(axis) * registers // (2 if has_doubles else 1))
-
-    def careful_width(self, axis: int) -> int:
-        """Of the body that stands in for a hasty one. A huge one compiles sooner if it is narrow."""
-        return self.width(axis) // (2 if self.costs[axis] > HUGE_BODY else 1)
-
-    def is_doubled(self, axis: int) -> bool:
-        """Whether whole vectors go two at a time. AVX2's math needs that also where a body is not hasty."""
-        kernel, target = self.kernel, self._target
-        if target.has_masks or not target.masks_words or kernel.selection or self.width(axis) == WIDEST:
-            return False
-        if axis == kernel.rows or self.crossing or any(loop.parent == axis for loop in kernel.loops):
-            return False
-        costs = self._operation_costs(axis)
-        is_heavy = max(costs, default=0) >= LONG_CHAIN and sum(costs) <= HUGE_BODY
-        return is_heavy and not self._goes_by_lanes(axis)
-
     def streamed(self) -> list[Store]:
         """The stores that can fill whole cache lines, one after another, and so need not read them first."""
         axis = self.kernel.outer - 1
@@ -233,54 +118,6 @@ class Schedule(Analysis):
             total += itemsize * math.prod(sizes[:outer])
         return total >= STREAMED_BYTES
 
-    def uniform(self, axis: int) -> list[int]:
-        """What follows from the cuts of an axis alone, and so stays the same between them."""
-        varying = set(self._varying(axis))
-        return [
-            number
-            for number, value in enumerate(self.kernel.values)
-            if isinstance(value, Apply | Cast) and self.homes[number] == axis and number not in varying
-        ]
-
-    def _varying(self, axis: int) -> list[int]:
-        """The values that differ from lane to lane. A position counts only through its uses."""
-        if axis in self._known_varying:
-            return self._known_varying[axis]
-        cuts = {number for number, _, _ in self.cuts(axis)}
-        varying: dict[int, None] = {}
-        for number, value in enumerate(self.kernel.values):
-            if number in cuts or axis not in self.dependencies[number] or isinstance(value, Position):
-                continue
-            sources = (each for each in operands_of(value) if axis in self.dependencies[each])
-            if isinstance(value, Load | Gather) or any(
-                each in varying or isinstance(self.kernel.values[each], Position) for each in sources
-            ):
-                varying[number] = None
-        return self._known_varying.setdefault(axis, list(varying))
-
-    def _row_vectors(self, values: Sequence[Value]) -> int:
-        """Several share each load and hide each other's latency, but any of them sets off an insertion."""
-        kernel = self.kernel
-        has_features = any(loop.parent >= kernel.outer for loop in kernel.loops)
-        if kernel.ranges is not None or self.turns_rows:  # blocks may have few rows
-            return 1
-        if kernel.selection is not None:
-            return 1 + has_features
-        if is_crowded(kernel) and not has_features:
-            return 1
-        return 4 if has_features and all(value.dtype != FLOAT64 for value in values) else 2
-
-    def cuts(self, axis: int) -> list[tuple[int, Apply, Position]]:
-        """What compares a position on this axis with a constant. Between its changes all lanes agree."""
-        found = []
-        for number, value in enumerate(self.kernel.values):
-            if isinstance(value, Apply) and value.operation in _CUTTING and self.homes[number] == axis:
-                position, threshold, *_ = (self.kernel.values[operand] for operand in value.operands)
-                is_fixed = all(self.homes[operand] == TOP for operand in value.operands[1:])
-                if is_fixed and isinstance(position, Position) and isinstance(threshold, Constant | Position):
-                    found.append((number, value, position))
-        return found
-
     def copies(self, loop: int) -> int:
         """Of the body of a loop that each row does by itself. Counting would take much of a light one."""
         axis = self.kernel.loops[loop].axes[-1]
@@ -301,42 +138,6 @@ class Schedule(Analysis):
         _, axes, across, _ = self.kernel.loops[loop]
         only_sums = all(value.reducer == "float_sum" for value in self.reductions[loop].values())
         return only_sums and len(axes) == 1 and not across and self.copies(loop) > 1
-
-    @functools.cached_property
-    def rounds(self) -> list[Rounds]:
-        kernel = self.kernel
-        if kernel.rows is not None or kernel.repeats:  # other code takes values from the midst of these
-            return []
-        found = find_rounds(self, self.needed([store.value for store in kernel.stores], ()))
-        return [each for each in found if not self.cuts(self.homes[each.body[0]])]
-
-    @property
-    def _lane_axes(self) -> list[int]:
-        across = [loop.axes[-1] for loop in self.kernel.loops if loop.across]
-        return across if self.vector_axis is None else [self.vector_axis, *across]
-
-    @functools.cached_property
-    def usual_dtype(self) -> DType:
-        """Of the numbers in the kernel's lanes, and so of those that its masks choose between."""
-        numbers = [number for axis in self._lane_axes for number in self._varying(axis)]
-        counts = Counter(dtype for number in numbers if (dtype := self.kernel.values[number].dtype) != BOOL)
-        return max(counts, key=counts.__getitem__, default=BOOL)
-
-    def printed_share(self) -> float:
-        """Of the kernel's operations, by their cost, once the rounds along the lanes are rolled up."""
-        costs = {n: cost_of(value) for n, value in enumerate(self.kernel.values) if operands_of(value)}
-        return 1 - sum(map(costs.__getitem__, self._unprinted(self._lane_axes))) / max(sum(costs.values()), 1)
-
-    def _printed_cost(self, axis: int) -> int:
-        needed = set(self.needed([store.value for store in self.kernel.stores], ())) - self._unprinted({axis})
-        values = [self.kernel.values[number] for number in needed if self.homes[number] == axis]
-        is_call = [isinstance(value, Apply) and value.operation == "scalar_power" for value in values]
-        return sum(LIGHT_BODY if call else cost_of(value) for value, call in zip(values, is_call))
-
-    def _unprinted(self, axes: Container[int]) -> set[int]:
-        """The rounds along these axes, but for the last, which stands for them all."""
-        rolled = [each for each in self.rounds if self.homes[each.body[0]] in axes]
-        return {number for each in rolled for number in each.members.difference(each.body)}
 
     @functools.cached_property
     def gates(self) -> list[Gate]:
@@ -413,14 +214,6 @@ class Schedule(Analysis):
         return sorted({earlier for _, earlier in self.kernel.repeats})
 
     @functools.cached_property
-    def _spared(self) -> set[int]:
-        """What a row that is not very long never computes, since it is looked up or serves only what is."""
-        if not self.kernel.repeats:
-            return set()
-        needed = self.needed([store.value for store in self.kernel.stores], dict(self.kernel.repeats))
-        return set(range(len(self.kernel.values))).difference(needed)
-
-    @functools.cached_property
     def loaded(self) -> set[Index]:
         return {value.at for value in self.kernel.values if isinstance(value, Load)}
 
@@ -433,12 +226,6 @@ class Schedule(Analysis):
         for load in sorted(loads, key=lambda load: ends.get(load.at.home, math.inf)):
             passes.setdefault(load.buffer, {})[load.at.home] = None
         return {load.at: [*passes[load.buffer]] for load in loads if ends and len(passes[load.buffer]) > 1}
-
-    @functools.cached_property
-    def crossing(self) -> Crossing | None:
-        if self.kernel.loops or self.turns_rows:  # tiles need the lanes on the last axis
-            return None
-        return find_crossing(self.kernel, self._target, bool(self.cuts(self.kernel.outer - 1)), WIDEST)
 
     @functools.cached_property
     def banded(self) -> dict[Load, int]:

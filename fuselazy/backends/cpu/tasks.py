@@ -12,7 +12,8 @@ from typing import NamedTuple
 from ...loops.ir import TOP, Gather, Load, Size
 from .crossings import BAND_ROWS
 from .memory import CACHE_LINE
-from .schedule import SHORT_COLUMN, TILE, TILE_LANES, WIDEST, Schedule
+from .schedule import SHORT_COLUMN, TILE, TILE_LANES, Schedule
+from .widths import WIDEST
 
 MIN_TASK = 1 << 14  # elements
 MAX_TASK = 1 << 24  # elements; an interrupt waits for the tasks that have begun
