@@ -241,3 +241,17 @@ def test_float32_powers_on_either_side_of_the_limit_of_the_tables():
     rng = numpy.random.default_rng(7)
     y = rng.uniform(-2, 2, 200_000).astype("f4") * tables.MAX_EXPONENT
     assert_within(2, "power", (2 ** (rng.uniform(-150, 128, y.size) / y)).astype("f4"), y)
+
+
+def test_tangents_near_the_diagonals(each_cpu):
+    """There the error in the reduced angle counts twice."""
+    rng = numpy.random.default_rng(9)
+    x = (rng.integers(0, 600_000, 500_000) + 0.5) * (numpy.pi / 2) + rng.uniform(-0.03, 0.03, 500_000)
+    assert_within(4, "tan", numpy.append(x, 383125.8838631887))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_hypot_does_not_depend_on_the_order(dtype, each_cpu):
+    rng = numpy.random.default_rng(10)
+    x, y = map(fuselazy.asarray, any_floats(rng, numpy.dtype(dtype)) * rng.random((2, COUNT), dtype))
+    assert_same(fuselazy.hypot(x, y), numpy.array(fuselazy.hypot(y, x)))

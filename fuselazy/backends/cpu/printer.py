@@ -32,7 +32,8 @@ class _Printer(BandPrinter, SelectionPrinter, ColumnPrinter, TransposePrinter):
             # Else a spilled vector may lie across two pages, by where the thread's stack happens to begin.
             attributes += ' "stackrealign"'
             # Only for a CPU that runs in order does LLVM interleave the chains, and not finish each in turn.
-            attributes += ' "tune-cpu"="bonnell"' * self.schedule.is_interleaved
+            if self.schedule.is_interleaved:
+                attributes += ' "tune-cpu"="bonnell"'
         return self.builder.module(SIGNATURE, attributes)
 
     def _find_box(self, task: Vector) -> None:

@@ -78,7 +78,7 @@ class Widths(Analysis):
         return 4 if has_features and all(value.dtype != FLOAT64 for value in values) else 2
 
     def is_hasty(self, axis: int) -> bool:
-        """Whether to double the width. The long chains of a heavy body wait less with others beside them."""
+        """Whether it gets a wide body with no rare cases. Long chains wait less with others beside them."""
         kernel = self.kernel
         if kernel.loops or not self._target.masks_words or self.cuts(axis):
             return False
@@ -208,6 +208,7 @@ class Widths(Analysis):
     def _printed_cost(self, axis: int) -> int:
         needed = set(self.needed([store.value for store in self.kernel.stores], ())) - self._unprinted({axis})
         values = [self.kernel.values[number] for number in needed if self.homes[number] == axis]
+        # Of a power with one exponent, only a call is printed.
         is_call = [isinstance(value, Apply) and value.operation == "scalar_power" for value in values]
         return sum(LIGHT_BODY if call else cost_of(value) for value, call in zip(values, is_call))
 

@@ -98,19 +98,25 @@ def _split_log2(a: Vector) -> Pair:
 
 
 def _compensated_power(a: Vector, y: Vector) -> Pair:
-    """Within 2 ULP, with FMA. Also the lanes in which y magnifies the logarithm's error beyond that."""
+    """With FMA. Also the lanes in which it may be over 2 ULP off.
+
+    But for the last rounding, the error is about `3 y low` ULP. For a whole power that fits, that is so
+    little that it comes out exact.
+    """
     high, low = _split_log2(a)
     info = numpy.finfo(a.dtype)
     limit = info.nmant + 2 - info.minexp  # from there on, every power of two is 0 or infinite
     t = y * (a == 0).where(-INF, (a < INF).where(high + low, a))
     n, k = nearest(clamp(t, -limit, limit), 1)
     is_outside = abs(t) >= limit
-    r = is_outside.where(0, y.fma(low, y.fma(high, -n)))
+    rough = y.fma(high, -n)
+    r = y.fma(low, rough)
+    r, r_low = is_outside.where(0, r), is_outside.where(0, y.fma(low, rough - r))
     lift = -limit - 1 + 2 * (info.maxexp - 1)  # as in `exp`, so that 0 comes with no underflow
     factor = 2.0**lift
     slope, *series = [factor * each for each in coefficients.SPLIT_EXP2[a.dtype.itemsize]]
     head = r.fma(slope, factor)
-    tail = r.fma(r.polynomial(series), r.fma(slope, factor - head))
+    tail = r.fma(r.polynomial(series), (r_low * math.log(2)).fma(head, r.fma(slope, factor - head)))
     return scaled(head + tail, k - lift), (abs(y * low) > 0.25) & ~is_outside
 
 

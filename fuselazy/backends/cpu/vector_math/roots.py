@@ -12,12 +12,12 @@ def _scaled_hypot(x: Vector, y: Vector) -> Vector:
     """For squares that may overflow or vanish."""
     a, b, scale = abs(x), abs(y), by_width(x, 2.0**90, 2.0**600)
     factor = ((a > 1) | (b > 1)).where(a.constant(1 / scale), scale)
-    length = (a * factor).fma(a * factor, (b * factor) * (b * factor)).primitive("sqrt") / factor
+    length = ((a * factor) * (a * factor) + (b * factor) * (b * factor)).primitive("sqrt") / factor
     return ((a == INF) | (b == INF)).where(INF, length)
 
 
 def hypot(x: Vector, y: Vector) -> Vector:
-    squares = x.fma(x, y * y)
+    squares = x * x + y * y  # with FMA it would depend on their order
     vanishes = (squares < by_width(x, 2.0**-100, 2.0**-900)) & ((x.bits() | y.bits()) << 1 != 0)
     overflows = (squares == INF) | (x * x == INF) | (y * y == INF)  # an infinity counts even beside NaN
     return squares.primitive("sqrt").except_where(

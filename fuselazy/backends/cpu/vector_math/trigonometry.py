@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy
 
+from ....graph.formulas import two_sum
 from ....graph.terms import FLOAT64
 from ..vectors import Vector
 from . import coefficients
@@ -14,11 +15,15 @@ from .steps import Pair, library_call, nearest, polynomial, with_sign
 
 def _quarter_turns(x: Vector) -> Pair:
     """How many there are in x, and what is left over."""
-    has_fma = x.builder.has_fma
-    r = x if has_fma else x.cast(FLOAT64)
+    r = x if x.builder.has_fma else x.cast(FLOAT64)
     n, turns = nearest(r, 2 / math.pi)
-    for piece in coefficients.FULL_HALF_PI[x.dtype.itemsize] if has_fma else coefficients.HALF_PI:
-        r = n.fma(-piece, r)
+    if x.builder.has_fma:
+        for piece in coefficients.FULL_HALF_PI[x.dtype.itemsize]:
+            r = n.fma(-piece, r)
+    else:  # the second step's error is put back, since `tan` would double it
+        first, second, third, last = (n * piece for piece in coefficients.HALF_PI)
+        r, error = two_sum(r - first, -second)
+        r = r + (error - third) - last
     return turns.cast(numpy.dtype(f"i{x.dtype.itemsize}")), r.cast(x.dtype)
 
 
