@@ -29,6 +29,11 @@ def usable_cores() -> int:
     return max(1, min([cores, *_cgroup_quotas()]))
 
 
+def script_path(typed: str) -> str:
+    """As Python makes it absolute, which tidies it only on Windows."""
+    return os.path.abspath(typed) if sys.platform == "win32" else os.path.join(os.getcwd(), typed)
+
+
 def _read_words(path: str) -> list[str]:
     try:
         with open(path) as file:

@@ -7,6 +7,7 @@ lower guard and then against the upper one. Both must leave the same bytes as th
 import contextlib
 import ctypes
 import mmap
+import sys
 import threading
 
 import pytest
@@ -19,6 +20,7 @@ from fuselazy.runtime.cpu import Cpu
 
 GUARD = 16 << 20  # bytes on each side, which cost only addresses
 RUBBISH = 0xA5
+IS_WINDOWS = sys.platform == "win32"
 
 _free = {}  # regions by capacity
 
@@ -35,13 +37,22 @@ class Address(int):
         return Address(int(self) + shift, self.start)
 
 
+def _forbid(address, nbytes):
+    if IS_WINDOWS:
+        no_access, before = 1, ctypes.c_ulong()
+        assert ctypes.windll.kernel32.VirtualProtect(address, nbytes, no_access, ctypes.byref(before))
+    else:
+        assert ctypes.CDLL(None).mprotect(address, nbytes, 0) == 0
+
+
 class Region:
     def __init__(self, capacity):
         self.capacity = capacity
-        self.pages = mmap.mmap(-1, capacity + 2 * GUARD, flags=mmap.MAP_PRIVATE)
+        private = {} if IS_WINDOWS else {"flags": mmap.MAP_PRIVATE}
+        self.pages = mmap.mmap(-1, capacity + 2 * GUARD, **private)
         self.start = ctypes.addressof(ctypes.c_char.from_buffer(self.pages)) + GUARD
         for guard in (self.start - GUARD, self.start + capacity):
-            assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(GUARD), 0) == 0
+            _forbid(ctypes.c_void_p(guard), ctypes.c_size_t(GUARD))
 
 
 @contextlib.contextmanager

@@ -71,6 +71,8 @@ def test_eight_processes_fill_one_empty_cache_at_once(tmp_path, entries, soak):
             try:
                 replace(*paths)
             except OSError as error:
+                if os.name == "nt" and isinstance(error, PermissionError):  # the entry is open in another
+                    raise
                 raise AssertionError("another process took this one's file") from error
         np.flush(np.asarray(host))
         os.replace = together
@@ -80,6 +82,22 @@ def test_eight_processes_fill_one_empty_cache_at_once(tmp_path, entries, soak):
             outcomes = list(threads.map(outcome, [folder] * 8, [script] * 8))
         assert [(compiled + loaded, warned) for compiled, loaded, warned in outcomes] == [(3, 0)] * 8
         assert {path.name: path.read_bytes() for path in folder.iterdir()} == entries
+
+
+@pytest.mark.parametrize("is_there", [True, False])
+def test_an_entry_that_cannot_be_replaced_is_a_fault_only_if_it_is_missing(is_there, tmp_path):
+    """Windows refuses to replace a file that another process is reading."""
+    script = f"""
+    import shutil
+    def refuse(partial, path):
+        if {is_there}:
+            shutil.copy(partial, path)
+        raise PermissionError(13, "Access is denied")
+    os.replace = refuse
+    check()
+    """
+    assert outcome(tmp_path, script) == (3, 0, not is_there)
+    assert [path.suffix for path in tmp_path.iterdir()] == [".kernel"] * 3 * is_there
 
 
 @posix_only

@@ -9,10 +9,7 @@ import fuselazy
 from fuselazy.backends.cpu import target, tasks
 from fuselazy.backends.cpu.schedule import KEPT_ROW, Schedule
 
-pytestmark = [
-    pytest.mark.usefixtures("all_lazy"),
-    pytest.mark.skipif("sys.platform == 'win32'", reason="the guards need mprotect"),
-]
+pytestmark = pytest.mark.usefixtures("all_lazy")
 
 
 def check(program, dtype, *shapes):

@@ -10,14 +10,12 @@ import sys
 
 import numpy
 import pytest
-from guards import guard_pages
+from guards import IS_WINDOWS, guard_pages
 from programs import STEPS, Program, as_if_large, quietly
 from support import run_python
 
 import fuselazy
 from fuselazy.frontend.array import view_of
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the guards need mprotect")
 
 BATCH = 40  # programs in one test, so that the report of a crash says where to look
 
@@ -72,7 +70,10 @@ def test_the_guards_catch_a_read_of_one_element_too_far(shift):
         check=False,
     )
     assert done.stdout == "fine so far\n"
-    assert -done.returncode in (signal.SIGSEGV, signal.SIGBUS)
+    if IS_WINDOWS:  # where ctypes turns the fault into an exception, unless a worker meets it
+        assert "access violation" in done.stderr or done.returncode == 0xC0000005
+    else:
+        assert -done.returncode in (signal.SIGSEGV, signal.SIGBUS)
 
 
 def test_a_view_beyond_its_operand_never_reaches_a_kernel():

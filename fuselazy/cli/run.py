@@ -11,6 +11,7 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
+from .. import system
 from . import redirect
 
 _OUR_FOLDER = os.path.dirname(__file__)
@@ -79,7 +80,7 @@ def run(
         from .profile import start
 
         start(redirection.covers)
-    path = os.path.join(os.getcwd(), target)
+    path = system.script_path(target)
     # What the interpreter itself calls. `run_module` would take `__main__` away before exit handlers run.
     run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
     try:

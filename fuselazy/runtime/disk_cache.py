@@ -56,6 +56,14 @@ def read(key: str) -> bytes | None:
     return code if checksum == _checksum(key, code) else None
 
 
+def _put_in_place(partial: str, path: str) -> None:
+    try:
+        os.replace(partial, path)
+    except PermissionError:
+        if not os.path.isfile(path):  # else another process was quicker, and on Windows still has it open
+            raise
+
+
 def write(key: str, code: bytes) -> None:
     directory, cap = settings.cache_dir, settings.cache_mb << 20
     if not cap:
@@ -69,7 +77,7 @@ def write(key: str, code: bytes) -> None:
             return
         with open(partial, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.write(_checksum(key, code) + code)
-        os.replace(partial, os.path.join(directory, f"{key}.kernel"))
+        _put_in_place(partial, os.path.join(directory, f"{key}.kernel"))
         _room[directory, cap] = _room.get((directory, cap), 0) - _CHECKSUM_BYTES - len(code)
         if _room[directory, cap] < 0:
             _room[directory, cap] = _trim(directory, cap)
