@@ -4,17 +4,14 @@ LLVM splits their vectors and masks by itself. The few instructions that we ask 
 which follow Intel's manual. So this checks our text, and neither LLVM's use of AVX-512 nor any speed.
 """
 
-import math
-
 from fuselazy.backends.cpu import compiler, target
 from fuselazy.backends.cpu.builder import Builder
 from fuselazy.backends.cpu.memory import Lanes, lane_by_lane
-from fuselazy.backends.cpu.vector_math.steps import clamp, library_call
+from fuselazy.backends.cpu.vector_math.steps import INF, NAN, clamp, library_call
 from fuselazy.backends.cpu.vectors import Vector, type_suffix
 from fuselazy.graph.terms import INT32, INT64
 
 FEATURES = "+avx512vl,+avx512dq,+avx512bw,+avx512f,+fma,+f16c,+avx2"
-INF, NAN = math.inf, math.nan
 
 
 def scalef(x, n):

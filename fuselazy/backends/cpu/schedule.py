@@ -69,11 +69,11 @@ class Schedule(Widths):
     @property
     def is_interleaved(self) -> bool:
         """Whether LLVM must keep independent chains side by side."""
+        if self.ahead or not self._target.tuning.interleaves_chains:
+            return bool(self.ahead)
         if self._target.has_masks:
-            gains = bool(self._levels) and any(value.dtype == FLOAT64 for value in self.kernel.values)
-        else:
-            gains = bool(self._levels) or any(self.is_hasty(a) or self.is_doubled(a) for a in self._lane_axes)
-        return bool(self.ahead) or (gains and self._target.tuning.interleaves_chains)
+            return bool(self._levels) and any(value.dtype == FLOAT64 for value in self.kernel.values)
+        return bool(self._levels) or any(self.is_hasty(a) or self.is_doubled(a) for a in self._lane_axes)
 
     def streamed(self) -> list[Store]:
         """The stores that can fill whole cache lines, one after another, and so need not read them first."""

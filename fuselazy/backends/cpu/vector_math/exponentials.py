@@ -28,6 +28,16 @@ def scaled(x: Vector, k: Vector) -> Vector:
     return x * first.as_float() * ((both << info.nmant) - first).as_float()
 
 
+def zero_and_lift(x: Vector) -> tuple[int, int]:
+    """The first k whose power of two rounds to 0, and how many twos to move from k into the other operand.
+
+    A factor in `scaled` is then 0 at that k. An underflow would take as long as all the rest.
+    """
+    info = numpy.finfo(x.dtype)
+    first_zero = info.minexp - info.nmant - 2
+    return first_zero, first_zero - 1 + 2 * (info.maxexp - 1)
+
+
 def exp_range(x: Vector, least: float | None = None) -> Vector:
     """Beyond these limits every exponential here is 0 or infinite."""
     limit = by_width(x, 105.0, 746.0)
@@ -55,10 +65,7 @@ def exp(x: Vector) -> Vector:
     if x.builder.has_masks:
         return tables.exp((x < -750).where(-750, x))
     k, r = _exp_reduce(exp_range(x))
-    # An underflow takes as long as all the rest. So from the first k whose result rounds to 0, a factor is 0.
-    info = numpy.finfo(x.dtype)
-    first_zero = info.minexp - info.nmant - 2  # the clamp stops at this k
-    lift = first_zero - 1 + 2 * (info.maxexp - 1)
+    _, lift = zero_and_lift(x)  # the clamp stops at that k
     return scaled(_small_exp(r, 2.0**lift), k - lift)
 
 

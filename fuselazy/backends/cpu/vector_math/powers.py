@@ -10,7 +10,7 @@ from ...printing import set_state
 from ..builder import Flags
 from ..vectors import Vector
 from . import coefficients, tables
-from .exponentials import exp_range, log_limits, log_reduce, power_of_two, scaled
+from .exponentials import exp_range, log_limits, log_reduce, power_of_two, scaled, zero_and_lift
 from .steps import INF, NAN, Pair, clamp, nearest, polynomial, two_product
 
 MAX_SHORT_EXPONENT = 64
@@ -104,15 +104,14 @@ def _compensated_power(a: Vector, y: Vector) -> Pair:
     little that it comes out exact.
     """
     high, low = _split_log2(a)
-    info = numpy.finfo(a.dtype)
-    limit = info.nmant + 2 - info.minexp  # from there on, every power of two is 0 or infinite
+    first_zero, lift = zero_and_lift(a)
+    limit = -first_zero  # from there on, every power of two is 0 or infinite
     t = y * (a == 0).where(-INF, (a < INF).where(high + low, a))
     n, k = nearest(clamp(t, -limit, limit), 1)
     is_outside = abs(t) >= limit
     rough = y.fma(high, -n)
     r = y.fma(low, rough)
     r, r_low = is_outside.where(0, r), is_outside.where(0, y.fma(low, rough - r))
-    lift = -limit - 1 + 2 * (info.maxexp - 1)  # as in `exp`, so that 0 comes with no underflow
     factor = 2.0**lift
     slope, *series = [factor * each for each in coefficients.SPLIT_EXP2[a.dtype.itemsize]]
     head = r.fma(slope, factor)

@@ -17,9 +17,10 @@ def _scaled_hypot(x: Vector, y: Vector) -> Vector:
 
 
 def hypot(x: Vector, y: Vector) -> Vector:
-    squares = x * x + y * y  # with FMA it would depend on their order
+    first, second = x * x, y * y
+    squares = first + second  # with FMA it would depend on their order
     vanishes = (squares < by_width(x, 2.0**-100, 2.0**-900)) & ((x.bits() | y.bits()) << 1 != 0)
-    overflows = (squares == INF) | (x * x == INF) | (y * y == INF)  # an infinity counts even beside NaN
+    overflows = (squares == INF) | (first == INF) | (second == INF)  # an infinity counts even beside NaN
     return squares.primitive("sqrt").except_where(
         vanishes | overflows, lambda: x.builder.subroutine(_scaled_hypot, x, y)
     )
