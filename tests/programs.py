@@ -13,7 +13,7 @@ import pytest
 from support import DTYPES, HALF_AND_COMPLEX, assert_same, special_values
 
 import fuselazy
-from fuselazy.backends.cpu import bands, launch, schedule, stages, tasks, wavefront
+from fuselazy.backends.cpu import bands, courses, launch, schedule, stages, tasks, wavefront
 from fuselazy.backends.cuda import launch as gpu_launch
 from fuselazy.backends.cuda import schedule as gpu_schedule
 from fuselazy.frontend import building, reading
@@ -49,11 +49,12 @@ LIMITS_OF_LARGE_ARRAYS = [
     (bands, "LONG_ROW", 16),
     (sweeps, "MIN_BYTES", 0),
     (stages, "SLICE_BYTES", 32),
-    (wavefront, "BAND_BYTES", 16),
+    (courses, "BAND_BYTES", 16),
+    (courses, "STRIP_BYTES", 300),
     (wavefront, "PAGE", 64),
     (wavefront, "MIN_LAPS", 1),
     (wavefront, "WINDOWS_PER_LAP", 1),
-    (wavefront, "SLABS_PER_THREAD", 1),
+    (courses, "SLABS_PER_THREAD", 1),
     (gpu_schedule, "MIN_ELEMENTS", 2),
     (gpu_launch, "MAX_BLOCKS", 2),
     (choices, "LONG_ROW", 20),

@@ -17,6 +17,8 @@ from fuselazy.backends.cpu.relay import Relay
 from fuselazy.runtime import plan_cache, room, sweeps
 
 PAD_MODES = ["constant", "edge", "wrap", "reflect", "symmetric"]
+FLAT = [(3000,), (90, 20), (300, 3), (40, 5, 36), (70, 70)]
+STACKS = [(2, 1501), (3, 60, 20), (5, 45, 13), (2, 30, 5, 8), (34, 24, 9), (40, 700)]
 
 
 @pytest.fixture(autouse=True)
@@ -103,7 +105,7 @@ def test_a_large_face_of_a_block_stays_in_the_sweep():
     assert_same(u, smooth(host.copy()))
 
 
-def test_a_block_of_large_planes_goes_by_strips():
+def test_one_step_over_large_planes_goes_by_strips():
     def step(u):
         u[1:-1, 1:-1, 1:] = u[2:, 1:-1, 1:] - u[:-2, 2:, :-1]
         return u
@@ -111,6 +113,55 @@ def test_a_block_of_large_planes_goes_by_strips():
     host = random(37, 350, 300)
     with guard_pages():
         assert_same(step(computed(host)), step(host.copy()))
+
+
+def test_steps_over_large_planes_share_a_sweep():
+    hosts = random(48, 330, 310), random(48, 330, 310, seed=1)
+    u = diffusion_3d(np, *map(computed, hosts))
+    assert np.explain(u).sweeps == (range(5 * 7),)
+    assert_same(u, diffusion_3d(numpy, *hosts))
+
+
+def each_field(np, fields):
+    h, u, v = fields
+    u[:, 1:] -= 0.1 * (h[:, 1:] - h[:, :-1])
+    v[1:] -= 0.1 * (h[1:] - h[:-1])
+    h[:-1, :-1] -= 0.1 * (u[:-1, 1:] - u[:-1, :-1] + v[1:, :-1] - v[:-1, :-1])
+    return fields
+
+
+def all_fields(np, fields):
+    fields[:, 1:-1, 1:-1] += 0.1 * (fields[:, 2:, 1:-1] + fields[:, 1:-1, :-2] - 2 * fields[:, 1:-1, 1:-1])
+    fields[:, :, 0] = fields[:, :, 1]
+    return fields
+
+
+def periodic_fields(np, fields):
+    return fields + 0.1 * (np.roll(fields, 1, 1) + np.roll(fields, -1, 2) - 2 * fields)
+
+
+@pytest.mark.parametrize("step", [each_field, all_fields, periodic_fields])
+def test_steps_on_a_stack_of_fields_share_a_sweep(step):
+    host = random(3, 900, 400)
+    fields = computed(host)
+    for _ in range(4):
+        fields, host = step(np, fields), step(numpy, host)
+    plan = np.explain(fields)
+    assert plan.sweeps == (range(len(plan.kernels)),)
+    assert_same(fields, host)
+
+
+def test_side_walls_hold_back_no_later_step():
+    def insulated(u):
+        for _ in range(8):
+            u[1:-1, 1:-1] += 0.1 * (u[2:, 1:-1] + u[:-2, 1:-1] - 2 * u[1:-1, 1:-1])
+            u[:, 0], u[:, -1] = u[:, 1], u[:, -2]
+        return u
+
+    host = random(600, 2000)
+    u = insulated(computed(host))
+    assert np.explain(u).sweeps == (range(8 * 3),)
+    assert_same(u, insulated(host.copy()))
 
 
 def test_boundary_conditions_stay_in_the_sweep():
@@ -214,17 +265,17 @@ def test_an_interrupt_in_a_sweep_loses_nothing(keeps_input, moment, monkeypatch)
     assert_same(u, heat(numpy, host))
 
 
-def random_writes(np, seed):
+def random_writes(np, seed, shapes):
     """Shifted writes among a few arrays, with now and then something that a sweep cannot take."""
     pick = choosing.Random(seed)
-    shape = pick.choice([(3000,), (90, 20), (300, 3), (40, 5, 36), (70, 70)])
+    shape = pick.choice(shapes)
     dtype = pick.choice(["float64", "float64", "int16", "complex64"])
     arrays = [np.asarray((random(*shape, seed=n) * 9).round().astype(dtype)) for n in range(3)]
 
     points = choosing.Random(-seed)
 
     def windows():
-        margins = [pick.choice([0, 1, 2, 2, n // 2]) for n in shape]
+        margins = [min(pick.choice([0, 1, 2, 2, n // 2]), n - 1) for n in shape]
         while True:
             starts = [pick.randint(0, margin) for margin in margins]
             yield tuple(slice(at, at + n - margin) for at, n, margin in zip(starts, shape, margins))
@@ -233,7 +284,7 @@ def random_writes(np, seed):
         target, a, b = (pick.choice(arrays) for _ in range(3))
         places, axis = windows(), pick.randrange(len(shape))
         edge, other = ((slice(None),) * axis + (pick.choice([0, 1, -1, -2]),) for _ in range(2))
-        match pick.randrange(16):
+        match pick.randrange(16 + 4 * (shape in STACKS)):
             case 0:
                 target[edge] = a[other]
             case 1:
@@ -265,6 +316,16 @@ def random_writes(np, seed):
             case 5:
                 half = len(a) // 2
                 target[:half] = a[::2][:half].copy()
+            case 16 | 17:
+                (i, *into), (j, *first), (k, *second) = (
+                    (pick.randrange(shape[0]), *next(places)[1:]) for _ in range(3)
+                )
+                target[i, *into] = a[j, *first] - b[k, *second]
+            case 18:
+                field = pick.randrange(shape[0])
+                target[field] = np.roll(a[field], pick.choice([-1, 1]), axis - 1 if axis else -1)
+            case 19:
+                arrays[pick.randrange(3)] = a - b.real.max(0)
             case _:
                 target[next(places)] = a[next(places)] - b[next(places)]
 
@@ -276,13 +337,32 @@ def random_writes(np, seed):
     return [*arrays[: pick.randint(1, 3)], arrays[0].real.max(0, keepdims=True)]
 
 
-def test_random_writes_between_guard_pages(request):
-    seeds, routes = range(request.config.getoption("programs") // 2), set()
+def routes_of_random_writes(seeds, shapes):
+    """Checks each program between guard pages. Returns the routes of their sweeps."""
+    routes = set()
     with as_if_large(), np.config(eager_below=0), guard_pages() as launches:
         for seed in seeds:
-            arrays = random_writes(np, seed)
+            arrays = random_writes(np, seed, shapes)
             np.flush(*arrays)
-            assert_same(arrays, random_writes(numpy, seed), zero_signs=False)
+            assert_same(arrays, random_writes(numpy, seed, shapes), zero_signs=False)
             routes |= {each.route for plan in plan_cache._plans.values() for each in plan.sweeps.values()}
     assert launches.count(Relay) > len(seeds) / 2
+    return routes
+
+
+def test_random_writes_between_guard_pages(request):
+    seeds = range(request.config.getoption("programs") // 2)
+    routes = routes_of_random_writes(seeds, FLAT)
     assert sum(bool(route.uses) for route in routes) > len(seeds) / 8  # those that rewind a temporary
+
+
+@pytest.mark.parametrize("by_strips", [False, True])
+def test_random_writes_to_planes_between_guard_pages(by_strips, request, monkeypatch):
+    # In arrays this small, the first course would mostly do.
+    drafts = sweeps._drafts
+    monkeypatch.setattr(sweeps, "_drafts", lambda *given: [*drafts(*given)][:2][-1:])
+    monkeypatch.setattr(sweeps, "MAX_STACK", 0 if by_strips else 40)
+    seeds = range(by_strips, request.config.getoption("programs") // 3, 2)
+    routes = routes_of_random_writes(seeds, STACKS)
+    wanted = [len(each.strips) > 2 if by_strips else each.strips.max() > 1 for each in routes]
+    assert sum(wanted) > len(seeds) / 2

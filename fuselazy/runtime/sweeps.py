@@ -5,14 +5,13 @@ band that is in cache (`backends/cpu/wavefront.py`). The kernels and their resul
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..backends.cpu.launch import PARALLEL_WORK
+from ..backends.cpu.courses import Course, Marks
 from ..backends.cpu.memory import CACHE_LINE
 from ..backends.cpu.relay import Relay, Rewind, Route
 from ..backends.cpu.stages import Stage, copy_stages, stage_of
-from ..backends.cpu.wavefront import Counts, Front
 from ..graph.buffers import Buffer
 from ..graph.nodes import Node
 from ..graph.outline import Outline
@@ -20,6 +19,7 @@ from ..planner.plan import Output, Plan, Step
 from . import room
 from .cpu_support import open_mailboxes, support_code
 from .plan_cache import ReadyPlan
+from .planes import Planes
 
 if TYPE_CHECKING:
     from .device import Device
@@ -28,8 +28,9 @@ MIN_BYTES = 2 << 20  # less stays in cache anyway
 LOOK_AHEAD = 16  # steps; a sweep takes as long to plan as they do, so first look for another large one
 MAX_EXCESS = 2 << 20  # bytes, by which a sweep's peak may pass that of one kernel after another
 # A sweep that overwrites an input cannot be interrupted, so it must be short.
-MAX_TRAFFIC = 16 << 30
+MAX_TRAFFIC = 32 << 30
 MAX_STAGES = 128
+MAX_STACK = 32  # planes that a sweep takes side by side
 
 
 class _Call(NamedTuple):
@@ -72,11 +73,12 @@ class Sweep(NamedTuple):
 class _Buffers:
     """The numbered buffers of a sweep. All are there from its start, so a dead one is used again."""
 
-    def __init__(self, outline: Outline) -> None:
-        self._outline = outline
+    def __init__(self, outline: Outline, plane_of: Callable[[int], int]) -> None:
+        self._outline, self._plane_of = outline, plane_of
         self.places: dict[int, int] = {}  # the buffer of each entry
         self.firsts: list[tuple[int, bool]] = []  # as in `Sweep.buffers`
         self.sizes: list[int] = []
+        self.planes: list[int] = []  # in bytes, as the sizes are
         self._holders: list[int] = []  # the latest entry in each
         self._idle: list[int] = []
         self._excess = 0
@@ -87,6 +89,7 @@ class _Buffers:
             self.firsts.append((entry, is_new))
             self._holders.append(entry)
             self.sizes.append(self._outline[entry][0].nbytes)
+            self.planes.append(self._plane_of(entry))
         return self.places[entry]
 
     def take(self, output: Output) -> int | None:
@@ -114,25 +117,24 @@ class _Buffers:
 class _Draft:
     """A sweep that grows step by step."""
 
-    def __init__(self, outline: Outline, plan: Plan, front: Front) -> None:
+    def __init__(self, outline: Outline, plan: Plan, course: Course, plane_of: Callable[[int], int]) -> None:
         self._outline = outline
         self._plan = plan
-        self._front = front
-        self._buffers = _Buffers(outline)
-        self._calls: list[tuple[_Call, Stage, Counts]] = []
+        self._course = course
+        self._buffers = _Buffers(outline, plane_of)
+        self._calls: list[tuple[_Call, Stage, Marks]] = []
         self._traffic = 0
 
     def _add_stage(self, call: _Call, stage: Stage | None) -> bool:
         if stage is None:
             return False
-        reaches = [reach._replace(buffer=call.buffers[reach.buffer]) for reach in stage.reaches]
-        marks = self._front.add(stage.slices, reaches, self._buffers.sizes)
-        # A face of a block lies in one slab. That is no loss if it is quick, or small beside the slab.
-        few = stage.slices * max(PARALLEL_WORK / stage.work, self._front.slab_bytes / stage.traffic)
-        if marks is None or not self._front.is_even(marks, stage.slices, few):
+        if (
+            marks := self._course.add(stage, call.buffers, self._buffers.sizes, self._buffers.planes)
+        ) is None:
             return False
         self._calls.append((call, stage, marks))
-        self._traffic += min(stage.traffic, CACHE_LINE * stage.work)  # a face spans much, but touches little
+        # A face spans much, but touches little.
+        self._traffic += min(stage.across.traffic, CACHE_LINE * stage.work)
         return len(self._calls) <= MAX_STAGES and self._traffic <= MAX_TRAFFIC
 
     def _add_step(self, number: int) -> bool:
@@ -147,15 +149,15 @@ class _Draft:
             if output.inherits is not None:
                 old, parts = output.inherits
                 call, form = _Call(None, (buffers.of(old), place)), self._outline[old][0]
-                copies = [
-                    each for part in parts for each in copy_stages(part, form.dtype.itemsize, form.nbytes)
-                ]
+                layout = form.dtype.itemsize, form.nbytes, buffers.planes[place]
+                copies = [each for part in parts for each in copy_stages(part, *layout)]
                 if not all(self._add_stage(call, stage) for stage in copies):
                     return False
-        stage = stage_of(*step.lowered[:2], [buffers.sizes[place] for place in places])
+        sizes, planes = ([each[place] for place in places] for each in (buffers.sizes, buffers.planes))
+        stage = stage_of(*step.lowered[:2], sizes, planes)
         return self._add_stage(_Call(number, tuple(places)), stage)
 
-    def grow(self, first: int, largest: Sequence[int]) -> tuple[int, Sweep | None]:
+    def grow(self, first: int, large: Container[int]) -> tuple[int, Sweep | None]:
         """How many steps can join, and their sweep if it gains anything."""
         outputs, dead, length, calls, count = [], set(), 0, 0, 0
         for number, step in enumerate(self._plan.steps[first:], first):
@@ -169,7 +171,7 @@ class _Draft:
                     dead.add(entry)
             if self._calls[-1][1].is_split:  # its parts are merged after the sweep
                 break
-        if not _reuses([call for call, _, _ in self._calls[:calls]], largest):
+        if not _reuses([call for call, _, _ in self._calls[:calls]], large):
             return length, None
         buffers, (kept, stages, marks) = self._buffers.firsts[:count], zip(*self._calls[:calls])
         overwrites = not all(buffers[place][1] for _, place in outputs)
@@ -180,42 +182,66 @@ class _Draft:
 
     def _rewinds(self, temporaries: Sequence[int], calls: Sequence[_Call], last: Stage) -> list[Rewind]:
         # Merging the parts of a split sum comes after the sweep, and may read what is the same for all.
-        late = {calls[-1].buffers[reach.buffer] for reach in last.reaches if last.is_split and not reach.step}
+        reaches = last.within.over(calls[-1].buffers).reaches
+        late = {reach.buffer for reach in reaches if last.is_split and not reach.step}
+        sizes, planes = self._buffers.sizes, self._buffers.planes
         uses = [
             ((stage, n), place) for stage, call in enumerate(calls) for n, place in enumerate(call.buffers)
         ]
         return [
-            Rewind(moves, [use for use, used in uses if used == place])
+            Rewind(
+                moves,
+                planes[place],
+                sizes[place] // planes[place],
+                [use for use, used in uses if used == place],
+            )
             for place in temporaries
-            if place not in late
-            and (moves := self._front.rewinds(place, self._buffers.sizes[place])) is not None
+            if place not in late and (moves := self._course.rewinds(place, planes[place])) is not None
         ]
 
 
-def _largest(outline: Outline, step: Step) -> int:
-    """The bytes of the largest array of which a step touches much, or 0."""
+def _largest(outline: Outline, step: Step) -> int | None:
+    """The largest entry of which a step touches much."""
     kernel, sizes, inputs, _ = step.lowered
     iterations = math.prod(sizes[: kernel.outer + sum(len(loop.axes) for loop in kernel.loops)])
-    forms = [outline[entry][0] for entry in [*inputs, *(output.entry for output in step.outputs)]]
-    return max(f.nbytes if min(f.size, iterations) * f.dtype.itemsize >= MIN_BYTES else 0 for f in forms)
+    forms = {entry: outline[entry][0] for entry in [*inputs, *(output.entry for output in step.outputs)]}
+    large = [entry for entry, f in forms.items() if min(f.size, iterations) * f.dtype.itemsize >= MIN_BYTES]
+    return max(large, key=lambda entry: forms[entry].nbytes, default=None)
 
 
-def _reuses(calls: Sequence[_Call], largest: Sequence[int]) -> bool:
+def _reuses(calls: Sequence[_Call], large: Container[int]) -> bool:
     """Whether large steps share a buffer, without which nothing is gained."""
-    used = [set(places) for number, places in calls if number is not None and largest[number]]
+    used = [set(places) for number, places in calls if number in large]
     return sum(map(len, used)) > len(set().union(*used))
+
+
+def _drafts(outline: Outline, plan: Plan, planes: Planes, largest: int, threads: int) -> Iterator[_Draft]:
+    """One for each course that may suit the largest entry, the best first."""
+    nbytes, plane = outline[largest][0].nbytes, planes.bytes_of(largest)
+    yield _Draft(
+        outline, plan, Course(nbytes, nbytes, threads, False), lambda entry: outline[entry][0].nbytes
+    )
+    if plane < nbytes <= MAX_STACK * plane:
+        yield _Draft(outline, plan, Course(nbytes, plane, threads, False), planes.bytes_of)
+    if plane < nbytes:
+        yield _Draft(outline, plan, Course(nbytes, plane, threads, True), planes.bytes_of)
 
 
 def find_sweeps(device: "Device", outline: Outline, plan: Plan) -> dict[int, Sweep]:
     """By the number of their first step."""
-    largest = [_largest(outline, step) for step in plan.steps]
-    sweeps, first = {}, 0
-    while first < len(largest):
+    found = enumerate(_largest(outline, step) for step in plan.steps)
+    large = {number: entry for number, entry in found if entry is not None}
+    if len(large) < 2:
+        return {}
+    sweeps, first, planes = {}, 0, Planes(outline, plan)
+    while first < len(plan.steps):
         length, sweep = 0, None
-        if largest[first] and any(largest[first + 1 : first + LOOK_AHEAD]):
-            length, sweep = _Draft(outline, plan, Front(largest[first], device.threads())).grow(
-                first, largest
-            )
+        if first in large and any(first + ahead in large for ahead in range(1, LOOK_AHEAD)):
+            for draft in _drafts(outline, plan, planes, large[first], device.threads()):
+                if (grown := draft.grow(first, large))[0] > length:
+                    length, sweep = grown
+                if first + length == len(plan.steps):
+                    break
         if sweep:
             sweeps[first] = sweep
         first += max(length, 1)

@@ -29,6 +29,8 @@ class Header(enum.IntEnum):
     PARTIALS = 5
     CANCELLED = 6
     UNSTREAMED = 7  # a vector goes past the caches if its address has none of these bits
+    FIRST = 8  # the tasks cover the first axis from here
+    STOP = 9  # and no further than here. A sweep sets both, to take a plane at a time.
 
 
 @contextlib.contextmanager

@@ -29,7 +29,7 @@ _EVERY_BIT = (1 << 64) - 1
 
 
 def header(tasks: int, phase: Phase, splits: int = 1) -> "array[int]":
-    return array("Q", [0, 0, tasks, phase, splits, 0, 0, _EVERY_BIT])
+    return array("Q", [0, 0, tasks, phase, splits, 0, 0, _EVERY_BIT, 0, _EVERY_BIT >> 1])
 
 
 class Template(NamedTuple):

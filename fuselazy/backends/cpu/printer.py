@@ -10,7 +10,7 @@ from ...loops.analysis import Phase
 from .bands import BandPrinter
 from .columns import ColumnPrinter
 from .elements import Place
-from .entry import SIGNATURE, taking_tasks
+from .entry import SIGNATURE, Header, taking_tasks
 from .selection import SelectionPrinter
 from .target import Target
 from .transposes import TransposePrinter
@@ -25,7 +25,8 @@ class _Printer(BandPrinter, SelectionPrinter, ColumnPrinter, TransposePrinter):
     def text(self) -> str:
         with taking_tasks(self.builder) as task:
             self._find_box(task)
-            self._outer_level(Place({ir.TOP: self.zero}, {}), [ir.TOP])
+            with self._in_plane():
+                self._outer_level(Place({ir.TOP: self.zero}, {}), [ir.TOP])
         bits = 8 * self.target.vector_bytes
         attributes = f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         if self.target.triple.startswith("x86_64"):
@@ -49,6 +50,14 @@ class _Printer(BandPrinter, SelectionPrinter, ColumnPrinter, TransposePrinter):
             start = (task - higher * count) * chunk
             self.ranges[axis] = start, minimum(start + chunk, extent)
             task = higher
+
+    def _in_plane(self) -> contextlib.AbstractContextManager[None]:
+        """Move the box along the first axis. In a last plane that is cut short, it may then be empty."""
+        if not self.kernel.outer:
+            return contextlib.nullcontext()
+        start, stop = (bound + self._argument(Header.FIRST) for bound in self.ranges[0])
+        self.ranges[0] = start, minimum(stop, minimum(self.sizes[0], self._argument(Header.STOP)))
+        return self.builder.when(start < self.ranges[0][1])
 
     def _outer_level(self, place: Place, entered: Sequence[int]) -> None:
         """One iteration of some outer axes, or the whole task for `TOP`."""

@@ -14,14 +14,16 @@ from ...loops.analysis import Phase
 from . import memory
 from .builder import Builder
 from .compiler import Function
+from .courses import Marks
 from .entry import SIGNATURE, Header, taking_tasks
 from .launch import TURN_WORK, Launch, Template, header
 from .stages import Stage
 from .target import Target
 from .vectors import Vector
-from .wavefront import Counts
+from .wavefront import Counts, Pass
 
 _LINE = memory.Lanes(memory.CACHE_LINE)
+_NOTHING = numpy.zeros((1, 1), INT64)  # as marks, it leaves all to the last row
 
 
 class _Word(enum.IntEnum):
@@ -29,7 +31,9 @@ class _Word(enum.IntEnum):
 
     FIRST_ROW = len(Header)
     ROWS = enum.auto()
-    MARKS = enum.auto()  # a row says how many slices of each stage are done
+    STRIP = enum.auto()  # the row of `STRIPS` for this round
+    MARKS = enum.auto()  # a row says how many slices of each stage are done, or planes
+    STRIPS = enum.auto()  # the same for whichever of the two the marks do not count
     CALLS = enum.auto()  # each slab has a copy of them, since a kernel counts its tasks in its arguments
     CALL_WORDS = enum.auto()
     MOVES = enum.auto()  # after each row, a `_Move` for each rewound buffer
@@ -37,24 +41,31 @@ class _Word(enum.IntEnum):
     STAGES = enum.auto()
     ROWS_PER_SLAB = enum.auto()
     REWOUND = enum.auto()
+    MARKS_PLANES = enum.auto()
 
 
 class _Call(enum.IntEnum):
     FUNCTION = 0
     TASKS_PER_SLICE = 1
     SLICES = 2
-    LENGTH = 3
-    ARGUMENTS = 4
+    PLANES = 3
+    PLANE_LENGTH = 4
+    LENGTH = 5
+    ARGUMENTS = 6
 
 
 class _Move(enum.IntEnum):
     START = 0
     STOP = 1
     DISTANCE = 2
+    PLANE = 3  # in bytes; each has a window
+    PLANES = 4
 
 
 class Rewind(NamedTuple):
     moves: Counts  # as `Front.rewinds` gives them
+    plane: int
+    planes: int
     uses: Sequence[tuple[int, int]]  # each stage that takes the buffer, and as which of its own
 
 
@@ -71,43 +82,61 @@ def relay_text(target: Target) -> str:
     def address(pointer: str, index: int) -> str:
         return builder.result(f"load ptr, ptr {at(pointer, index)}")
 
-    def mark(index: Vector) -> Vector:
-        pointer = builder.element(address("%arguments", _Word.MARKS), INT32, index)
-        return memory.load(builder, INT32, pointer, 1, memory.ONE_LANE).cast(INT64)
+    def span(table: _Word, row: Vector, stage: Vector) -> list[Vector]:
+        marks, stages = address("%arguments", table), word("%arguments", _Word.STAGES)
+        pointers = [builder.element(marks, INT32, each * stages + stage) for each in (row, row + 1)]
+        return [memory.load(builder, INT32, each, 1, memory.ONE_LANE).cast(INT64) for each in pointers]
+
+    def put(value: Vector, pointer: str, index: int) -> None:
+        memory.store(value, at(pointer, index), 1, memory.ONE_LANE)
 
     def run(call: str, start: Vector, stop: Vector) -> None:
         with builder.when(start < stop):
             arguments, tasks = at(call, _Call.ARGUMENTS), word(call, _Call.TASKS_PER_SLICE)
-            memory.store(start * tasks, at(arguments, Header.NEXT_TASK), 1, memory.ONE_LANE)
-            memory.store(stop * tasks, at(arguments, Header.TASKS), 1, memory.ONE_LANE)
+            put(start * tasks, arguments, Header.NEXT_TASK)
+            put(stop * tasks, arguments, Header.TASKS)
             builder.result(f"call i64 {address(call, _Call.FUNCTION)}(ptr {arguments}, ptr %scratch, i64 0)")
+
+    def run_planes(call: str, planes: Sequence[Vector], start: Vector, stop: Vector) -> None:
+        """In the rim, planes and slices go on at the beginning."""
+        with builder.when(start < stop), builder.count(planes[0], planes[1]) as plane:
+            count, length, slices = (word(call, n) for n in (_Call.PLANES, _Call.PLANE_LENGTH, _Call.SLICES))
+            first = (plane < count).where(plane, plane - count) * length
+            put(first, call, _Call.ARGUMENTS + Header.FIRST)
+            put(first + length, call, _Call.ARGUMENTS + Header.STOP)
+            run(call, start, minimum(stop, slices))
+            run(call, zero, stop - slices)
 
     def rewind(move: str, uses: str, calls: str) -> None:
         """Copy a window, which a lap never leaves on itself, and move the address in every call."""
         distance = word(move, _Move.DISTANCE)
         with builder.when(distance != 0):
             buffer = address(builder.element(calls, INT64, word(uses, 1)), 0)
-            with builder.count(word(move, _Move.START), word(move, _Move.STOP), memory.CACHE_LINE) as index:
-                line = memory.load(builder, BYTE, builder.element(buffer, BYTE, index), 1, _LINE)
-                memory.store(line, builder.element(buffer, BYTE, index + distance), 1, _LINE)
+            with (
+                builder.count(zero, word(move, _Move.PLANES)) as plane,
+                builder.count(word(move, _Move.START), word(move, _Move.STOP), memory.CACHE_LINE) as index,
+            ):
+                source = builder.element(buffer, BYTE, plane * word(move, _Move.PLANE) + index)
+                line = memory.load(builder, BYTE, source, 1, _LINE)
+                memory.store(line, builder.element(source, BYTE, distance), 1, _LINE)
             with builder.count(zero, word(uses, 0)) as use:
                 holder = builder.element(calls, INT64, word(builder.element(uses, INT64, use), 1))
-                memory.store(word(holder, 0) + distance, holder, 1, memory.ONE_LANE)
+                put(word(holder, 0) + distance, holder, 0)
 
     with taking_tasks(builder) as task:
         calls = address("%arguments", _Word.CALLS)
         calls = builder.element(calls, INT64, task * word("%arguments", _Word.CALL_WORDS))
         rewound = word("%arguments", _Word.REWOUND)
-        stages = word("%arguments", _Word.STAGES)
+        stages, strip_row = word("%arguments", _Word.STAGES), word("%arguments", _Word.STRIP)
+        marks_planes = word("%arguments", _Word.MARKS_PLANES) != 0
         first = word("%arguments", _Word.FIRST_ROW) + task * word("%arguments", _Word.ROWS_PER_SLAB)
         with builder.count(first, first + word("%arguments", _Word.ROWS)) as row:
             place = builder.variable(zero)
             with builder.count(zero, stages) as stage:
                 call = builder.element(calls, INT64, place.get())
-                start, stop = mark(row * stages + stage), mark((row + 1) * stages + stage)
-                slices = word(call, _Call.SLICES)
-                run(call, start, minimum(stop, slices))
-                run(call, zero, stop - slices)  # the rim goes on at the beginning
+                band, strip = span(_Word.MARKS, row, stage), span(_Word.STRIPS, strip_row, stage)
+                planes = [marks_planes.where(*pair) for pair in zip(band, strip)]
+                run_planes(call, planes, *(marks_planes.where(*pair) for pair in zip(strip, band)))
                 place.set(place.get() + word(call, _Call.LENGTH))
             place.set(zero)
             with builder.count(row * rewound, (row + 1) * rewound) as number:
@@ -118,27 +147,42 @@ def relay_text(target: Target) -> str:
     return builder.module(SIGNATURE, "nounwind")
 
 
+def _table(passes: Sequence[Pass], marks: Sequence[Counts]) -> Counts:
+    """A column for each stage. The last row ends the rim."""
+    columns = [numpy.append(each, passing.slices + each[0, 0]) for passing, each in zip(passes, marks)]
+    return numpy.stack(columns, axis=-1).astype(INT32)
+
+
 class Route:
     """What stays the same from one run of a wavefront to the next."""
 
-    def __init__(self, stages: Sequence[Stage], marks: Sequence[Counts], rewinds: Sequence[Rewind]) -> None:
+    def __init__(self, stages: Sequence[Stage], marks: Sequence[Marks], rewinds: Sequence[Rewind]) -> None:
+        """If there are strips, they count slices. The bands then count planes, and are repeated for each."""
+        bands, strips = [each.bands for each in marks], [each for _, each in marks if each is not None]
         self.stages = tuple(stages)
-        self.slabs, rows = marks[0].shape
-        columns = [numpy.append(each, stage.slices + each[0, 0]) for stage, each in zip(stages, marks)]
-        self.marks = numpy.stack(columns, axis=-1).astype(INT32)
+        self.slabs, rows = bands[0].shape
+        within, across = [stage.within for stage in stages], [stage.across for stage in stages]
+        self.marks = _table(across if strips else within, bands)
+        self.strips = _table(within, strips) if strips else _table(across, [_NOTHING] * len(stages))
         self.uses = [rewind.uses for rewind in rewinds]
         self.moves = numpy.zeros((self.slabs, rows, len(rewinds), len(_Move)), INT64)
         for number, rewind in enumerate(rewinds):
-            self.moves[:, :-1, number] = rewind.moves
+            self.moves[:, :-1, number, : _Move.PLANE] = rewind.moves
+            self.moves[:, :, number, _Move.PLANE :] = rewind.plane, rewind.planes
         # The step from the last row of a slab to the first row of the next is their seam.
         rounds = [(self.slabs, 0, rows - 1), (self.slabs - 1, rows - 1, 1)]
         if (self.marks[-2] < self.marks[-1]).any():
             rounds.append((1, len(self.marks) - 2, 1))
+        used = numpy.flatnonzero(numpy.diff(self.strips, axis=0).any(axis=1)).tolist()
         self.template = Template(
-            headers=[header(tasks, Phase.WHOLE) + array("Q", span) for tasks, *span in rounds],
-            numbers=array("Q", [len(stages), rows, len(rewinds)]),
+            headers=[
+                header(tasks, Phase.WHOLE) + array("Q", [*span, strip])
+                for strip in used
+                for tasks, *span in rounds
+            ],
+            numbers=array("Q", [len(stages), rows, len(rewinds), bool(strips)]),
             useful_threads=self.slabs,
-            turn=max(1, TURN_WORK * self.slabs // sum(stage.work for stage in stages)),
+            turn=max(1, TURN_WORK * self.slabs * len(used) // sum(stage.work for stage in stages)),
             scratch_bytes=max(stage.template.scratch_bytes for stage in stages),
         )
 
@@ -159,14 +203,13 @@ class Relay:
                 arguments = self._launches[0].phases.pop(0)
             else:
                 (arguments,) = stage.template.arguments(addresses, constants)
-            words.extend(
-                [kernel.address, stage.tasks_per_slice, stage.slices, _Call.ARGUMENTS + len(arguments)]
-            )
+            words.extend([kernel.address, stage.tasks_per_slice, stage.within.slices, stage.across.slices])
+            words.extend([stage.plane_length, _Call.ARGUMENTS + len(arguments)])
             firsts.append(len(words) + len(Header))
             words += arguments
         words.extend([0] * (memory.CACHE_LINE // words.itemsize))  # no two slabs count in one line
         self._route, self._calls = route, words * route.slabs
-        places = [address_of(route.marks), self._calls.buffer_info()[0], len(words)]
+        places = [address_of(route.marks), address_of(route.strips), self._calls.buffer_info()[0], len(words)]
         self._uses = array("Q")
         for uses in route.uses:
             self._uses.extend([len(uses), *(firsts[stage] + buffer for stage, buffer in uses)])

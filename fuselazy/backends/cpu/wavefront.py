@@ -17,10 +17,6 @@ import numpy
 
 from .memory import CACHE_LINE
 
-BAND_BYTES = 64 << 10  # of the largest array
-MAX_BANDS = 2048
-SLABS_PER_THREAD = 2
-MAX_LAG = 4 << 20  # bytes; a pass that is further behind the front would no longer find its data in cache
 WINDOWS_PER_LAP = 2
 MIN_LAPS = 2  # in a slab; with fewer, the copies cost more than they save
 PAGE = 4096  # a lap is so many bytes or a multiple, so that each element keeps its set in the first cache
@@ -52,11 +48,29 @@ class Reach(NamedTuple):
         return -((self.low - limit) // self.step)
 
 
+class Pass(NamedTuple):
+    slices: int
+    reaches: tuple[Reach, ...]
+
+    @property
+    def traffic(self) -> int:
+        return sum(reach.high - reach.low + reach.step * (self.slices - 1) for reach in self.reaches)
+
+    def as_one(self) -> "Pass":
+        rest = self.slices - 1
+        return Pass(
+            1, tuple([each._replace(high=each.high + each.step * rest, step=0) for each in self.reaches])
+        )
+
+    def over(self, buffers: Sequence[int]) -> "Pass":
+        """With other numbers for its buffers."""
+        return Pass(self.slices, tuple([each._replace(buffer=buffers[each.buffer]) for each in self.reaches]))
+
+
 class Front:
-    def __init__(self, nbytes: int, threads: int) -> None:
-        self.slabs = SLABS_PER_THREAD * threads
-        self.slab_bytes = nbytes // self.slabs
-        self.bands = max(1, min(nbytes // BAND_BYTES, MAX_BANDS) // self.slabs)  # in each slab
+    def __init__(self, slabs: int, bands: int, max_lag: int) -> None:
+        """So many bands in each slab. No pass may be more than `max_lag` bytes behind."""
+        self.slabs, self.bands, self._max_lag = slabs, bands, max_lag
         self._shares = numpy.linspace(0, 1, self.slabs * self.bands + 1)
         # By buffer, and for its writes alone or for all accesses: the lowest byte that is still to be
         # touched after each band, and the end of the bytes that each slab leaves to those before it.
@@ -64,11 +78,12 @@ class Front:
         self._behind: dict[tuple[int, bool], Counts] = {}
         self._passes: dict[int, list[tuple[Reach, Counts]]] = {}  # over each buffer, with their marks
 
-    def add(self, slices: int, reaches: Sequence[Reach], sizes: Sequence[int]) -> Counts | None:
+    def add(self, passing: Pass, sizes: Sequence[int]) -> Counts | None:
         """For each slab, where the next pass starts and where it is after each band.
 
         None if it cannot keep up with the front. `sizes` has the bytes of each buffer.
         """
+        slices, reaches = passing
         leading = max(reaches, key=lambda reach: (reach.step, reach.writes))
         places = (self._shares * sizes[leading.buffer]).astype(numpy.int64)
         aim = leading.first_above(places).clip(0, slices)
@@ -83,7 +98,9 @@ class Front:
                 starts = numpy.maximum(starts, reach.first_above(0))
         stops, starts = stops.clip(0), starts.clip(0, slices)
         # Two seams that met would depend on each other.
-        if (starts > stops[self.bands :: self.bands]).any() or (aim - stops).max() * leading.step > MAX_LAG:
+        if (starts > stops[self.bands :: self.bands]).any() or (
+            aim - stops
+        ).max() * leading.step > self._max_lag:
             return None
         for reach in reaches:
             ahead = numpy.where(stops < slices, reach.low + stops * reach.step, _FAR)
@@ -116,9 +133,3 @@ class Front:
         if shifts.min() > -MIN_LAPS * lap:
             return None
         return numpy.stack([low, high, numpy.diff(shifts)], axis=-1)
-
-    @staticmethod
-    def is_even(marks: Counts, slices: int, few: float) -> bool:
-        """Whether all threads can share a pass, unless it has only so few slices in any one part."""
-        parts = numpy.diff(marks[:, [0, -1]].ravel(), append=slices + marks[0, 0])
-        return bool(parts.max() <= max(few, slices * SLABS_PER_THREAD // len(marks)))
