@@ -104,7 +104,7 @@ def _is_amid_large_writes(node: Node) -> bool:
         operands, form = node.operands, node.form  # together, since another thread may settle the node
         if form.kind is not _ASSIGN:
             return bool(operands)  # all of it is still to be written
-        if is_large_write(form):
+        if form.views[0].size * MAX_FIELDS > form.size:
             return True
         node = operands[0]
     return False

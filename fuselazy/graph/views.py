@@ -124,18 +124,6 @@ class View(NamedTuple):
             span += (n - 1) * stride
         return True
 
-    def gaps(self, size: int) -> list["View"]:
-        """Views of everything in a value of `size` elements that this nested view leaves out."""
-        start, shape, strides = self.ascending()
-        gaps = [View(0, (start,), (1,))]
-        span = 1
-        for axis in reversed(range(len(shape))):
-            n, stride = shape[axis], strides[axis]
-            gaps.append(View(start + span, (*shape[:axis], n - 1, stride - span), (*strides[: axis + 1], 1)))
-            span += (n - 1) * stride
-        gaps.append(View(start + span, (size - start - span,), (1,)))
-        return [gap for gap in gaps if gap.size]
-
     def compacted(self) -> "View":
         """A view of a small new value, in which just the same axes could be merged as in this one."""
         strides = [0] * len(self.shape)
@@ -161,6 +149,22 @@ def dense(shape: Shape, order: Sequence[int]) -> View:
     """The view of a whole value whose axes lie in memory in this order, slowest first."""
     in_memory = contiguous(tuple([shape[axis] for axis in order]))
     return in_memory.transpose(sorted(range(len(order)), key=order.__getitem__))
+
+
+def gaps(views: Sequence[View], size: int) -> list[View] | None:
+    """All that nested views leave out of a value of `size` elements. None if they interleave."""
+    found, end = [], 0
+    for start, shape, strides in sorted(view.ascending() for view in views):
+        if start < end:
+            return None
+        found.append(View(end, (start - end,), (1,)))
+        span = 1
+        for axis in reversed(range(len(shape))):
+            n, stride = shape[axis], strides[axis]
+            found.append(View(start + span, (*shape[:axis], n - 1, stride - span), (*strides[: axis + 1], 1)))
+            span += (n - 1) * stride
+        end = start + span
+    return [gap for gap in (*found, View(end, (size - end,), (1,))) if gap.size]
 
 
 SINGLE = View(0, (), ())

@@ -336,10 +336,12 @@ def is_large_part(part: int, whole: int) -> bool:
     return 2 * part > whole
 
 
-def copy_only_gaps(target: View, size: int) -> bool:
-    """Whether to copy just what a write leaves alone. Narrow rows are quicker copied along with the rest."""
-    ascending = target.ascending()
-    return is_large_part(target.size, size) and ascending.strides[-1:] == (1,) and ascending.shape[-1] >= 32
+def copy_only_gaps(targets: Sequence[View], size: int) -> bool:
+    """Whether to copy just what writes leave alone. Narrow rows are quicker copied along with the rest."""
+    has_wide_rows = all(
+        strides[-1:] == (1,) and shape[-1] >= 32 for _, shape, strides in map(View.ascending, targets)
+    )
+    return has_wide_rows and not is_small_part(sum(target.size for target in targets), size)
 
 
 def crosses_halo(shape: Shape, row: int, pitch: int, written: Form, computed: Sequence[Form]) -> bool:

@@ -1,11 +1,11 @@
 """A plan: the kernels of one flush in order, with the memory that each one writes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..graph.nodes import Kind
 from ..graph.outline import AGE_SHIFT, HELD, MAX_AGE, ROOT, Outline
-from ..graph.views import View, contiguous
+from ..graph.views import View, contiguous, gaps
 from ..loops.ir import Kernel
 from . import choices, footprint, pieces
 from .fusion import Fusion
@@ -75,7 +75,9 @@ def make_plan(outline: Outline, printed_share: Callable[[Kernel], float] | None 
     ]
     kept = [outline[e][0].nbytes for e in fusion.reasons if fusion.retained[e] and not outline[e][2] & ROOT]
     for number in range(1, len(steps)):
-        steps[number - 1 : number + 1] = _swapping(fusion, *steps[number - 1 : number + 1])
+        pair = slice(number - 1, number + 1)
+        if (older := _older_buffer(fusion, groups[pair], steps[pair])) is not None:
+            steps[pair] = _swapping(older, *steps[pair])
     retained = frozenset(filter(fusion.retained.__getitem__, last_reader))
     return Plan(tuple(steps), tuple(ages), tuple(kept), retained)
 
@@ -89,18 +91,20 @@ def check_bounds(outline: Outline) -> None:
                 raise SystemError(f"fuselazy has a bug: {form.name} would reach outside its operand")
 
 
-def _swapping(fusion: Fusion, first: Step, second: Step) -> tuple[Step, Step]:
-    """Let a stencil go back and forth between two buffers. What it does not write is right in both."""
-    before, output = first.outputs[0], second.outputs[0]
-    if output.inherits is None or output.inherits[0] != before.entry:
-        return first, second
-    form, operands, _ = fusion.outline[before.entry]
-    if form.kind is not Kind.ASSIGN or form.views[0] != fusion.outline[output.entry][0].views[0]:
-        return first, second
-    older = operands[0]
-    is_taken = any(each.donor == older for each in first.outputs)
-    if older not in first.last_read or fusion.retained[older] or is_taken:
-        return first, second
+def _older_buffer(fusion: Fusion, groups: Sequence[Group], steps: Sequence[Step]) -> int | None:
+    """What the first of two steps leaves behind, if that is right wherever the second does not write."""
+    (earlier, later), (first, second) = [group.writes for group in groups], steps
+    inherits = second.outputs[0].inherits
+    if not (earlier and later and inherits) or inherits[0] != earlier.entry or earlier.old is None:
+        return None
+    is_free = earlier.old in first.last_read and not fusion.retained[earlier.old]
+    is_taken = any(each.donor == earlier.old for each in first.outputs)
+    return earlier.old if is_free and not is_taken and set(earlier.targets) <= set(later.targets) else None
+
+
+def _swapping(older: int, first: Step, second: Step) -> tuple[Step, Step]:
+    """Let a stencil go back and forth between two buffers."""
+    output = second.outputs[0]
     outputs = Output(output.entry, output.reason, older), *second.outputs[1:]
     return (
         first._replace(last_read=tuple([entry for entry in first.last_read if entry != older])),
@@ -172,7 +176,6 @@ def _assign_output(fusion: Fusion, group: Group, writes: Writes, spare: list[int
         reason += ", and its old value is still needed"
     if writes.is_whole:
         return Output(entry, reason)
-    if run := find_run(fusion.outline, group):
-        target = run.view
-    parts = target.gaps(form.size) if choices.copy_only_gaps(target, form.size) else [contiguous(form.shape)]
-    return Output(entry, reason, inherits=(old, tuple(parts)))
+    targets = [run.view] if (run := find_run(fusion.outline, group)) else writes.targets
+    parts = gaps(targets, form.size) if choices.copy_only_gaps(targets, form.size) else None
+    return Output(entry, reason, inherits=(old, tuple(parts or [contiguous(form.shape)])))

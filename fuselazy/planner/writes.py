@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ..graph.access import Access, may_overlap
+from ..graph.views import View
 
 Use = tuple[int, Access]  # an entry of the outline, and which of its elements
 
@@ -19,9 +20,13 @@ class Writes:
         self._extents = extents
 
     @property
+    def targets(self) -> list[View]:
+        return [target.view(self._extents) for target in self.values]
+
+    @property
     def is_whole(self) -> bool:
         """Whether they leave nothing of the old value."""
-        return sum(target.view(self._extents).size for target in self.values) == self._size
+        return sum(target.size for target in self.targets) == self._size
 
     def collide(self, targets: Iterable[Access], accesses: Sequence[Access]) -> bool:
         """Whether one iteration may reach what another one writes."""
