@@ -15,8 +15,8 @@ import pytest
 from fuselazy.backends.cpu.entry import Header
 from fuselazy.backends.cpu.launch import Launch
 from fuselazy.backends.cpu.relay import Relay
-from fuselazy.runtime import sweeps
 from fuselazy.runtime.cpu import Cpu
+from fuselazy.runtime.sweeps import running
 
 GUARD = 16 << 20  # bytes on each side, which cost only addresses
 RUBBISH = 0xA5
@@ -74,9 +74,11 @@ def _guarded_launch(place, moved, function, template, addresses, constants):
     return launch.run
 
 
-def _guarded_relay(place, moved, function, route, calls):
+def _guarded_relay(place, moved, function, route, calls, buffers):
     """It takes the slabs from last to first, so that any two which depend on each other change the result."""
-    relay = Relay(function, route, [(kernel, moved(addresses), rest) for kernel, addresses, rest in calls])
+    relay = Relay(
+        function, route, [(kernel, moved(addresses), rest) for kernel, addresses, rest in calls], buffers
+    )
 
     def run():
         front, *merges = relay._launches
@@ -138,5 +140,5 @@ def guard_pages():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Cpu, "address", address)
         patch.setattr(Cpu, "launch", lambda cpu, *arguments: launch(*arguments))
-        patch.setattr(sweeps, "Relay", relay)
+        patch.setattr(running, "Relay", relay)
         yield launches

@@ -19,7 +19,8 @@ from fuselazy.backends.cuda import schedule as gpu_schedule
 from fuselazy.frontend import building, reading
 from fuselazy.graph import patches
 from fuselazy.planner import choices
-from fuselazy.runtime import plan_cache, sweeps
+from fuselazy.runtime import plan_cache
+from fuselazy.runtime.sweeps import drafts
 
 UNARY = "negative absolute square sqrt sign floor rint isnan logical_not invert signbit".split()
 BINARY = """
@@ -47,7 +48,7 @@ LIMITS_OF_LARGE_ARRAYS = [
     (schedule, "STREAMED_BYTES", 1),
     (schedule, "LONG_ROW", 1),
     (bands, "LONG_ROW", 16),
-    (sweeps, "MIN_BYTES", 0),
+    (drafts, "MIN_BYTES", 0),
     (stages, "SLICE_BYTES", 32),
     (courses, "BAND_BYTES", 16),
     (courses, "STRIP_BYTES", 300),

@@ -14,7 +14,10 @@ import fuselazy as np
 from benchmarks.programs import conjugate_gradient, diffusion_3d
 from fuselazy.backends.cpu.launch import Launch
 from fuselazy.backends.cpu.relay import Relay
-from fuselazy.runtime import plan_cache, room, sweeps
+from fuselazy.runtime import plan_cache, room
+from fuselazy.runtime.cpu import Cpu
+from fuselazy.runtime.sweeps import drafts
+from fuselazy.runtime.sweeps.places import MAX_EXCESS
 
 PAD_MODES = ["constant", "edge", "wrap", "reflect", "symmetric"]
 FLAT = [(3000,), (90, 20), (300, 3), (40, 5, 36), (70, 70)]
@@ -68,7 +71,7 @@ def test_a_sweep_does_not_pile_up_buffers_of_many_sizes(no_leftovers):
     shrunk = shrink(computed(host))
     with counting() as used:
         assert_same(shrunk, shrink(host))
-    assert used.peak_bytes <= 2 * host.nbytes + sweeps.MAX_EXCESS
+    assert used.peak_bytes <= 2 * host.nbytes + MAX_EXCESS
 
 
 def test_writes_that_read_nothing_of_the_old_value():
@@ -140,15 +143,60 @@ def periodic_fields(np, fields):
     return fields + 0.1 * (np.roll(fields, 1, 1) + np.roll(fields, -1, 2) - 2 * fields)
 
 
-@pytest.mark.parametrize("step", [each_field, all_fields, periodic_fields])
+def laplacian(u):
+    return u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]
+
+
+def fields_in_turn(np, fields):
+    for u in fields:
+        u[1:-1, 1:-1] += 0.1 * laplacian(u)
+        u[0], u[:, 0] = u[1], u[:, 1]
+    return fields
+
+
+def streaming_fields(np, fields):
+    for shift, u in enumerate(fields, -1):
+        u[:] = np.roll(u, (shift, 1), (0, 1))
+    return fields
+
+
+@pytest.mark.parametrize("step", [each_field, all_fields, periodic_fields, fields_in_turn, streaming_fields])
 def test_steps_on_a_stack_of_fields_share_a_sweep(step):
     host = random(3, 900, 400)
     fields = computed(host)
-    for _ in range(4):
+    for _ in range(3):
         fields, host = step(np, fields), step(numpy, host)
     plan = np.explain(fields)
     assert plan.sweeps == (range(len(plan.kernels)),)
     assert_same(fields, host)
+
+
+def test_a_write_that_waits_in_a_sweep_takes_no_more_memory(no_leftovers):
+    host = random(4, 900, 400)
+    fields = streaming_fields(np, computed(host))
+    assert np.explain(fields).sweeps == (range(4),)
+    with counting() as used:
+        np.flush(fields)
+    assert used.peak_bytes == host[0].nbytes
+    assert_same(fields, streaming_fields(numpy, host))
+
+
+def test_fields_that_share_a_kernel_go_back_and_forth_with_no_copy(monkeypatch):
+    def react(fields):
+        for _ in range(4):
+            u, v = fields[:, 1:-1, 1:-1]
+            du, dv = laplacian(fields[0]) - u * v, laplacian(fields[1]) + u * v
+            u += 0.1 * du
+            v += 0.1 * dv
+        return fields
+
+    host, copier, copied = random(2, 200, 300), Cpu.copier, []
+    fields = react(computed(host))
+    monkeypatch.setattr(Cpu, "copier", lambda cpu, *given: copied.append(given[1]) or copier(cpu, *given))
+    with counting() as used:
+        assert_same(fields, react(host.copy()))
+    assert used.kernels_launched == 4
+    assert sum(part.size for part in copied) == host.size - host[:, 1:-1, 1:-1].size
 
 
 def test_side_walls_hold_back_no_later_step():
@@ -207,8 +255,8 @@ def test_steps_on_a_padded_array_share_a_sweep(mode):
 
 def test_a_sum_that_ends_a_sweep_has_the_same_bits_as_alone(monkeypatch):
     b, answers = computed(random(1100, 500)), []
-    for least, threads in [(sweeps.MIN_BYTES, 2), (sweeps.MIN_BYTES, 1), (1 << 60, 2)]:
-        monkeypatch.setattr(sweeps, "MIN_BYTES", least)
+    for least, threads in [(drafts.MIN_BYTES, 2), (drafts.MIN_BYTES, 1), (1 << 60, 2)]:
+        monkeypatch.setattr(drafts, "MIN_BYTES", least)
         monkeypatch.setattr(plan_cache, "_plans", {})
         with np.config(num_threads=threads):
             answers.append(numpy.array(conjugate_gradient(np, b)))
@@ -359,9 +407,9 @@ def test_random_writes_between_guard_pages(request):
 @pytest.mark.parametrize("by_strips", [False, True])
 def test_random_writes_to_planes_between_guard_pages(by_strips, request, monkeypatch):
     # In arrays this small, the first course would mostly do.
-    drafts = sweeps._drafts
-    monkeypatch.setattr(sweeps, "_drafts", lambda *given: [*drafts(*given)][:2][-1:])
-    monkeypatch.setattr(sweeps, "MAX_STACK", 0 if by_strips else 40)
+    courses = drafts._courses
+    monkeypatch.setattr(drafts, "_courses", lambda *given: [*courses(*given)][:2][-1:])
+    monkeypatch.setattr(drafts, "MAX_STACK", 0 if by_strips else 40)
     seeds = range(by_strips, request.config.getoption("programs") // 3, 2)
     routes = routes_of_random_writes(seeds, STACKS)
     wanted = [len(each.strips) > 2 if by_strips else each.strips.max() > 1 for each in routes]

@@ -51,7 +51,7 @@ class Cpu(Device):
         return share_of("num_threads")
 
     def sweeps(self, outline: Outline, plan: Plan) -> dict[int, Sweep]:
-        return find_sweeps(self, outline, plan)
+        return find_sweeps(outline, plan, self.threads())
 
     def launch(
         self, function: compiler.Function, template: Template, addresses: list[int], constants: list[int]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy
 
 from .launch import PARALLEL_WORK
-from .stages import Stage
+from .stages import Layout, Stage
 from .wavefront import Counts, Front, Pass
 
 BAND_BYTES = 64 << 10  # of the largest array
@@ -28,19 +28,18 @@ class Marks(NamedTuple):
 
 
 class Course:
-    def __init__(self, nbytes: int, plane: int, threads: int, by_strips: bool) -> None:
-        """For the largest array, of so many bytes in all and in a plane."""
+    def __init__(self, largest: Layout, threads: int, by_strips: bool) -> None:
+        nbytes, plane = largest
         slabs, strips = SLABS_PER_THREAD * threads, -(-plane // STRIP_BYTES)
         self._slab_bytes = nbytes // slabs
         self._strips = Front(1, strips, plane) if by_strips else None
         bands = min(nbytes // (plane if by_strips else BAND_BYTES), MAX_BANDS)
-        max_lag = MAX_LAG * strips if by_strips else MAX_LAG * plane // nbytes
+        max_lag = MAX_LAG * strips if by_strips else MAX_LAG // largest.planes
         self._front = Front(slabs, max(1, bands // slabs), max_lag)
 
-    def add(
-        self, stage: Stage, buffers: Sequence[int], nbytes: Sequence[int], planes: Sequence[int]
-    ) -> Marks | None:
+    def add(self, stage: Stage, buffers: Sequence[int], layouts: Sequence[Layout]) -> Marks | None:
         """The stage takes these of the sweep's buffers. None if it cannot keep up."""
+        nbytes, planes = (dict(zip(buffers, each)) for each in zip(*layouts))
         passing, sizes, strips = stage.within.over(buffers), planes, None
         if self._strips is not None:
             if (strips := self._strips.add(passing, planes)) is None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy
 
-from ...graph.buffers import address_of
+from ...graph.buffers import Buffer, address_of
 from ...graph.formulas import minimum
 from ...graph.terms import BYTE, INT32, INT64
 from ...loops.analysis import Phase
@@ -17,7 +17,7 @@ from .compiler import Function
 from .courses import Marks
 from .entry import SIGNATURE, Header, taking_tasks
 from .launch import TURN_WORK, Launch, Template, header
-from .stages import Stage
+from .stages import Layout, Stage
 from .target import Target
 from .vectors import Vector
 from .wavefront import Counts, Pass
@@ -64,8 +64,7 @@ class _Move(enum.IntEnum):
 
 class Rewind(NamedTuple):
     moves: Counts  # as `Front.rewinds` gives them
-    plane: int
-    planes: int
+    layout: Layout
     uses: Sequence[tuple[int, int]]  # each stage that takes the buffer, and as which of its own
 
 
@@ -168,7 +167,7 @@ class Route:
         self.moves = numpy.zeros((self.slabs, rows, len(rewinds), len(_Move)), INT64)
         for number, rewind in enumerate(rewinds):
             self.moves[:, :-1, number, : _Move.PLANE] = rewind.moves
-            self.moves[:, :, number, _Move.PLANE :] = rewind.plane, rewind.planes
+            self.moves[:, :, number, _Move.PLANE :] = rewind.layout.plane, rewind.layout.planes
         # The step from the last row of a slab to the first row of the next is their seam.
         rounds = [(self.slabs, 0, rows - 1), (self.slabs - 1, rows - 1, 1)]
         if (self.marks[-2] < self.marks[-1]).any():
@@ -191,10 +190,14 @@ class Relay:
     """One run of a wavefront. It is used as a `Launch` is."""
 
     def __init__(
-        self, function: Function, route: Route, calls: Sequence[tuple[Function, list[int], list[int]]]
+        self,
+        function: Function,
+        route: Route,
+        calls: Sequence[tuple[Function, list[int], list[int]]],
+        buffers: Sequence[Buffer],
     ) -> None:
         """Each stage has a kernel, the addresses of its buffers, and its constants."""
-        self._functions = [kernel for kernel, _, _ in calls]  # their code must stay loaded
+        self._kept_alive = [*buffers, *(kernel for kernel, _, _ in calls)]
         self._launches = []
         words, firsts = array("Q"), []  # where each stage has its first address
         for stage, (kernel, addresses, constants) in zip(route.stages, calls):

@@ -1,7 +1,7 @@
 """A kernel or a copy as one stage of a sweep: its planes, and the slices within each."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...graph.terms import BYTE
@@ -23,9 +23,20 @@ MAX_WORK_PER_ACCESS = 32  # a heavier kernel does not wait for memory
 COPY_RANK = 3  # so that one kernel does all copies
 
 
+class Layout(NamedTuple):
+    """Of a buffer, in bytes."""
+
+    nbytes: int
+    plane: int  # all of it, if it has no planes
+
+    @property
+    def planes(self) -> int:
+        return self.nbytes // self.plane
+
+
 class Stage(NamedTuple):
     template: Template
-    within: Pass  # the slices of every plane. A buffer with no planes is a single one.
+    within: Pass  # the slices of every plane
     across: Pass  # each plane is a slice
     plane_length: int  # on the first axis
     tasks_per_slice: int
@@ -33,11 +44,9 @@ class Stage(NamedTuple):
     is_split: bool  # its parts still have to be merged
 
 
-def stage_of(
-    kernel: ir.Kernel, sizes: Sequence[int], nbytes: Sequence[int], planes: Sequence[int]
-) -> Stage | None:
-    """Each buffer has so many bytes, in all and in a plane. None if it is heavy, or has no small slices."""
-    schedule = Schedule(kernel, target.host())
+def stage_of(kernel: ir.Kernel, sizes: Sequence[int], layouts: Sequence[Layout]) -> Stage | None:
+    """None if the kernel is heavy, or has no small slices."""
+    schedule, (nbytes, planes) = Schedule(kernel, target.host()), zip(*layouts)
     if kernel.selection or kernel.ranges or kernel.running or (kernel.loops and not schedule.chunked):
         return None
     if schedule.crossing and schedule.crossing.is_mirrored:  # a task leaves its slice
@@ -98,25 +107,33 @@ def _cut(schedule: Schedule, extents: Sequence[int]) -> tuple[Tasks, int]:
     return tasks, kernel.outer if tasks.splits > 1 else axis
 
 
-def _copy(view: View) -> tuple[ir.Kernel, tuple[int, ...]]:
-    return copy_kernel((BYTE, BYTE), view, view)
+def _in_bytes(view: View, itemsize: int) -> View:
+    """On as many axes as `COPY` has, if it fits them."""
+    *shape, width = view.shape
+    spare = COPY_RANK - len(view.shape)
+    strides = [stride * itemsize for stride in view.strides[:-1]]
+    return View(view.offset * itemsize, (*shape, *[1] * spare, width * itemsize), (*strides, *[0] * spare, 1))
 
 
-COPY = _copy(contiguous((2,) * COPY_RANK))[0]
+def _by_planes(view: View, plane: int) -> list[View]:
+    """Planes come from the first axis, so a single run becomes those and a rest."""
+    if len(view.shape) > 1:
+        return [view]
+    count, rest = divmod(view.size, plane)
+    parts = View(view.offset, (count, plane), (plane, 1)), View(view.offset + count * plane, (rest,), (1,))
+    return [part for part in parts if part.size]
 
 
-def copy_stages(part: View, itemsize: int, nbytes: int, plane: int) -> list[Stage | None]:
-    """To copy a part, whose last axis is contiguous, to the same place in another buffer of that size."""
-    start, width, shape = part.offset * itemsize, part.shape[-1] * itemsize, part.shape[:-1]
-    pieces = [(start, shape, [stride * itemsize for stride in part.strides[:-1]], width)]
-    if not shape:  # planes come from the first axis, so one run becomes those and a rest
-        count, rest = divmod(width, plane)
-        pieces = [(start, (count,), [plane], plane), (start + width - rest, (), [], rest)]
-    stages = []
-    for offset, lengths, strides, length in pieces:
-        spare = COPY_RANK - 1 - len(lengths)
-        view = View(offset, (*lengths, *[1] * spare, length), (*strides, *[0] * spare, 1))
-        if view.size:
-            kernel, sizes = _copy(view)
-            stages.append(stage_of(COPY, sizes, [nbytes] * 2, [plane] * 2) if kernel == COPY else None)
-    return stages
+COPY = copy_kernel((BYTE, BYTE), *[contiguous((2,) * COPY_RANK)] * 2)[0]
+
+
+def copy_stages(
+    source: View, target: View, itemsize: int, layouts: Sequence[Layout]
+) -> Iterator[Stage | None]:
+    """Between two views of one shape. None unless their rows are contiguous, on few enough axes."""
+    if source.strides[-1:] != (1,) or target.strides[-1:] != (1,):
+        yield None
+        return
+    for pair in zip(*(_by_planes(view, layouts[1].plane // itemsize) for view in (target, source))):
+        kernel, sizes = copy_kernel((BYTE, BYTE), *(_in_bytes(view, itemsize) for view in pair))
+        yield stage_of(COPY, sizes, layouts) if kernel == COPY else None

@@ -10,7 +10,7 @@ the window is copied back by a lap, and the buffer's address with it. So it stay
 written out to memory.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy
@@ -78,7 +78,7 @@ class Front:
         self._behind: dict[tuple[int, bool], Counts] = {}
         self._passes: dict[int, list[tuple[Reach, Counts]]] = {}  # over each buffer, with their marks
 
-    def add(self, passing: Pass, sizes: Sequence[int]) -> Counts | None:
+    def add(self, passing: Pass, sizes: Mapping[int, int]) -> Counts | None:
         """For each slab, where the next pass starts and where it is after each band.
 
         None if it cannot keep up with the front. `sizes` has the bytes of each buffer.

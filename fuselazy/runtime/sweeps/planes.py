@@ -3,11 +3,11 @@
 A sweep is right with any guess. A good one lets it keep its data in cache.
 """
 
-from ..backends.cpu import tasks
-from ..backends.cpu.reaches import accesses, bounds_of, strides_of
-from ..graph.outline import Outline
-from ..loops.ir import Index
-from ..planner.plan import Plan
+from ...backends.cpu import tasks
+from ...backends.cpu.reaches import accesses, bounds_of, strides_of
+from ...graph.outline import Outline
+from ...loops.ir import Index
+from ...planner.plan import Plan
 
 
 def _plane_of(at: Index, sizes: tuple[int, ...], size: int) -> int:
@@ -41,7 +41,7 @@ class Planes:
                     self._by_entry.setdefault(entry, plane)
                     self._by_size.setdefault(form.size, plane)
 
-    def bytes_of(self, entry: int) -> int:
-        """Of a plane, or of the whole if it has none that are large."""
+    def size_of(self, entry: int) -> int:
+        """The elements in a plane, or in the whole if it has none that are large."""
         form = self._outline[entry][0]
-        return self._by_entry.get(entry, self._by_size.get(form.size, form.size)) * form.dtype.itemsize
+        return self._by_entry.get(entry, self._by_size.get(form.size, form.size))

@@ -1,0 +1,162 @@
+"""Finding the steps of a plan that can share a sweep."""
+
+import math
+from collections.abc import Container, Iterable, Iterator, Sequence
+
+from ...backends.cpu.courses import Course, Marks
+from ...backends.cpu.memory import CACHE_LINE
+from ...backends.cpu.relay import Rewind, Route
+from ...backends.cpu.stages import Layout, Stage, copy_stages, stage_of
+from ...graph.outline import Outline
+from ...graph.views import View, contiguous
+from ...planner.plan import Plan, Step
+from .places import Places
+from .planes import Planes
+from .running import Call, Sweep
+
+MIN_BYTES = 2 << 20  # less stays in cache anyway
+LOOK_AHEAD = 16  # steps; a sweep takes as long to plan as they do, so first look for another large one
+# A sweep that overwrites an input cannot be interrupted, so it must be short.
+MAX_TRAFFIC = 32 << 30
+MAX_STAGES = 128
+MAX_STACK = 32  # planes that a sweep takes side by side
+
+
+class _Draft:
+    """A sweep of as many steps as can take one course."""
+
+    def __init__(self, plan: Plan, first: int, course: Course, places: Places) -> None:
+        self._course, self._places = course, places
+        self._calls: list[tuple[Call, Stage, Marks]] = []
+        self._outputs: list[tuple[int, int]] = []
+        self._temporaries: list[int] = []
+        self._traffic = self.length = used = calls = 0
+        for number, step in enumerate(plan.steps[first:], first):
+            if not self._add_step(number, step):
+                break
+            self._outputs += [(output.entry, places.of(output.entry)) for output in step.outputs]
+            for entry in step.last_read:
+                if entry not in plan.retained:
+                    places.release(entry)
+            self.length, used, calls = self.length + 1, len(places.all), len(self._calls)
+            self._temporaries = places.temporaries
+            if self._calls[-1][1].is_split:  # its parts are merged after the sweep
+                break
+        del self._calls[calls:], places.all[used:]  # those of the step that could not join
+
+    def _layouts(self, places: Iterable[int]) -> list[Layout]:
+        return [self._places.all[place].layout for place in places]
+
+    def _add_stage(self, call: Call, stage: Stage | None) -> bool:
+        if (
+            stage is None
+            or (marks := self._course.add(stage, call.places, self._layouts(call.places))) is None
+        ):
+            return False
+        self._calls.append((call, stage, marks))
+        # A face spans much, but touches little.
+        self._traffic += min(stage.across.traffic, CACHE_LINE * stage.work)
+        return len(self._calls) <= MAX_STAGES and self._traffic <= MAX_TRAFFIC
+
+    def _add_copy(self, places: tuple[int, int], source: View, target: View) -> bool:
+        stages = copy_stages(
+            source, target, self._places.all[places[0]].dtype.itemsize, self._layouts(places)
+        )
+        return all(self._add_stage(Call(None, places), stage) for stage in stages)
+
+    def _add_step(self, number: int, step: Step) -> bool:
+        if step.search is not None:
+            return False
+        places, copy_back = [self._places.of(entry) for entry in step.lowered.inputs], None
+        for output in step.outputs:
+            if (place := self._places.for_output(output)) is None:
+                return False
+            if output.inherits is not None:
+                old, parts = output.inherits
+                if not all(self._add_copy((self._places.of(old), place), part, part) for part in parts):
+                    return False
+            elif output.staged is not None:
+                if (staging := self._places.for_staging(output.staged, place)) is None:
+                    return False
+                copy_back, place = ((staging, place), contiguous(output.staged.shape), output.staged), staging
+            places.append(place)
+        stage = stage_of(*step.lowered[:2], self._layouts(places))
+        if stage is None or not self._add_stage(Call(number, tuple(places)), stage):
+            return False
+        if copy_back is None:
+            return True
+        self._places.vacate(copy_back[0][0])
+        return not stage.is_split and self._add_copy(*copy_back)
+
+    def gains(self, large: Container[int]) -> bool:
+        """Whether some of these large steps share a buffer."""
+        used = [set(call.places) for call, _, _ in self._calls if call.step in large]
+        return sum(map(len, used)) > len(set().union(*used))
+
+    def finish(self) -> Sweep:
+        places, (calls, stages, marks) = tuple(self._places.all), zip(*self._calls)
+        written = {
+            call.places[reach.buffer]
+            for call, stage in zip(calls, stages)
+            for reach in stage.within.reaches
+            if reach.writes
+        }
+        overwrites = not all(places[place].is_new for place in written)
+        route = Route(stages, marks, list(self._rewinds(calls, stages[-1])))
+        return Sweep(self.length, places, tuple(self._outputs), overwrites, calls, route)
+
+    def _rewinds(self, calls: Sequence[Call], last: Stage) -> Iterator[Rewind]:
+        # Merging the parts of a split sum comes after the sweep, and may read what is the same for all.
+        late = {
+            calls[-1].places[each.buffer] for each in last.within.reaches if last.is_split and not each.step
+        }
+        for place, layout in zip(self._temporaries, self._layouts(self._temporaries)):
+            if place not in late and (moves := self._course.rewinds(place, layout.plane)) is not None:
+                uses = [
+                    (n, k)
+                    for n, call in enumerate(calls)
+                    for k, each in enumerate(call.places)
+                    if each == place
+                ]
+                yield Rewind(moves, layout, uses)
+
+
+def _largest(outline: Outline, step: Step) -> int | None:
+    """The largest entry of which a step touches much."""
+    kernel, sizes, inputs, _ = step.lowered
+    iterations = math.prod(sizes[: kernel.outer + sum(len(loop.axes) for loop in kernel.loops)])
+    forms = {entry: outline[entry][0] for entry in [*inputs, *(output.entry for output in step.outputs)]}
+    large = [entry for entry, f in forms.items() if min(f.size, iterations) * f.dtype.itemsize >= MIN_BYTES]
+    return max(large, key=lambda entry: forms[entry].nbytes, default=None)
+
+
+def _courses(outline: Outline, planes: Planes, largest: int, threads: int) -> Iterator[tuple[Course, Places]]:
+    """Those that may suit the largest entry, the best first."""
+    form, whole = outline[largest][0], Places(outline, lambda entry: outline[entry][0].size)
+    yield Course(Layout(form.nbytes, form.nbytes), threads, by_strips=False), whole
+    layout = Layout(form.nbytes, planes.size_of(largest) * form.dtype.itemsize)
+    if 1 < layout.planes <= MAX_STACK:
+        yield Course(layout, threads, by_strips=False), Places(outline, planes.size_of)
+    if layout.planes > 1:
+        yield Course(layout, threads, by_strips=True), Places(outline, planes.size_of)
+
+
+def find_sweeps(outline: Outline, plan: Plan, threads: int) -> dict[int, Sweep]:
+    """By the number of their first step."""
+    found = enumerate(_largest(outline, step) for step in plan.steps)
+    large = {number: entry for number, entry in found if entry is not None}
+    if len(large) < 2:
+        return {}
+    sweeps, first, planes = {}, 0, Planes(outline, plan)
+    while first < len(plan.steps):
+        drafts: list[_Draft] = []
+        if first in large and any(first + ahead in large for ahead in range(1, LOOK_AHEAD)):
+            for course, places in _courses(outline, planes, large[first], threads):
+                drafts.append(_Draft(plan, first, course, places))
+                if first + drafts[-1].length == len(plan.steps):
+                    break
+        longest = max(drafts, key=lambda draft: draft.length, default=None)
+        if longest and longest.gains(large):
+            sweeps[first] = longest.finish()
+        first += max(longest.length, 1) if longest else 1
+    return sweeps
