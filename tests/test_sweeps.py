@@ -181,6 +181,19 @@ def test_a_write_that_waits_in_a_sweep_takes_no_more_memory(no_leftovers):
     assert_same(fields, streaming_fields(numpy, host))
 
 
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float32", "int64", "complex128"])
+def test_writes_to_the_channels_of_an_image_share_a_sweep(dtype):
+    def stream(np, image):
+        for channel in range(3):
+            image[..., channel] = np.roll(image[..., channel], (channel - 1, 1), (0, 1))
+        return image
+
+    host = (random(2200 // numpy.dtype(dtype).itemsize, 1000, 3) * 9).round().astype(dtype)
+    image = stream(np, computed(host))
+    assert np.explain(image).sweeps == (range(3),)
+    assert_same(image, stream(numpy, host))
+
+
 def test_fields_that_share_a_kernel_go_back_and_forth_with_no_copy(monkeypatch):
     def react(fields):
         for _ in range(4):
@@ -237,6 +250,18 @@ def test_periodic_steps_share_a_sweep():
     later = life(np, computed(board))
     assert np.explain(later).sweeps == (range(5),)
     assert_same(later, life(numpy, board))
+
+
+def test_periodic_steps_on_complex_numbers_share_a_sweep():
+    def disperse(np, psi):
+        for _ in range(4):
+            psi = np.roll(psi, 1, 0) + np.roll(psi, -1, 1) - psi
+        return psi
+
+    host = random(600, 300) + 1j * random(600, 300, seed=1)
+    psi = disperse(np, computed(host))
+    assert np.explain(psi).sweeps == (range(4),)
+    assert_same(psi, disperse(numpy, host))
 
 
 @pytest.mark.parametrize("mode", PAD_MODES)
@@ -332,7 +357,7 @@ def random_writes(np, seed, shapes):
         target, a, b = (pick.choice(arrays) for _ in range(3))
         places, axis = windows(), pick.randrange(len(shape))
         edge, other = ((slice(None),) * axis + (pick.choice([0, 1, -1, -2]),) for _ in range(2))
-        match pick.randrange(16 + 4 * (shape in STACKS)):
+        match pick.randrange(16 + 5 * (shape in STACKS)):
             case 0:
                 target[edge] = a[other]
             case 1:
@@ -372,7 +397,10 @@ def random_writes(np, seed, shapes):
             case 18:
                 field = pick.randrange(shape[0])
                 target[field] = np.roll(a[field], pick.choice([-1, 1]), axis - 1 if axis else -1)
-            case 19:
+            case 19 if len(shape) > 2:
+                channel = pick.randrange(shape[-1])
+                target[..., channel] = np.roll(a[..., channel], pick.choice([-1, 1]), pick.choice([0, 1]))
+            case 19 | 20:
                 arrays[pick.randrange(3)] = a - b.real.max(0)
             case _:
                 target[next(places)] = a[next(places)] - b[next(places)]

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ..backends.cpu import compiler, mailboxes, target
+from ..backends.cpu.copies import COPIES
 from ..backends.cpu.printer import llvm_text
 from ..backends.cpu.relay import relay_text
-from ..backends.cpu.stages import COPY
 from . import kernel_cache
 
 if TYPE_CHECKING:
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 _TEXTS: dict[str, Callable[[target.Target], str]] = {
     "relay": relay_text,
-    "copy": functools.partial(llvm_text, COPY),
     "mailbox": mailboxes.mailbox_text,
+    **{name: functools.partial(llvm_text, kernel) for name, kernel in COPIES.items()},
 }
 
 

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...graph.operations import PRIMITIVE_PREFIX
 from ...graph.views import View
 from ...loops import ir
 from .wavefront import Reach
 
 Access = ir.Load | ir.Gather | ir.Store
+_DOUBLING = f"{PRIMITIVE_PREFIX}add"  # from complex numbers to their parts
 
 
 class _Shift(NamedTuple):
@@ -100,6 +102,11 @@ class Slicing(NamedTuple):
                 if name == "fold":
                     return _of_fold(*bounds_of(places[0], self.sizes), *numbers)
                 return [_Shift((shift,), shift) for shift in numbers[1:]]
+            case ir.Apply(_, name, (left, right)) if name == _DOUBLING and left == right:
+                halves = self._shifts(left)
+                return halves and [
+                    _Shift(tuple([2 * end for end in ends]), 2 * grain) for ends, grain in halves
+                ]
             case ir.Apply(_, "add", (left, right)):
                 first, second = self._shifts(left), self._shifts(right)
                 if first is not None and second is not None:

@@ -1,13 +1,10 @@
-"""A kernel or a copy as one stage of a sweep: its planes, and the slices within each."""
+"""A kernel as one stage of a sweep: its planes, and the slices within each."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...graph.terms import BYTE
-from ...graph.views import View, contiguous
 from ...loops import ir
-from ...loops.copying import copy_kernel
 from . import target
 from .launch import PARALLEL_WORK, Template, template_of
 from .memory import CACHE_LINE
@@ -20,7 +17,6 @@ SLICE_BYTES = 16 << 10
 SKIPPING_BYTES = 32 << 10
 MAX_SLICE_BYTES = 2 << 20
 MAX_WORK_PER_ACCESS = 32  # a heavier kernel does not wait for memory
-COPY_RANK = 3  # so that one kernel does all copies
 
 
 class Layout(NamedTuple):
@@ -100,40 +96,8 @@ def _cut(schedule: Schedule, extents: Sequence[int]) -> tuple[Tasks, int]:
     )
     chunk = max(1, SLICE_BYTES // max(stride, 1))
     tasks = cut_into_tasks(schedule, extents, chunk * math.prod(extents[axis + 1 : kernel.outer]))
-    if kernel.outer == 1 and not kernel.loops and stride >= CACHE_LINE:
+    if axis == kernel.outer - 1 and not kernel.loops and stride >= CACHE_LINE:
         # Along a boundary, whole vectors would span many rows, and hold back every later stage by as much.
         chunk = max(1, SKIPPING_BYTES // stride)
-        tasks = tasks._replace(chunks=[chunk], outer_count=-(-extents[0] // chunk))
+        tasks = tasks._replace(chunks=[*[1] * axis, chunk], outer_count=-(-extents[axis] // chunk))
     return tasks, kernel.outer if tasks.splits > 1 else axis
-
-
-def _in_bytes(view: View, itemsize: int) -> View:
-    """On as many axes as `COPY` has, if it fits them."""
-    *shape, width = view.shape
-    spare = COPY_RANK - len(view.shape)
-    strides = [stride * itemsize for stride in view.strides[:-1]]
-    return View(view.offset * itemsize, (*shape, *[1] * spare, width * itemsize), (*strides, *[0] * spare, 1))
-
-
-def _by_planes(view: View, plane: int) -> list[View]:
-    """Planes come from the first axis, so a single run becomes those and a rest."""
-    if len(view.shape) > 1:
-        return [view]
-    count, rest = divmod(view.size, plane)
-    parts = View(view.offset, (count, plane), (plane, 1)), View(view.offset + count * plane, (rest,), (1,))
-    return [part for part in parts if part.size]
-
-
-COPY = copy_kernel((BYTE, BYTE), *[contiguous((2,) * COPY_RANK)] * 2)[0]
-
-
-def copy_stages(
-    source: View, target: View, itemsize: int, layouts: Sequence[Layout]
-) -> Iterator[Stage | None]:
-    """Between two views of one shape. None unless their rows are contiguous, on few enough axes."""
-    if source.strides[-1:] != (1,) or target.strides[-1:] != (1,):
-        yield None
-        return
-    for pair in zip(*(_by_planes(view, layouts[1].plane // itemsize) for view in (target, source))):
-        kernel, sizes = copy_kernel((BYTE, BYTE), *(_in_bytes(view, itemsize) for view in pair))
-        yield stage_of(COPY, sizes, layouts) if kernel == COPY else None

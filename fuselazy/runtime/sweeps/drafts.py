@@ -3,10 +3,11 @@
 import math
 from collections.abc import Container, Iterable, Iterator, Sequence
 
+from ...backends.cpu.copies import copy_stages
 from ...backends.cpu.courses import Course, Marks
 from ...backends.cpu.memory import CACHE_LINE
 from ...backends.cpu.relay import Rewind, Route
-from ...backends.cpu.stages import Layout, Stage, copy_stages, stage_of
+from ...backends.cpu.stages import Layout, Stage, stage_of
 from ...graph.outline import Outline
 from ...graph.views import View, contiguous
 from ...planner.plan import Plan, Step
@@ -59,10 +60,8 @@ class _Draft:
         return len(self._calls) <= MAX_STAGES and self._traffic <= MAX_TRAFFIC
 
     def _add_copy(self, places: tuple[int, int], source: View, target: View) -> bool:
-        stages = copy_stages(
-            source, target, self._places.all[places[0]].dtype.itemsize, self._layouts(places)
-        )
-        return all(self._add_stage(Call(None, places), stage) for stage in stages)
+        stages = copy_stages(source, target, self._places.all[places[0]].dtype, self._layouts(places))
+        return all(self._add_stage(Call(name, places), stage) for name, stage in stages)
 
     def _add_step(self, number: int, step: Step) -> bool:
         if step.search is not None:
@@ -76,9 +75,10 @@ class _Draft:
                 if not all(self._add_copy((self._places.of(old), place), part, part) for part in parts):
                     return False
             elif output.staged is not None:
-                if (staging := self._places.for_staging(output.staged, place)) is None:
+                target = output.staged if output.staged.size > 1 else View(output.staged.offset, (1,), (1,))
+                if (staging := self._places.for_staging(target, place)) is None:
                     return False
-                copy_back, place = ((staging, place), contiguous(output.staged.shape), output.staged), staging
+                copy_back, place = ((staging, place), contiguous(target.shape), target), staging
             places.append(place)
         stage = stage_of(*step.lowered[:2], self._layouts(places))
         if stage is None or not self._add_stage(Call(number, tuple(places)), stage):
@@ -88,7 +88,7 @@ class _Draft:
         self._places.vacate(copy_back[0][0])
         return not stage.is_split and self._add_copy(*copy_back)
 
-    def gains(self, large: Container[int]) -> bool:
+    def gains(self, large: Container[int | str]) -> bool:
         """Whether some of these large steps share a buffer."""
         used = [set(call.places) for call, _, _ in self._calls if call.step in large]
         return sum(map(len, used)) > len(set().union(*used))

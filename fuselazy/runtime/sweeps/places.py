@@ -47,7 +47,7 @@ class Places:
     def for_staging(self, target: View, into: int) -> int | None:
         """Where a write waits that overlaps what it reads, until it is copied to its target."""
         _, _, dtype, _, (_, plane) = self.all[into]
-        planes = target.shape[0] if target.shape and target.strides[0] * dtype.itemsize % plane == 0 else 1
+        planes = target.shape[0] if target.strides[0] * dtype.itemsize % plane == 0 else 1
         nbytes = target.size * dtype.itemsize
         return self._take(Place(None, True, dtype, target.size, Layout(nbytes, nbytes // planes)))
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Call(NamedTuple):
-    step: int | None  # its number in the plan, or None for a copy
+    step: int | str  # its number in the plan, or the name of a copy
     places: tuple[int, ...]
 
 
@@ -40,8 +40,8 @@ class Sweep(NamedTuple):
         for number, place in enumerate(self.places if plan.shifts else ()):
             addresses[number] += 0 if place.entry is None else plan.shifts.get(place.entry, 0)
         for step, places in self.calls:
-            if step is None:
-                function, bits = support_code(device, "copy"), []
+            if isinstance(step, str):
+                function, bits = support_code(device, step), []
             else:
                 kernel, _, _, constants = plan.steps[step].step.lowered
                 function = device.function_for(plan.steps[step].key, kernel)
