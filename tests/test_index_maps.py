@@ -213,6 +213,31 @@ def test_random_chains(pytestconfig, all_lazy):
         agrees(program)
 
 
+def shifted_along(np, rng, x):
+    axis = int(rng.integers(x.ndim))
+    key, n = (slice(None),) * axis, x.shape[axis]
+    match rng.integers(4):
+        case 0:
+            widths = [rng.integers(0, 3, 2) * (each == axis) for each in range(x.ndim)]
+            return np.pad(x, widths, str(rng.choice(["constant", "edge", "wrap", "symmetric"])))
+        case 1:
+            return np.concatenate([x[(*key, slice(-1, None))], x, x[(*key, slice(1))]], axis)
+    return np.roll(x, int(rng.integers(-n, n + 1)), axis)
+
+
+def test_random_shifts_of_shifts(pytestconfig, all_lazy):
+    for seed in range(pytestconfig.getoption("programs") // 6):
+
+        def program(np, seed=seed):
+            rng = numpy.random.default_rng(seed)
+            x = np.asarray(lattice(*rng.choice([1, 5, 5, 18], rng.integers(2, 4)).tolist(), dtype="f4"))
+            for _ in range(3):
+                x = shifted_along(np, rng, x).transpose(rng.permutation(x.ndim))
+            return seed, x
+
+        agrees(program)
+
+
 @pytest.mark.parametrize(
     "nothing_moved",
     [

@@ -252,6 +252,32 @@ def test_periodic_steps_share_a_sweep():
     assert_same(later, life(numpy, board))
 
 
+def nested_rolls(np, u):
+    return sum(np.roll(np.roll(u, i, 0), j, 1) for i in (-1, 1) for j in (-1, 1)) - 3 * u
+
+
+def ghosts_joined(np, u):
+    g = np.concatenate([u[-1:], u, u[:1]])
+    return u + 0.1 * laplacian(np.concatenate([g[:, -1:], g, g[:, :1]], 1))
+
+
+def ghosts_copied(np, u):
+    u[1:-1, 1:-1] += 0.1 * laplacian(u)
+    u[0], u[-1], u[:, 0], u[:, -1] = u[-2], u[1], u[:, -2], u[:, 1]
+    return u
+
+
+@pytest.mark.parametrize("step", [nested_rolls, ghosts_joined, ghosts_copied])
+def test_other_ways_to_be_periodic_share_a_sweep(step):
+    host = random(1100, 1000)
+    u = computed(host)
+    for _ in range(4):
+        u, host = step(np, u), step(numpy, host)
+    plan = np.explain(u)
+    assert plan.sweeps == (range(len(plan.kernels)),)
+    assert_same(u, host)
+
+
 def test_periodic_steps_on_complex_numbers_share_a_sweep():
     def disperse(np, psi):
         for _ in range(4):
@@ -368,7 +394,8 @@ def random_writes(np, seed, shapes):
                 target[next(places)] = np.roll(a, 1, axis)[next(places)]
             case 6 | 7:
                 steps = [pick.choice([-2, -1, 0, 1, 1, 17]) for _ in range(3)]
-                arrays[pick.randrange(3)] = np.roll(a, steps[:2], (0, axis)) - np.roll(a, steps[2], 0)
+                again = np.roll(np.roll(a, steps[2], 0), steps[0], axis)
+                arrays[pick.randrange(3)] = np.roll(a, steps[:2], (0, axis)) - again
             case 8 | 9 | 10:
                 width, mode = pick.choice([1, 1, 2, min(shape) - 1]), pick.choice(PAD_MODES)
                 padded = np.pad(a, width, mode)

@@ -6,7 +6,7 @@ the value is a broadcast expansion. Otherwise the planner stores the value first
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from . import build
@@ -87,13 +87,15 @@ def _wrapped(wrap: Wrap, layout: View) -> Operand:
     return combined(wrap.operation, (INT64,) * (len(operands) + 1), operands, layout)
 
 
-def controls_of(form: Form, nodes: Sequence[Node]) -> list[Operand]:
-    """The shift and the guard of a gather with these nodes after its source. The shift takes in the wraps."""
+def controls_of(form: Form, nodes: Sequence[Node], kept: Container[int] = ()) -> list[Operand]:
+    """The shift and the guard of a gather with these nodes after its source.
+
+    The shift takes in the wraps, but for those whose numbers are `kept`.
+    """
     layout = contiguous(form.shape)
     given = {node.form.dtype: (node, view) for node, view in zip(nodes, form.views[1:])}
-    shift = _joined(
-        "add", INT64, [given.get(INT64), *(_wrapped(wrap, layout) for wrap in form.wraps)], layout
-    )
+    wrapped = [_wrapped(wrap, layout) for number, wrap in enumerate(form.wraps) if number not in kept]
+    shift = _joined("add", INT64, [given.get(INT64), *wrapped], layout)
     return [(each[0], each[1].broadcast(form.shape)) for each in (shift, given.get(BOOL)) if each]
 
 
@@ -196,17 +198,39 @@ class _Mover:
             return self._through_reduction(node, view)
         if form.kind not in (Kind.APPLY, Kind.GATHER):
             return None
+        kept = self._kept_wraps(form, view)
         if form.kind is Kind.GATHER:
-            inputs = [(operands[0], form.views[0]), *controls_of(form, operands[1:])]
+            inputs = [(operands[0], form.views[0]), *controls_of(form, operands[1:], kept)]
         else:
             inputs = list(zip(operands, form.views))
         seen = [(operand, found) for operand, each in inputs if (found := seen_through(view, each))]
         if len(seen) < len(inputs):
             return None
         if form.kind is Kind.GATHER:
-            return self.gathered(*seen[0], list(itertools.starmap(self.moved, seen[1:])))
+            return self.gathered(*seen[0], list(itertools.starmap(self.moved, seen[1:])), (*kept.values(),))
         moved = list(itertools.starmap(self.moved, seen))
         return combined(form.name, (*form.signature, form.dtype), moved, layout)
+
+    def _kept_wraps(self, form: Form, view: View) -> dict[int, Wrap]:
+        """By number: a gather's wraps on axes that this map leaves alone, as they are in the map's layout.
+
+        So `roll(roll(a, 1, 0), 1, 1)` is one gather with two wraps, whose reach a sweep can work out.
+        """
+        if not (form.wraps and view.size == form.size and view.is_dense):
+            return {}
+        _, follows, starts, shifts, _, wraps = self._map
+        moved = {*shifts, *(wrap.axis for wrap in wraps)}
+        alone = {
+            (n, stride): axis
+            for axis, (n, stride) in enumerate(zip(view.shape, view.strides))
+            if n > 1 and (follows[axis], starts[axis]) == (axis, 0) and axis not in moved
+        }
+        own = list(zip(form.shape, contiguous(form.shape).strides))
+        return {
+            n: each._replace(axis=alone[own[each.axis]])
+            for n, each in enumerate(form.wraps)
+            if own[each.axis] in alone
+        }
 
     def _through_reduction(self, node: Node, view: View) -> Operand | None:
         form, old = node.form, self._map
@@ -244,10 +268,13 @@ class _Mover:
             self._shifts[strides] = _joined("add", INT64, terms, layout)
         return self._shifts[strides]
 
-    def gathered(self, node: Node, view: View, earlier: Sequence[Operand] = ()) -> Operand:
-        """`earlier` has the shift and the guard of a gather that this one replaces."""
+    def gathered(
+        self, node: Node, view: View, earlier: Sequence[Operand] = (), earlier_wraps: tuple[Wrap, ...] = ()
+    ) -> Operand:
+        """The last two are the shift and the guard, and the wraps, of a gather that this one replaces."""
         layout, follows, starts, _, guard, wraps = self._map
         affine, wraps = _placed(view, layout.shape, tuple(follows), tuple(starts), wraps)
+        wraps = earlier_wraps + wraps
         parts = {each[0].form.dtype: each for each in earlier}
         shift = _joined("add", INT64, [self._shift(view.strides), parts.get(INT64)], layout)
         if not earlier and not any(view.strides):

@@ -16,7 +16,7 @@ from .wavefront import Pass
 SLICE_BYTES = 16 << 10
 SKIPPING_BYTES = 32 << 10
 MAX_SLICE_BYTES = 2 << 20
-MAX_WORK_PER_ACCESS = 32  # a heavier kernel does not wait for memory
+MAX_WORK_PER_ACCESS = 128  # a heavier kernel does not wait for memory
 
 
 class Layout(NamedTuple):

@@ -3,7 +3,7 @@
 A pass is a row of independent *slices*. A front moves through all arrays in *bands*, and in each band every
 pass goes as far as the passes before it allow. For the threads, the bands are divided into *slabs*. A slab
 leaves out what depends on its neighbours, and those *seams* are done once all slabs are. Last comes the
-*rim*: what lies at either end of the arrays, and depends on the other end through a roll.
+*rim*: what lies at either end of the arrays, and depends on the other end through a roll or ghost cells.
 
 A temporary is alive only in a window that moves with the front. Inside a slab it is *rewound*: time and again
 the window is copied back by a lap, and the buffer's address with it. So it stays in cache, and is never
@@ -17,6 +17,7 @@ import numpy
 
 from .memory import CACHE_LINE
 
+RIM_SHARE = 4  # a pass that is all in the rim has at most this part of its largest buffer, or a slab
 WINDOWS_PER_LAP = 2
 MIN_LAPS = 2  # in a slab; with fewer, the copies cost more than they save
 PAGE = 4096  # a lap is so many bytes or a multiple, so that each element keeps its set in the first cache
@@ -97,25 +98,37 @@ class Front:
                 stops = numpy.minimum(stops, reach.count_below(sizes[reach.buffer]))
                 starts = numpy.maximum(starts, reach.first_above(0))
         stops, starts = stops.clip(0), starts.clip(0, slices)
-        # Two seams that met would depend on each other.
-        if (starts > stops[self.bands :: self.bands]).any() or (
-            aim - stops
-        ).max() * leading.step > self._max_lag:
-            return None
+        seams_meet = (starts > stops[self.bands :: self.bands]).any()  # they would depend on each other
+        if seams_meet or (aim - stops).max() * leading.step > self._max_lag:
+            return self._add_to_rim(passing, sizes)
         for reach in reaches:
             ahead = numpy.where(stops < slices, reach.low + stops * reach.step, _FAR)
             behind = numpy.where(starts > 0, reach.high + (starts - 1) * reach.step, 0)
             if reach.wraps:
                 ahead = ahead.clip(max=reach.low + sizes[reach.buffer])
                 behind = behind.clip(min=reach.high + (slices - 1) * reach.step - sizes[reach.buffer])
-            for key in {(reach.buffer, False), (reach.buffer, reach.writes)}:
-                self._ahead[key] = numpy.minimum(self._ahead.get(key, ahead), ahead)
-                self._behind[key] = numpy.maximum(self._behind.get(key, behind), behind)
+            self._note(reach, ahead, behind)
         marks = numpy.column_stack([starts, stops[1:].reshape(self.slabs, self.bands)])
         marks = numpy.maximum(marks, starts[:, None])
         for reach in reaches:
             self._passes.setdefault(reach.buffer, []).append((reach, marks))
         return marks
+
+    def _add_to_rim(self, passing: Pass, sizes: Mapping[int, int]) -> Counts | None:
+        """A small pass that joins the two ends, as a copy into periodic ghost cells does."""
+        if passing.traffic * max(self.slabs, RIM_SHARE) > max(sizes.values()):
+            return None
+        for reach in passing.as_one().reaches:
+            size = sizes[reach.buffer]
+            turn = size * (reach.low + reach.high > size)  # so that either end lies around 0
+            ahead = numpy.full(len(self._shares), reach.low - turn + size)
+            self._note(reach, ahead, numpy.full(self.slabs, max(reach.high - turn, 0)))
+        return numpy.zeros((self.slabs, self.bands + 1), numpy.int64)
+
+    def _note(self, reach: Reach, ahead: Counts, behind: Counts) -> None:
+        for key in {(reach.buffer, False), (reach.buffer, reach.writes)}:
+            self._ahead[key] = numpy.minimum(self._ahead.get(key, ahead), ahead)
+            self._behind[key] = numpy.maximum(self._behind.get(key, behind), behind)
 
     def rewinds(self, buffer: int, nbytes: int) -> Counts | None:
         """After each band of each slab: where a temporary's window starts and stops, and how far it moves."""

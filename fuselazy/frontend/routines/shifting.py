@@ -46,18 +46,26 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 def _one_gather(source: Operand, steps: Shape, axes: Shape) -> Operand | None:
     """The usual roll, of which a stencil has many: its node is like that of the last one."""
     node, view = source
-    if (node.buffer is None or is_large(view.size)) and stops_maps(node):
-        known = _gather_of_stored(node.form.dtype, view, steps, axes)
-        return known and (Node(known[0], (node,)), known[1])
-    return None
+    operands, form = node.operands, node.form  # together, since another thread may settle the node
+    earlier = None
+    if len(form.wraps) == len(operands) == 1:  # a roll of a roll
+        earlier, node = form, operands[0]
+    elif not ((node.buffer is None or is_large(view.size)) and stops_maps(node)):
+        return None
+    known = _gather_of_stored(node.form.dtype, node.form.size, earlier, view, steps, axes)
+    return known and (Node(known[0], (node,)), known[1])
 
 
 @functools.lru_cache(maxsize=FORMS_KEPT)
-def _gather_of_stored(dtype: DType, view: View, steps: Shape, axes: Shape) -> tuple[Form, View] | None:
+def _gather_of_stored(
+    dtype: DType, size: int, earlier: Form | None, view: View, steps: Shape, axes: Shape
+) -> tuple[Form, View] | None:
+    """If it is a single node. The view is of an `earlier` gather from the buffer, if there is one."""
     if not view.shape or not view.size or (index_map := _rolled(view, steps, axes)) is None:
         return None
-    node, shown = mapped((Node(leaf_form(Kind.BUFFER, dtype, view.size)), view), index_map)
-    return (node.form, shown) if node.operands and shown == index_map.layout else None
+    stored = Node(leaf_form(Kind.BUFFER, dtype, size))
+    node, shown = mapped((Node(earlier, (stored,)) if earlier else stored, view), index_map)
+    return (node.form, shown) if node.operands == (stored,) and shown == index_map.layout else None
 
 
 @functools.lru_cache(maxsize=FORMS_KEPT)
