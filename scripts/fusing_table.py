@@ -45,6 +45,11 @@ EXAMPLES = {
     **dict.fromkeys(("cumulative_sum", "cumulative_prod"), "x, axis=1"),
     **dict.fromkeys(("eye", "identity"), "200"),
     **dict.fromkeys(("dot", "matmul", "matvec", "vecdot"), "x.reshape(-1, 1) - y[0], y[1]"),
+    "inner": "x.reshape(-1, 1) - y[0], y[1]",
+    "tensordot": "x.reshape(-1, 1) - y[0], y[1], 1",
+    "extract": "np.extract(x > 1, y).mean()",
+    "isin": "i, [2, 3]",
+    "piecewise": "x, [x > 1], [np.sqrt, 0]",
     "vdot": "*[np.tile(x, 4)] * 2",
     "vecmat": "y[1], y[0, :, None] - x.ravel()",
     "arange": "40_000",
@@ -134,13 +139,14 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 
 | Of | These go to NumPy |
 |---|---|
-| Indexing | A write through arrays of integers, as in `x[i] = y`, or through a short mask that picks under an eighth of a computed array. A read through a large mask that follows a slice. |
-| `x[mask]` | Its length, and any use but elementwise work, a write through a mask, or a reduction of all of it or down rows of up to 4 |
+| Indexing | A write through arrays of integers, as in `x[i] = y`, unless it is of one number to a list of up to 4 places on one axis of a pending array. A write through a short mask that picks under an eighth of a computed array. A read through a large mask that follows a slice. |
+| `x[mask]` | Any use but `len`, `size`, `linalg.norm`, elementwise work, a write through a mask, or a reduction of all of it or down rows of up to 4 |
 | `nonzero`, `flatnonzero`, `where(mask)` | A mask that is already computed, and whatever is not of bools. Else as `x[mask]`. |
 | A reduction of a list | More than four separate, computed arrays, as in a history that grows |
 | `pad` | The modes `linear_ramp` and `median`, a `stat_length`, a function as the mode, a dict of widths |
 | `convolve`, `correlate` | Fewer than 64 times `eager_below` products. A filter of over 128 taps. Complex numbers. |
 | `searchsorted`, `digitize`, `interp` | Fewer than 4 times `eager_below` computed values. A table that has over 64 entries and over a 16th of their number, or is as uneven as a long geometric series. |
+| `isin` | More than 16 values to look for |
 | `median` | Of a whole array, or of runs of 64 or more |
 | `real`, `imag` | A write to a part of a complex array, or any other use of its memory, since it is a view with another dtype |
 | `r_`, `c_` | Slices and strings in the key |

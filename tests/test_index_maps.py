@@ -263,3 +263,15 @@ def test_shifts_that_happen_to_be_equal_need_no_kernel_of_their_own():
             got = numpy.asarray(fuselazy.roll(x, (a, b), (0, 1)) + fuselazy.roll(x, c, 1))
         assert not attempt or not used.kernels_built
         assert_same(got, numpy.roll(host, (a, b), (0, 1)) + numpy.roll(host, c, 1))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "error"),
+    [([0, 300], 1, IndexError), ([0, -1], 256, OverflowError), ([0, -1], numpy.nan, ValueError)],
+)
+def test_a_bad_write_through_a_list_changes_nothing(key, value, error):
+    for module in numpy, fuselazy:
+        u = module.ones((300, 300), "uint8") + 1
+        with pytest.raises(error):
+            u[key] = value
+        assert (u == 2).all()

@@ -21,6 +21,9 @@ THIN = {
     "matvec": (lambda np, a, b: np.matvec(a, b), (N, 2, 3), (N, 3)),
     "pending matrix": (lambda np, a, b: a @ b, (400, 350), 350),
     "vector first": (lambda np, a, b: b @ a, (350, 400), 350),
+    "one column": (lambda np, a, b: a @ b, (400, 350), (350, 1)),
+    "inner": (lambda np, a, b: np.inner(a, b), (N, 3), (2, 3)),
+    "all pairs": (lambda np, a, b: a @ b.T, (1100, 8), (1000, 8)),
     "small result": (lambda np, a, b: a.T @ b, (N, 3), (N, 2)),
     "windows": (lambda np, a, b: np.lib.stride_tricks.sliding_window_view(a, 2) @ b, N, 2),
     "einsum of matrices": (lambda np, a, b: np.einsum("ij,kj", a, b), (200, 170), (200, 170)),
@@ -75,6 +78,58 @@ def test_a_stored_table_of_short_rows_times_a_vector_fuses(width, fallbacks):
         got = program(*arrays)
     assert used.fallbacks == fallbacks
     assert_same(got, program(*hosts), zero_signs=False)
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize(
+    "product", [lambda np, x, y: x @ y.T, lambda np, x, y: np.dot(x, y.T), lambda np, x, y: np.inner(x, y)]
+)
+def test_distances_by_a_product_store_no_matrix(product, no_leftovers):
+    def nearest(np, x, y):
+        return ((x * x).sum(1)[:, None] + (y * y).sum(1) - 2 * product(np, x, y)).argmin(1)
+
+    rng = numpy.random.default_rng(0)
+    hosts = whole_numbers(rng, (1100, 3)), whole_numbers(rng, (1000, 3))
+    x, y = map(computed, hosts)
+    with counting() as used:
+        assert_same(nearest(np, x, y), nearest(numpy, *hosts))
+    assert (used.kernels_launched, used.fallbacks) == (1, 0)
+    assert used.peak_bytes < 100_000
+
+
+@pytest.mark.parametrize(
+    ("weights", "axes", "fuses"),
+    [
+        ((3, 2), 2, True),
+        ((2, 5, 3), ([-1, 2], [0, 2]), True),
+        ((4, 3), (2, 1), True),
+        ((3, 2, 17), 2, False),
+        ((2,), 0, False),
+    ],
+)
+def test_a_tensor_product_with_sliding_windows_copies_none_of_them(weights, axes, fuses):
+    def program(np, image, weights):
+        return np.tensordot(np.lib.stride_tricks.sliding_window_view(image, (3, 2)), weights, axes)
+
+    rng = numpy.random.default_rng(0)
+    hosts = whole_numbers(rng, (200, 190)), whole_numbers(rng, weights, "f4")
+    arrays = list(map(computed, hosts))
+    with counting() as used:
+        got = program(np, *arrays)
+    assert_same(got, program(numpy, *hosts), zero_signs=False)
+    assert got.flags.c_contiguous and (used.fallbacks == 0) == fuses
+
+
+@pytest.mark.parametrize("axes", [1, 5, ([2, 2], [0, 0]), ([4], [0]), ([2, 3], [0]), (1, 2, 3), 1.5])
+def test_bad_axes_of_a_tensor_product_get_numpys_error(axes):
+    def program(np):
+        windows = np.lib.stride_tricks.sliding_window_view(np.ones((200, 190)), (3, 2))
+        np.tensordot(windows, np.ones((3, 2)), axes)
+
+    with pytest.raises(Exception) as expected:
+        program(numpy)
+    with pytest.raises(expected.type):
+        program(np)
 
 
 def test_other_products_go_to_blas():

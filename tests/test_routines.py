@@ -81,6 +81,12 @@ np.sum([-0.0 * a], 0); np.polynomial.polynomial.polyval(a, w); np.polynomial.che
 np.polynomial.legendre.legval(a, [1, 2, 3, 4]); np.polynomial.hermite_e.hermeval(v, c=w, tensor=False)
 np.polynomial.laguerre.lagval(a, [1, 0.5]); np.polynomial.hermite.hermval(a, w > 1)
 np.median(s, 0); np.median(c, -1, keepdims=True); np.median(c, (0, 1)); np.median(c, (2, 0), keepdims=True)
+np.isin(a, [1, 3]); np.isin(c, v[:5], invert=True); np.isin(s, [np.nan, np.inf, 0]); np.isin(a.T, 2)
+np.isin(a.astype("u1"), [-1, 258, 3]); np.isin(a > 2, [[True]]); np.isin(a.astype("i8"), [2.0, 2.5])
+np.piecewise(a, [a > 3, a < 1], [lambda x: x * 2, 7]); np.piecewise(a, (b > 2,), [1, lambda x, k: x + k], 3)
+np.piecewise(a, [a > 99, a > 2, a > 3], [lambda x: 1 // 0, np.square, lambda x: 5])
+np.extract(b > 2, a).sum()
+len(a[b > 2]); c[c[..., 0] > 1].size; np.linalg.norm((a + 1.5)[b > 2]); np.linalg.norm((a + 1.5)[b > 99])
 """
 UNUSUAL = """
 np.tile(a, 0); np.tile(a, -1); np.tile(a, 1.5); np.tile(a, ()); np.tile([1, 2], 2); np.repeat(a, 0)
@@ -124,6 +130,12 @@ np.subtract.reduce([a, b]); np.add.reduce([a, b], 1); np.add.reduce([a, b], out=
 np.polynomial.polynomial.polyval(v, a); np.polynomial.chebyshev.chebval(a, [])
 np.astype([a, b], "f4"); np.median(a, 2); np.median(a, (0, 0)); np.median(a, (0, 1)); np.median(a, 0, v)
 np.median(a[:0], 0)
+np.isin(a, []); np.isin(a, {1, 2}); np.isin(a, b); np.isin(a, ["a"]); np.isin(a, [1], kind="table")
+np.isin(a, [[1], 2])
+np.piecewise(a, a > 2, [1, 2]); np.piecewise(a, [a > 2], [1, 2, 3]); np.piecewise(a, [w > 2], [1])
+np.piecewise(a, [b], [1])
+np.piecewise(a, [a > 2], [v]); np.extract(b, a); np.extract(v > 2, a); np.extract(b.T > 2, a.T)
+np.inner(a, w); np.inner(a, 2)
 """
 # These add floats in another order than NumPy, or divide sums that were.
 ROUNDED = ("nanvar", "nanstd")

@@ -267,8 +267,15 @@ def ghosts_copied(np, u):
     return u
 
 
-@pytest.mark.parametrize("step", [nested_rolls, ghosts_joined, ghosts_copied])
-def test_other_ways_to_be_periodic_share_a_sweep(step):
+def walls_by_list(np, u):
+    u[1:-1, 1:-1] += 0.1 * laplacian(u)
+    u[[0, -1]] = 1
+    u[..., [-1, 0, 0]] = 0.5
+    return u
+
+
+@pytest.mark.parametrize("step", [walls_by_list, nested_rolls, ghosts_joined, ghosts_copied])
+def test_other_ways_to_write_boundaries_share_a_sweep(step):
     host = random(1100, 1000)
     u = computed(host)
     for _ in range(4):

@@ -46,13 +46,14 @@ from .indexing import (
     shows_element,
     under_mask,
 )
-from .operands import is_integer, is_large
+from .operands import is_integer, is_large, is_real_number
 from .reading import export, read
 from .recorded import write_through
 from .unsettled import current, is_unsettled, settled
 
 # Up to so many times `eager_below`, copying an array that others share costs about as much as a flush.
 MAX_COPIED = 4
+MAX_LISTED = 4  # indices, each of which becomes a write of its own
 
 _SIMPLE_KEYS = (int, slice, tuple)
 
@@ -249,8 +250,26 @@ def assign_by_whole_mask(array: ndarray, mask: ndarray, value: Any) -> bool:
     return True
 
 
-def _assign_by_mask(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
-    if is_unsettled(value) and _assign_selected(array, items, value):
+def _assign_listed(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
+    """A number for a few rows of a pending array, as in `u[[0, -1]] = 0`. NumPy would need it computed."""
+    places = [place for place, item in enumerate(items) if type(item) is not slice and item is not Ellipsis]
+    if len(places) != 1 or type(listed := items[place := places[0]]) is not list or not is_real_number(value):
+        return False
+    if not (0 < len(listed) <= MAX_LISTED and all(map(is_integer, listed)) and is_pending(array)):
+        return False
+    keys = [(*items[:place], index, *items[place + 1 :]) for index in listed]
+    try:
+        for key in keys:
+            picked_view(array, key)
+    except IndexError:  # NumPy raises it before it writes anything
+        return False
+    if isinstance(value, numpy.generic):  # through a list, its range is not checked
+        value = value.astype(array.dtype)
+    return all(_assign_basic(array, key, value) for key in keys)
+
+
+def _assign_advanced(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
+    if _assign_listed(array, items, value) or (is_unsettled(value) and _assign_selected(array, items, value)):
         return True
     return _assign_masked(array, items, settled(value)) or _assign_selected(array, items, value)
 
@@ -279,7 +298,7 @@ def setitem(self: ndarray, key: Any, value: Any) -> None:
         return
     items = items_of(key)
     basic = items if all(map(is_basic, items)) else as_basic(items)
-    attempt = _assign_by_mask if basic is None else _assign_basic
+    attempt = _assign_advanced if basic is None else _assign_basic
     if host is not None or not attempt(self, basic or items, value):
         fallback.call(write_through, (key, value, self), {}, 2)
 

@@ -171,6 +171,15 @@ class Selected(Unsettled):
         selection = selection_of(self)
         return self.ndim if selection is None else 1 + len(selection.trailing)
 
+    def __len__(self) -> int:
+        selection = selection_of(self)
+        return len(self) if selection is None else int(numpy.count_nonzero(array_of(selection.mask)))
+
+    @property
+    def size(self) -> int:
+        selection = selection_of(self)
+        return self.size if selection is None else len(self) * math.prod(selection.trailing)
+
 
 def selection_of(value: Any) -> Selection | None:
     """None for any other value, and for an array that another thread has just settled."""

@@ -19,6 +19,9 @@ MAX_COLUMNS = 16
 MIN_STREAMED = 1 << 17  # elements; BLAS is done with fewer before a kernel has started
 MAX_NARROW = 32  # columns
 MIN_NARROW_TABLE = 1 << 20  # elements
+MAX_FEATURES = 8  # of a product of all pairs; twice as many if it is too large to store
+MIN_SIDE = 64
+MIN_PAIRS = 1 << 20
 
 
 def must_stay_lazy(value: Any) -> bool:
@@ -57,6 +60,16 @@ def _is_thin(a: ndarray, b: ndarray) -> bool:
     return (is_tiny or a.ndim == b.ndim == 1) and _stream_in_c_order([a, b], [2, 2])
 
 
+def is_all_pairs(a: Any, b: Any) -> bool:
+    """Whether it is of many short rows with many others, as `x @ y.T` is. That need never be stored."""
+    if not all(type(each) in (ndarray, numpy.ndarray) and each.ndim == 2 for each in (a, b)):
+        return False
+    (rows, shared), columns = a.shape, b.shape[1]
+    is_wide = min(rows, columns) >= MIN_SIDE and rows * columns >= MIN_PAIRS
+    is_giant = rows * columns * max(a.itemsize, b.itemsize) > MAX_STORED_EXPANSION
+    return is_wide and shared <= MAX_FEATURES * (1 + is_giant) and FLOAT16 not in (a.dtype, b.dtype)
+
+
 def _is_narrow_table(matrix: ndarray) -> bool:
     """Of many short rows, or its transpose."""
     if matrix.ndim != 2 or matrix.size < MIN_NARROW_TABLE:
@@ -73,7 +86,8 @@ def _is_not_for_blas(matrix: ndarray) -> bool:
 
 
 def _is_worth_fusing(matrix: ndarray, other: ndarray, other_axis: int) -> bool:
-    if is_recorded(matrix) or (other.ndim == 1 and _is_not_for_blas(matrix)):
+    is_vector = other.ndim == 1 or (other.ndim == 2 and other.shape[other_axis] == 1)
+    if is_recorded(matrix) or (is_vector and _is_not_for_blas(matrix)):
         return True
     if matrix.ndim < 2 or not must_stay_lazy(matrix):
         return False
@@ -110,7 +124,7 @@ def _matmul(left: Any, right: Any, **options: Any) -> Any:
     if options or (arrays := _arrays(left, right)) is None:
         return None
     a, b = arrays
-    if not (_is_worth_fusing(a, b, -1) or _is_worth_fusing(b, a, -2) or _is_thin(a, b)):
+    if not (_is_worth_fusing(a, b, -1) or _is_worth_fusing(b, a, -2) or _is_thin(a, b) or is_all_pairs(a, b)):
         return None
     if a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
         numpy.matmul(stand_in(a), stand_in(b))  # raises NumPy's error

@@ -1,5 +1,7 @@
 """Choosing and writing by a condition. A trial on one element converts numbers and raises NumPy's errors."""
 
+import functools
+import operator
 from typing import Any
 
 import numpy
@@ -8,6 +10,7 @@ from ...graph.maps import on_diagonal
 from ...graph.views import contiguous
 from ..array import is_pending
 from ..building import PYTHON_NUMBERS, result, takes_lazy_writes
+from ..creation import CREATORS
 from ..elementwise import where as choose
 from ..operands import array_or_none, common_shape, is_lazy, is_real_number
 from ..reading import read
@@ -70,6 +73,31 @@ def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> Any:
     line._writeable = True
     line[...] = cell[0, 0]
     return done(None)
+
+
+@routine("piecewise")
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    if not is_lazy(x) or not x.ndim or not {type(condlist), type(funclist)} <= {list, tuple}:
+        return None
+    if not 0 < len(condlist) <= MAX_CASES or len(funclist) - len(condlist) not in (0, 1):
+        return None
+    masks = list(map(_mask_or_none, condlist))
+    if any(mask is None or mask.shape != x.shape for mask in masks):
+        return None
+    masks = [mask.copy() for mask in masks]  # a function might change them
+    answer = CREATORS["zeros_like"](x)
+    for mask, piece in zip([*masks, ~functools.reduce(operator.or_, masks)], funclist):
+        if not callable(piece):
+            answer[mask] = piece
+        elif mask.any():
+            answer[mask] = piece(x[mask], *args, **kw)
+    return answer
+
+
+@routine("extract")
+def extract(condition: Any, arr: Any) -> Any:
+    mask = _mask_or_none(condition) if is_lazy(arr) and arr.ndim else None
+    return arr[mask] if mask is not None and mask.shape == arr.shape else None
 
 
 @routine("select")

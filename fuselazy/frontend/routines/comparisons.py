@@ -1,13 +1,18 @@
-"""Closeness, equality and infinities."""
+"""Closeness, equality, membership and infinities."""
 
+import functools
 import math
+import operator
 from typing import Any
 
 import numpy
 
 from ..building import PYTHON_NUMBERS, errors_are_trapped, wants_kernel
-from ..operands import array_or_none, common_shape, is_lazy, is_real_number
+from ..operands import array_or_none, common_shape, is_lazy, is_real_number, size_of
+from ..reading import read
 from .table import routine
+
+MAX_MEMBERS = 16
 
 
 def _pair(a: Any, b: Any) -> tuple[Any, Any] | None:
@@ -70,6 +75,22 @@ def array_equiv(a1: Any, a2: Any) -> Any:
     if type(a1) is not type(a2) or (pair := _pair(a1, a2)) is None:
         return None
     return common_shape(a1.shape, a2.shape) is not None and bool((pair[0] == pair[1]).all())
+
+
+@routine("isin")
+def isin(
+    element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False, *, kind: Any = None
+) -> Any:
+    if not is_lazy(element) or kind is not None or size_of(test_elements) > MAX_MEMBERS:
+        return None
+    members = array_or_none(test_elements)
+    if members is None or not 0 < members.size <= MAX_MEMBERS:
+        return None
+    values: Any = read(members).ravel()
+    if element.dtype.kind in "iu" and values.dtype.kind in "iu":  # as Python's, they do not widen the array
+        values = values.tolist()
+    found = functools.reduce(operator.or_, [element == value for value in values])
+    return (~found if invert else found).copy("C")
 
 
 def _is_infinity(x: Any, out: Any, infinity: float) -> Any:

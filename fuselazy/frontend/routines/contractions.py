@@ -15,8 +15,8 @@ from ...graph.layout import iteration_order
 from ...graph.terms import FLOAT16
 from ..array import is_recorded, layout_of, ndarray
 from ..building import as_input, errors_are_trapped
-from ..operands import size_of
-from ..products import PRODUCTS, are_streamed, is_long, must_stay_lazy
+from ..operands import integers_or_none, is_integer, size_of
+from ..products import MAX_COLUMNS, PRODUCTS, are_streamed, is_all_pairs, is_long, must_stay_lazy
 from .table import routine
 
 MANY_TERMS = 1 << 21
@@ -30,8 +30,14 @@ def _may_fuse(*operands: Any) -> bool:
 
 @routine("dot", "ndarray.dot")
 def dot(a: Any, b: Any, out: Any = None) -> Any:
-    is_matmul = _may_fuse(a, b) and out is None and numpy.ndim(b) <= 2
+    is_matmul = (_may_fuse(a, b) or is_all_pairs(a, b)) and out is None and numpy.ndim(b) <= 2
     return PRODUCTS[numpy.matmul](a, b) if is_matmul else None
+
+
+@routine("inner")
+def inner(a: Any, b: Any, /) -> Any:
+    is_matmul = type(a) is type(b) is ndarray and b.ndim <= 2 and a.shape[-1:] == b.shape[-1:]
+    return dot(a, b.T) if is_matmul else None
 
 
 @routine("vdot")
@@ -115,3 +121,42 @@ def einsum(*operands: Any, **options: Any) -> Any:
         return arrays[0].transpose([terms[0].index(letter) for letter in output])
     order = output + "".join(letter for letter in letters if letter not in output)
     return _sum_of_products([_along(order, term, array) for term, array in zip(terms, arrays)], len(output))
+
+
+def _would_be_copied(array: ndarray) -> bool:
+    """For BLAS, into far more memory than it takes now, as sliding windows would."""
+    return must_stay_lazy(array) or (is_long(array) and not layout_of(array).is_nested)
+
+
+def _paired_axes(axes: Any, first: int, second: int) -> list[list[int]] | None:
+    """Those that `tensordot` sums over, for arrays of these ranks. None for a mistake."""
+    if is_integer(axes):
+        axes = list(range(-axes, 0)), list(range(axes))
+    if type(axes) not in (list, tuple) or len(axes) != 2:
+        return None
+    paired = []
+    for listed, rank in zip(map(integers_or_none, axes), (first, second)):
+        if not listed or not -rank <= min(listed) <= max(listed) < rank:
+            return None
+        paired.append([axis % rank for axis in listed])
+    return paired if all(len(set(each)) == len(each) for each in paired) else None
+
+
+@routine("tensordot")
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    if not _may_fuse(a, b) or errors_are_trapped():
+        return None
+    a, b = as_input(a), as_input(b)
+    if not type(a) is type(b) is ndarray or (paired := _paired_axes(axes, a.ndim, b.ndim)) is None:
+        return None
+    lengths = [[array.shape[axis] for axis in each] for array, each in zip((a, b), paired)]
+    if lengths[0] != lengths[1] or FLOAT16 in (a.dtype, b.dtype) or not (a.size and b.size):
+        return None
+    summed, kept = len(paired[0]), a.ndim + b.ndim - 2 * len(paired[0])
+    most = MAX_COLUMNS * math.prod(lengths[0])
+    if not kept or not any(_would_be_copied(x) and y.size <= most for x, y in [(a, b), (b, a)]):
+        return None
+    arrays: list[Any] = [a, b]
+    a, b = (numpy.moveaxis(array, each, range(-summed, 0)) for array, each in zip(arrays, paired))
+    spread = a[(..., *[None] * (b.ndim - summed), *[slice(None)] * summed)]
+    return _sum_of_products([spread, b], kept).copy("C")
