@@ -8,6 +8,7 @@ A kernel has three lists of arguments: buffers, sizes and constants. The first s
 axes. It holds no size and no constant itself, so it is the key of its own machine code.
 """
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..graph.access import TOP as TOP
@@ -64,7 +65,7 @@ class Constant(NamedTuple):
 
 
 class Literal(NamedTuple):
-    """A number that belongs to a formula, and so to the kernel's text. Only `basic.py` makes them."""
+    """A number that belongs to a formula, and so to the kernel's text. Only rewrites of kernels make them."""
 
     dtype: DType
     value: float
@@ -103,6 +104,22 @@ Value = Load | Gather | Position | Constant | Literal | Cast | Apply | Reduce
 
 def operands_of(value: Value) -> tuple[int, ...]:
     return value.operands if isinstance(value, Gather | Cast | Apply | Reduce) else ()
+
+
+Numbering = Mapping[int, int] | Sequence[int]
+
+
+def renumbered(value: Value, moved: Numbering) -> Value:
+    if isinstance(value, Reduce):
+        return value._replace(terms=tuple([tuple([moved[each] for each in term]) for term in value.terms]))
+    if isinstance(value, Gather):
+        shift, guard = (None if each is None else moved[each] for each in (value.shift, value.guard))
+        return value._replace(shift=shift, guard=guard)
+    if isinstance(value, Cast):
+        return value._replace(operands=(moved[value.operands[0]],))
+    if isinstance(value, Apply):
+        return value._replace(operands=tuple([moved[each] for each in value.operands]))
+    return value
 
 
 class Loop(NamedTuple):
@@ -158,3 +175,26 @@ class Kernel(NamedTuple):
     repeats: tuple[
         tuple[int, int], ...
     ] = ()  # costly values, each with its equal in an earlier pass over a row
+
+
+def with_values(kernel: Kernel, values: Sequence[Value], moved: Numbering) -> Kernel:
+    """`moved` says where the kernel's results are among these."""
+    stores, running = (
+        tuple([store._replace(value=moved[store.value]) for store in each])
+        for each in (kernel.stores, kernel.running)
+    )
+    if (selection := kernel.selection) is not None:
+        selection = selection._replace(value=moved[selection.value], position=moved[selection.position])
+    return kernel._replace(values=tuple(values), stores=stores, running=running, selection=selection)
+
+
+def pruned(kernel: Kernel) -> Kernel:
+    """Without the values that no result needs."""
+    needed = {store.value for store in (*kernel.stores, *kernel.running)}
+    if kernel.selection is not None:
+        needed |= {kernel.selection.value, kernel.selection.position}
+    for number in reversed(range(len(kernel.values))):
+        if number in needed:
+            needed.update(operands_of(kernel.values[number]))
+    moved = {old: new for new, old in enumerate(sorted(needed))}
+    return with_values(kernel, [renumbered(kernel.values[old], moved) for old in moved], moved)

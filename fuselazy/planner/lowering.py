@@ -12,6 +12,7 @@ from ..graph.terms import BOOL, INT64, DType
 from ..graph.views import contiguous
 from ..loops import ir
 from ..loops.basic import in_basic_dtypes
+from ..loops.narrowing import narrowed
 from . import choices
 from .axes import Axes
 from .groups import Group, Use
@@ -84,7 +85,7 @@ class _Lowering:
         kernel = ir.Kernel(
             self.axes.outer,
             tuple(self.axes.loops),
-            tuple([_renumbered(listed[old], moved) for old in order]),
+            tuple([ir.renumbered(listed[old], moved) for old in order]),
             () if Kind.SCAN in kinds else tuple(stores),
             buffers=len(self.inputs) + len(self.group.outputs),
             sizes=len(self.sizes),
@@ -95,6 +96,7 @@ class _Lowering:
             running=tuple(stores) if Kind.SCAN in kinds else (),
         )
         kernel, sizes = in_basic_dtypes(kernel, self.sizes)
+        kernel = narrowed(kernel)
         if has_short_rows(kernel, sizes):
             kernel = kernel._replace(short_rows=True)
         kernel = kernel._replace(repeats=find_repeats(kernel, sizes))
@@ -273,16 +275,3 @@ class _Lowering:
             terms.append(tuple(term))
         value = ir.Reduce(form.dtype, form.name, self.axes.loop_of.get(scope), tuple(terms))
         return self._add(value, value.operands, scope.level)
-
-
-def _renumbered(value: ir.Value, moved: dict[int, int]) -> ir.Value:
-    if isinstance(value, ir.Reduce):
-        return value._replace(terms=tuple([tuple([moved[each] for each in term]) for term in value.terms]))
-    if isinstance(value, ir.Gather):
-        shift, guard = (None if each is None else moved[each] for each in (value.shift, value.guard))
-        return value._replace(shift=shift, guard=guard)
-    if isinstance(value, ir.Cast):
-        return value._replace(operands=(moved[value.operands[0]],))
-    if isinstance(value, ir.Apply):
-        return value._replace(operands=tuple([moved[each] for each in value.operands]))
-    return value
