@@ -26,6 +26,9 @@ _BY_METHODS = """
 # numbers, at most so many by position.
 _ELEMENTWISE = {"angle": 1, "around": 1, "round": 1, "fix": 0, "nan_to_num": 0, "sinc": 0}
 
+# These reduce an array, which may be given as a list of a few large ones.
+_OF_LISTS = "average linalg.norm median nanmax nanmean nanmin nanstd nansum nanvar ptp".split()
+
 # These look only at the shape and the dtype.
 _BY_STAND_IN = "can_cast common_type iscomplexobj isrealobj ndim result_type shape size".split()
 
@@ -104,6 +107,14 @@ def _through_masks(function: Callable[..., Any], most: int) -> Callable[..., Any
     return elementwise
 
 
+def _stacking(function: Callable[..., Any]) -> Callable[..., Any]:
+    def of_array(*args: Any, **kwargs: Any) -> Any:
+        stacked = stacked_list(args[0], None) if args and lists.is_worth_fusing(args[0]) else None
+        return function(*args, **kwargs) if stacked is None else function(stacked, *args[1:], **kwargs)
+
+    return of_array
+
+
 def _astype(x: ndarray, dtype: Any, /, *, copy: bool = True) -> Any:
     return manipulation.astype(x, dtype, copy=copy)
 
@@ -136,6 +147,7 @@ _BY_NAME = {
     "where": elementwise.where,
 }
 _BY_NAME |= {name: _through_masks(_BY_NAME[name], most) for name, most in _ELEMENTWISE.items()}
+_BY_NAME |= {name: _stacking(_BY_NAME[name]) for name in _OF_LISTS}
 
 LAZY: dict[Any, Callable[..., Any]] = {
     operator.attrgetter(name)(numpy): with_shortcut(SHORTCUTS[name], function)
