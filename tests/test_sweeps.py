@@ -160,15 +160,18 @@ def streaming_fields(np, fields):
     return fields
 
 
+def check_one_sweep(step, host):
+    u = computed(host)
+    for _ in range(3):
+        u, host = step(np, u), step(numpy, host)
+    plan = np.explain(u)
+    assert plan.sweeps == (range(len(plan.kernels)),)
+    assert_same(u, host)
+
+
 @pytest.mark.parametrize("step", [each_field, all_fields, periodic_fields, fields_in_turn, streaming_fields])
 def test_steps_on_a_stack_of_fields_share_a_sweep(step):
-    host = random(3, 900, 400)
-    fields = computed(host)
-    for _ in range(3):
-        fields, host = step(np, fields), step(numpy, host)
-    plan = np.explain(fields)
-    assert plan.sweeps == (range(len(plan.kernels)),)
-    assert_same(fields, host)
+    check_one_sweep(step, random(3, 900, 400))
 
 
 def test_a_write_that_waits_in_a_sweep_takes_no_more_memory(no_leftovers):
@@ -276,13 +279,7 @@ def walls_by_list(np, u):
 
 @pytest.mark.parametrize("step", [walls_by_list, nested_rolls, ghosts_joined, ghosts_copied])
 def test_other_ways_to_write_boundaries_share_a_sweep(step):
-    host = random(1100, 1000)
-    u = computed(host)
-    for _ in range(4):
-        u, host = step(np, u), step(numpy, host)
-    plan = np.explain(u)
-    assert plan.sweeps == (range(len(plan.kernels)),)
-    assert_same(u, host)
+    check_one_sweep(step, random(1100, 1000))
 
 
 def test_periodic_steps_on_complex_numbers_share_a_sweep():

@@ -26,11 +26,8 @@ def _in_bytes(view: View, itemsize: int) -> View:
 
 def _padded(view: View) -> View:
     """To the rank of the copies. Planes have to stay on the first axis, and lanes on the last."""
-    (*shape, length), (*strides, stride), spare = (
-        view.shape,
-        view.strides,
-        len(_DENSE.shape) - len(view.shape),
-    )
+    (*shape, length), (*strides, stride) = view.shape, view.strides
+    spare = len(_DENSE.shape) - len(view.shape)
     return View(view.offset, (*shape, *[1] * spare, length), (*strides, *[0] * spare, stride))
 
 
@@ -45,17 +42,13 @@ def copy_stages(
     source: View, target: View, dtype: DType, layouts: Sequence[Layout]
 ) -> Iterator[tuple[str, Stage | None]]:
     """With the name of each one's kernel. There is no stage if none of the kernels can do it."""
-    pairs = [(target, source)]
+    pairs: list[Sequence[View]] = [(target, source)]
     if len(target.shape) == 1:
         plane = max(1, layouts[1].plane // dtype.itemsize // abs(target.strides[0]))
         pairs = list(zip(_by_planes(target, plane), _by_planes(source, plane)))
     for pair in pairs:
         name, moved = f"spread{dtype.itemsize}", _BY_ITEMSIZE[dtype.itemsize]
         if target.strides[-1] == 1:
-            name, moved, pair = (
-                "copy",
-                BYTE,
-                (_in_bytes(pair[0], dtype.itemsize), _in_bytes(pair[1], dtype.itemsize)),
-            )
+            name, moved, pair = "copy", BYTE, [_in_bytes(view, dtype.itemsize) for view in pair]
         kernel, sizes = copy_kernel((moved, moved), *map(_padded, pair))
         yield name, stage_of(kernel, sizes, layouts) if kernel == COPIES[name] else None
