@@ -282,6 +282,15 @@ def test_other_ways_to_write_boundaries_share_a_sweep(step):
     check_one_sweep(step, random(1100, 1000))
 
 
+def test_a_temporary_that_only_the_ghost_cells_use():
+    def sheared(np, u):
+        u[1:-1, 1:-1] += 0.1 * laplacian(u)
+        u[0] = np.roll(u[-2], 1)
+        return u
+
+    check_one_sweep(sheared, random(300, 8000))
+
+
 def test_periodic_steps_on_complex_numbers_share_a_sweep():
     def disperse(np, psi):
         for _ in range(4):

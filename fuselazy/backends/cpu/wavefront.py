@@ -132,6 +132,8 @@ class Front:
 
     def rewinds(self, buffer: int, nbytes: int) -> Counts | None:
         """After each band of each slab: where a temporary's window starts and stops, and how far it moves."""
+        if buffer not in self._passes:  # only the rim uses it
+            return None
         ends = [numpy.where(at > 0, each.high + (at - 1) * each.step, 0) for each, at in self._passes[buffer]]
         high = -(-numpy.max(ends, axis=0)[:, 1:] // CACHE_LINE) * CACHE_LINE
         low = self._ahead[buffer, False][1:].reshape(high.shape) // CACHE_LINE * CACHE_LINE
