@@ -84,7 +84,7 @@ def test_a_stored_table_of_short_rows_times_a_vector_fuses(width, fallbacks):
 @pytest.mark.parametrize(
     "product", [lambda np, x, y: x @ y.T, lambda np, x, y: np.dot(x, y.T), lambda np, x, y: np.inner(x, y)]
 )
-def test_distances_by_a_product_store_no_matrix(product, no_leftovers):
+def test_distances_by_a_product_store_no_matrix(product, no_leftovers, pytestconfig):
     def nearest(np, x, y):
         return ((x * x).sum(1)[:, None] + (y * y).sum(1) - 2 * product(np, x, y)).argmin(1)
 
@@ -94,7 +94,8 @@ def test_distances_by_a_product_store_no_matrix(product, no_leftovers):
     with counting() as used:
         assert_same(nearest(np, x, y), nearest(numpy, *hosts))
     assert (used.kernels_launched, used.fallbacks) == (1, 0)
-    assert used.peak_bytes < 100_000
+    # The matrix would take 8.8 MB. To fill a GPU, each row is split, and its parts wait in memory.
+    assert used.peak_bytes < (100_000 if pytestconfig.getoption("device") == "cpu" else 250_000)
 
 
 @pytest.mark.parametrize(
