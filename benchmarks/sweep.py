@@ -24,6 +24,7 @@ LARGEST = 10**8
 MOST_GROWTH = 12
 GIGABYTES = 7.5
 NUMPY_SECONDS = 2  # it sits out a size at which it would take longer
+LONG_CALL = 3  # seconds; it is timed only once. In a shorter one, fresh pages can take most of the time
 FEWEST_PAIRS = 10**7  # pairwise inputs always fit in cache, so their growth counts from here
 TURNS = 5
 SAMPLE = 1 << 20  # elements of a large answer that are compared
@@ -43,7 +44,7 @@ def _timed(call):
         nbytes, sample = answer.nbytes, answer[:: min(answer.size // SAMPLE + 1, len(answer) // 4 + 1)].copy()
         del answer
         once = timing.seconds(call)
-        return once if once > 1 else min(once, timing.best_time(call, 0.03, 2)), nbytes, sample
+        return once if once > LONG_CALL else min(once, timing.best_time(call, 0.03, 2)), nbytes, sample
     except MemoryError:
         return None, 0, None
 
