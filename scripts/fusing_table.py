@@ -48,6 +48,11 @@ EXAMPLES = {
     "inner": "x.reshape(-1, 1) - y[0], y[1]",
     "tensordot": "x.reshape(-1, 1) - y[0], y[1], 1",
     "extract": "np.extract(x > 1, y).mean()",
+    "bincount": "np.tile(i.ravel(), 7)",
+    "histogram": "x.reshape(-1, 1) - y[0]",
+    "histogram2d": "*np.tile(x.ravel(), (2, 7))",
+    "histogramdd": "np.tile(x.reshape(-1, 2), (14, 1))",
+    "ufunc.at": "np.add.at(x, i.ravel(), y[0])",
     "isin": "i, [2, 3]",
     "piecewise": "x, [x > 1], [np.sqrt, 0]",
     "vdot": "*[np.tile(x, 4)] * 2",
@@ -146,6 +151,7 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 | `pad` | The modes `linear_ramp` and `median`, a `stat_length`, a function as the mode, a dict of widths |
 | `convolve`, `correlate` | Fewer than 64 times `eager_below` products. A filter of over 128 taps. Complex numbers. |
 | `searchsorted`, `digitize`, `interp` | Fewer than 4 times `eager_below` computed values. A table that has over 64 entries and over a 16th of their number, or is as uneven as a long geometric series. |
+| `bincount`, the histograms, `ufunc.at` | Work on a GPU. Fewer than 262,144 values, or than 4 for each bin. Over 4 million bins, or over 4 dimensions. A rule's name for `bins`. Weights of `histogram` that are not floats. Any `at` but `add.at` with arrays of positions, into floats or of one number into `int64`. |
 | `isin` | More than 16 values to look for |
 | `median` | Of a whole array, or of runs of 64 or more |
 | `real`, `imag` | A write to a part of a complex array, or any other use of its memory, since it is a view with another dtype |

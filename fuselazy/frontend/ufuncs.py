@@ -32,7 +32,7 @@ def call_method(ufunc: numpy.ufunc, method: str, args: Sequence[Any], kwargs: Ma
         return call_ufunc(ufunc, args, kwargs)
     attempt = ROUTINES.get(f"ufunc.{method}")
     if attempt is not None and (answer := attempt(ufunc, *args, **kwargs)) is not None:
-        return answer
+        return None if method == "at" else answer
     return fallback.call(getattr(ufunc, method), args, kwargs, writes_from=0 if method == "at" else 2)
 
 

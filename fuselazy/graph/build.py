@@ -10,9 +10,10 @@ import numpy
 
 from .layout import broadcast_shapes, iteration_order
 from .nodes import BLANK, FORMS_KEPT, Deferred, Form, Kind, Node, Picks, Wrap, interned, leaf_form, moved
+from .orders import TALLY
 from .ranges import Ranges
 from .reducers import REDUCERS
-from .terms import INT64, DType
+from .terms import FLOAT64, INT32, INT64, DType
 from .views import SINGLE, Shape, View, contiguous, dense
 
 Operand = tuple[Node, View]
@@ -195,6 +196,25 @@ def select(
     picks = Picks(order, part == "positions", whole.transpose(last_of(axis, len(view.shape))))
     result = contiguous((*asked.shape[:axis], k, *asked.shape[axis + 1 :]))
     return select_into(picks, whole.shape, (node, view), axis, ranges), result
+
+
+@functools.lru_cache(maxsize=FORMS_KEPT)
+def _tally_form(views: tuple[View, ...], count: int) -> Form:
+    shape = broadcast_shapes([view.shape for view in views])
+    stretched = [view.broadcast(shape) for view in views]
+    arranged = tuple([view.transpose(iteration_order(stretched)) for view in stretched])
+    picks = Picks(TALLY, False, contiguous((count,)))
+    return interned(Form(Kind.TALLY, FLOAT64, (count,), "", arranged, (INT32, FLOAT64), picks))
+
+
+def tally(places: Operand, amounts: Operand, count: int) -> Operand:
+    """Only the CPU can compute it. What goes to no place is left out, and a sum of nothing is -0.0.
+
+    Even counts are doubles. Zen 4 was at times up to six times as slow with integers.
+    """
+    _mark_fed(places[0])
+    _mark_fed(amounts[0])
+    return Node(_tally_form((places[1], amounts[1]), count), (places[0], amounts[0])), contiguous((count,))
 
 
 @functools.lru_cache(maxsize=FORMS_KEPT)

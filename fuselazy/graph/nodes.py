@@ -39,6 +39,7 @@ class Kind(enum.Enum):
     REDUCE = "reduce"  # a row of the table of reducers, over the axes that the view has beyond `shape`
     ASSIGN = "assign"  # the first operand, with the second written into the first view
     SELECT = "select"  # the first K along those axes, by a row of the table of orders
+    TALLY = "tally"  # for each of K places, the sum of the second operand wherever the first names that place
     # The first operand, at its view's index plus its wraps and an int64 operand, where a bool one is true.
     GATHER = "gather"
     SCAN = "scan"  # a reducer's state after each element along the last axis of the view
@@ -48,7 +49,7 @@ class Kind(enum.Enum):
 
 
 class Picks(NamedTuple):
-    """What a selection or a scan keeps, and where it puts them."""
+    """What a selection, a tally or a scan keeps, and where it puts them."""
 
     order: str  # or the reducer
     positions: bool  # and not values

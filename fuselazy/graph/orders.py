@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from .reducers import highest, lowest
 from .terms import DType, Term
 
+TALLY = "tally"  # in the place of an order, where the K places keep sums
+
 Item = tuple[Any, ...]  # two terms: a value and its position
 
 

@@ -138,7 +138,10 @@ class Store(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """The main loop keeps its first `k` elements, by a row of the table of orders, and stores them."""
+    """The main loop keeps its first `k` elements, by a row of the table of orders, and stores them.
+
+    Or it is a tally: it adds each value to the place that its position names, if that is below `k`.
+    """
 
     order: str
     value: int

@@ -471,6 +471,8 @@ class Estimates:
         shape = reduced_shape(form)
         if form.kind is Kind.SCAN:
             return Scope(access.home, shape, len(self.outline), False, True)
+        if form.kind is Kind.TALLY:
+            return Scope(access.home, shape, len(self.outline), True, False)
         if is_dedicated(form):
             across = not form.longest and bool(form.picks and selects_across(form, form.picks.k))
             return Scope(access.home, shape or (1,), len(self.outline), across, False)

@@ -18,7 +18,7 @@ from .nearest import Search
 from .writes import Writes
 
 _PARTIAL_WRITE = "it is a write to part of an array"
-_STORED_AS = {Kind.SELECT: "it is a selection", Kind.REDUCE: "it is a search", Kind.SCAN: "it is a scan"}
+_STORED_AS = {Kind.SELECT: "selection", Kind.REDUCE: "search", Kind.SCAN: "scan", Kind.TALLY: "tally"}
 
 
 class Fusion:
@@ -181,10 +181,11 @@ class Fusion:
             group.wraps[entry, access] = accesses[len(operands) :]
         elif form.kind is Kind.REDUCE or form.picks:
             scope = group.scope_of[entry, access] = self.estimates.scope(entry, group, access)
-            _, shape, strides = form.views[0]
-            rank = len(form.results)
-            inner = along(group.open_scope(scope), View(0, shape[rank:], strides[rank:]))
-            accesses = [Access(accesses[0].offset, accesses[0].steps + inner.steps)]
+            rank, axes = len(form.results), group.open_scope(scope)
+            accesses = [
+                Access(at.offset, at.steps + along(axes, View(0, shape[rank:], strides[rank:])).steps)
+                for at, (_, shape, strides) in zip(accesses, form.views)
+            ]
             group.has_lone_scope |= scope.parent < group.outer and choices.needs_own_kernel(group, scope)
         group.inlined[entry, access] = tuple(zip(operands, accesses))
         group.weight += (choices.own_cost(form) + 1) * self._copies(group, access)
@@ -312,13 +313,15 @@ class Fusion:
         # A scan stores along its loop. A selection's places have no axis of the kernel, and drop out.
         axes = range(group.outer + (form.kind is Kind.SCAN))
         group.outputs[entry] = along(axes, form.picks.layout) if form.picks else access, (entry, access)
-        read_apart = list(operands[1:])
+        read_apart = list(operands[len(form.views) :])
         if search is not None:
             read_apart += [each for each, _ in (*search.queries, *search.sites)]
             self._read_whole |= dict.fromkeys(read_apart, "a spatial index reads it")
         for each in read_apart:
             self._uses[each][group, Access(0, ())] = None
-        self.reasons[entry] = "it is a reduction over ranges" if form.longest else _STORED_AS[form.kind]
+        self.reasons[entry] = "it is a " + (
+            "reduction over ranges" if form.longest else _STORED_AS[form.kind]
+        )
         self._publish(entry, group, uses)
 
     def _dedicated_group(self, entry: int, uses: choices.Uses, search: Search | None) -> Group:

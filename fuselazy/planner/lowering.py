@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..graph.access import Access, Box, along
 from ..graph.nodes import Kind, Picks
+from ..graph.orders import TALLY
 from ..graph.outline import Outline
 from ..graph.reducers import REDUCERS
 from ..graph.terms import BOOL, INT64, DType
@@ -19,6 +20,8 @@ from .groups import Group, Use
 from .halos import find_run
 from .repeats import find_repeats
 from .short_rows import has_short_rows
+
+_WITH_PLACES = Kind.SELECT, Kind.TALLY
 
 Choice = dict[int, int]  # a position on each of some unrolled axes
 
@@ -59,9 +62,9 @@ class _Lowering:
         # Nodes were inlined readers first, so in reverse every operand is ready when it is needed.
         group = self.group
         kinds = {self.outline[entry][0].kind for entry in group.outputs}
-        selects = Kind.SELECT in kinds
+        selects = not kinds.isdisjoint(_WITH_PLACES)
         for use in reversed(group.inlined):
-            if self.outline[use[0]][0].kind is Kind.SELECT:
+            if self.outline[use[0]][0].kind in _WITH_PLACES:
                 continue
             for choice in self._choices(axis for axis, _ in use[1].steps):
                 self.known[self._key(use, choice)] = self._compute(use, choice)
@@ -117,8 +120,11 @@ class _Lowering:
     def _selection(self, picks: Picks) -> ir.Selection:
         """Call it when all inputs are known, since the outputs' buffers follow theirs."""
         target, use = next(iter(self.group.outputs.values()))
-        value = self._value(self.group.inlined[use][0], {})
-        position = self._at(None, self._fix(self._counter(use), {}))
+        given = [self._value(each, {}) for each in self.group.inlined[use]]
+        if picks.order == TALLY:
+            position, value = map(self._cast, given, self.outline[use[0]][0].signature)
+        else:
+            position, value = self._at(None, self._fix(self._counter(use), {})), given[0]
         first = self._fix(target, {})  # no stride of it is a literal, since one of them is K
         forms = [self.outline[entry][0] for entry in self.group.outputs]
         buffers = {form.picks and form.picks.positions: len(self.inputs) + n for n, form in enumerate(forms)}
@@ -127,7 +133,7 @@ class _Lowering:
             value,
             position,
             self._size(picks.k),
-            choices.capacity_for(picks.k),
+            0 if picks.order == TALLY else choices.capacity_for(picks.k),
             ir.Index(
                 self._size(first.offset), tuple([(axis, self._size(step)) for axis, step in first.steps])
             ),
@@ -257,7 +263,7 @@ class _Lowering:
 
     def _is_indexed(self, use: Use) -> bool:
         form = self.outline[use[0]][0]
-        return form.kind is Kind.SELECT or REDUCERS[form.name].indexed
+        return form.kind is Kind.SELECT if form.kind in _WITH_PLACES else REDUCERS[form.name].indexed
 
     def _counter(self, use: Use) -> Access:
         """The position of each element within its reduction."""

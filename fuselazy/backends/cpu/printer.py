@@ -12,6 +12,7 @@ from .columns import ColumnPrinter
 from .elements import Place
 from .entry import SIGNATURE, Header, taking_tasks
 from .selection import SelectionPrinter
+from .tallies import TallyPrinter
 from .target import Target
 from .transposes import TransposePrinter
 from .vectors import Vector
@@ -21,7 +22,7 @@ def llvm_text(kernel: ir.Kernel, target: Target) -> str:
     return _Printer(kernel, target).text()
 
 
-class _Printer(BandPrinter, SelectionPrinter, ColumnPrinter, TransposePrinter):
+class _Printer(BandPrinter, SelectionPrinter, TallyPrinter, ColumnPrinter, TransposePrinter):
     def text(self) -> str:
         with taking_tasks(self.builder) as task:
             self._find_box(task)
@@ -101,7 +102,7 @@ class _Printer(BandPrinter, SelectionPrinter, ColumnPrinter, TransposePrinter):
 
     def _main_loop(self, place: Place, loop: int) -> None:
         if self.kernel.selection is not None:
-            self._select(place, loop, self.kernel.selection)
+            (self._tally if self.schedule.is_tally else self._select)(place, loop, self.kernel.selection)
             return
         self._compute(place, self.schedule.loop_results(loop))
         states = self._new_states(loop, place.lanes.width)

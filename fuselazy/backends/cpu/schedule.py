@@ -5,6 +5,7 @@ import math
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
+from ...graph.orders import TALLY
 from ...graph.reducers import BLOCK
 from ...graph.terms import BOOL, FLOAT64
 from ...loops.ir import Apply, Cast, Index, Kernel, Load, Reduce, Store
@@ -15,12 +16,13 @@ from .gates import Gate, Halo, find_gates, find_halo
 from .memory import CACHE_LINE, MAX_CHANNELS
 from .target import Target
 from .vectors import WORD
-from .widths import HEAVY_BODY, LIGHT_BODY, Widths
+from .widths import HEAVY_BODY, LIGHT_BODY, WIDEST, Widths
 
 TILE = 1024  # columns whose states stay in cache during a column reduction
 TILE_LANES = 16 * TILE  # the same in a pairwise kernel, where each column has a vector of rows
 SHORT_COLUMN = 32  # elements; it needs no tiles, and is too short to be split
 COPIES = 4
+FEW_PLACES = 1024  # of a tally, which then has `COPIES` of each
 STREAMED_BYTES = 24 << 20  # results of this size would not be in the cache when they are next read
 KEPT_ROW = 1 << 18  # bytes of a value that one pass keeps for another
 LONG_ROW = 256  # elements; four times that where a vector is half a cache line
@@ -46,6 +48,7 @@ class Schedule(Widths):
         self.may_have_short_columns = bool(
             main and self.is_tiled and kernel.rows is None and len(main.axes) == 1
         )
+        self.is_tally = kernel.selection is not None and kernel.selection.order == TALLY
         self.states = 0 if self.main_loop is None else len(self.state_dtypes(self.main_loop))
 
         self.first_size = len(Header) + kernel.buffers
@@ -236,7 +239,9 @@ class Schedule(Widths):
         kernel, regions = self.kernel, dict[str | int | Load | Store, Any]()
         if self.is_tiled:
             regions["states"] = self.states * 8 * (TILE_LANES if self.has_columns else TILE)
-        if kernel.selection is not None:
+        if kernel.selection is not None and self.is_tally:
+            regions["values"] = (sizes[kernel.selection.k.slot] + COPIES * FEW_PLACES + WIDEST) * 8
+        elif kernel.selection is not None:
             lanes = 1 if self.vector_axis is None else self.width(self.vector_axis)
             regions["positions"] = regions["values"] = sizes[kernel.selection.k.slot] * lanes * 8
         if not self.turns_rows:

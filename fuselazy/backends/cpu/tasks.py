@@ -21,6 +21,7 @@ MAX_TASKS = 256
 FEW_TASKS = 64  # with fewer, the main loop is split too
 MAX_PARTIAL_BYTES = 4 << 20
 ELEMENTS_PER_PLACE = 256
+ELEMENTS_PER_SUM = 16  # of a tally
 TRANSPOSE_TILE = 256
 LARGE_PLANE = 768 << 10  # bytes
 STRIP = 1 << 14  # elements of one plane
@@ -53,7 +54,9 @@ def cut_into_tasks(schedule: Schedule, extents: Sequence[int], most: int = MAX_T
 
     wanted = 1
     selection = schedule.kernel.selection
-    states = schedule.states if selection is None else 2 * extents[selection.k.slot]
+    states = (
+        schedule.states if selection is None else extents[selection.k.slot] * (1 if schedule.is_tally else 2)
+    )
     state_bytes = math.prod(extents[:outer]) * states * 8
     if schedule.split_axes:
         box = math.prod(chunks) * elements[outer - 1]
@@ -63,7 +66,8 @@ def cut_into_tasks(schedule: Schedule, extents: Sequence[int], most: int = MAX_T
         wanted = max(1, min(max(for_threads, box // (4 * MAX_TASK)), MAX_PARTIAL_BYTES // state_bytes))
     if selection is not None:  # each part fills its places anew, so it needs many more elements than that
         length = math.prod(extents[axis] for axis in schedule.split_axes)
-        wanted = max(1, min(wanted, length // (ELEMENTS_PER_PLACE * extents[selection.k.slot])))
+        least = ELEMENTS_PER_SUM if schedule.is_tally else ELEMENTS_PER_PLACE
+        wanted = max(1, min(wanted, length // (least * extents[selection.k.slot])))
     splits = 1
     for axis in schedule.split_axes:
         chunk = _ceil_div(extents[axis], max(1, wanted // splits))

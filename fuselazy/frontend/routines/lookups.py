@@ -5,6 +5,7 @@ few entries in it. Buckets rise with the values, rounding and all, so the answer
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
@@ -26,6 +27,7 @@ SHORT_TABLE = 64
 VALUES_PER_ENTRY = 16
 MANY_VALUES = 4  # times `eager_below`; NumPy is done with fewer, if they are in order, before a kernel starts
 STEPS = (1, 2, 4)  # size classes of the bisection. With fuller buckets, NumPy can be quicker.
+LONG_STEPS = (*STEPS, 6, 8, 12)  # for work that NumPy does by sorting
 
 
 def _table_for(values: Any, table: Any) -> HostArray | None:
@@ -43,7 +45,7 @@ def _at(table: Any, places: Any) -> Any:
     return take(table, places, mode="clip")
 
 
-def _count_before(table: HostArray, values: Any, counts_equal: bool) -> Any:
+def count_before(table: HostArray, values: Any, counts_equal: bool, sizes: Sequence[int] = STEPS) -> Any:
     """Both have one dtype, and NaN comes after every entry. None if the table is too uneven, or unsorted."""
     if not (table[:-1] <= table[1:]).all() or numpy.isnan(table[0]):
         return None
@@ -56,7 +58,7 @@ def _count_before(table: HostArray, values: Any, counts_equal: bool) -> Any:
 
     with numpy.errstate(all="ignore"):
         counts = numpy.bincount(bucket(table), minlength=last + 1)
-    if (steps := next((n for n in STEPS if counts.max() < 1 << n), None)) is None:
+    if (steps := next((n for n in sizes if counts.max() < 1 << n), None)) is None:
         return None
     count, entries = _at(counts.cumsum() - counts, bucket(values)), copy_in(table, values.device)
     for step in reversed(range(steps)):
@@ -67,7 +69,7 @@ def _count_before(table: HostArray, values: Any, counts_equal: bool) -> Any:
 
 def _places(table: HostArray, values: Any, counts_equal: bool) -> Any:
     dtype = numpy.promote_types(table.dtype, values.dtype)
-    return _count_before(table.astype(dtype), values.astype(dtype, "C"), counts_equal)
+    return count_before(table.astype(dtype), values.astype(dtype, "C"), counts_equal)
 
 
 @routine("searchsorted", "ndarray.searchsorted")
@@ -103,7 +105,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     if not numpy.isfinite([widths, slopes]).all():  # NumPy has rules of its own for what they lead to
         return None
     x = x.astype(FLOAT64, "C")
-    if (count := _count_before(knots, x, counts_equal=True)) is None:
+    if (count := count_before(knots, x, counts_equal=True)) is None:
         return None
     piece = count - 1
     start, height = _at(knots, piece), _at(heights, piece)
