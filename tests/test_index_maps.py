@@ -267,7 +267,13 @@ def test_shifts_that_happen_to_be_equal_need_no_kernel_of_their_own():
 
 @pytest.mark.parametrize(
     ("key", "value", "error"),
-    [([0, 300], 1, IndexError), ([0, -1], 256, OverflowError), ([0, -1], numpy.nan, ValueError)],
+    [
+        ([0, 300], 1, IndexError),
+        ([0, -1], 256, OverflowError),
+        ([0, -1], numpy.nan, ValueError),
+        ([2**63], 1, IndexError),
+        ([numpy.uint64(1), -1], 1, IndexError),
+    ],
 )
 def test_a_bad_write_through_a_list_changes_nothing(key, value, error):
     for module in numpy, fuselazy:

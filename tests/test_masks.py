@@ -156,6 +156,15 @@ def test_every_other_use_sees_an_ordinary_array():
     assert type(fuselazy.fuse(lambda x: x[x > 0] + 1)(X)) is numpy.ndarray
 
 
+def test_the_length_is_counted_once():
+    x = computed(X)
+    picked = x[x > 0]
+    with counting() as used:
+        assert len(picked) == picked.size == len(picked) == (X > 0).sum()
+    assert (used.kernels_launched, used.fallbacks) == (1, 0)
+    assert_same(picked, X[X > 0])
+
+
 def test_a_long_chain_and_a_wrong_length():
     def program(np):
         picked = np.asarray(X)[Y > 0]

@@ -135,7 +135,7 @@ np.median(a[:0], 0); np.median([a, v], 0); np.nanmean([a, 1]); np.linalg.norm([a
 np.isin(a, []); np.isin(a, {1, 2}); np.isin(a, b); np.isin(a, ["a"]); np.isin(a, [1], kind="table")
 np.isin(a, [[1], 2])
 np.piecewise(a, a > 2, [1, 2]); np.piecewise(a, [a > 2], [1, 2, 3]); np.piecewise(a, [w > 2], [1])
-np.piecewise(a, [b], [1])
+np.piecewise(a, [b], [1]); np.piecewise(a, [a > 2], [lambda x: 2 * x.__array_interface__['version']])
 np.piecewise(a, [a > 2], [v]); np.extract(b, a); np.extract(v > 2, a); np.extract(b.T > 2, a.T)
 np.inner(a, w); np.inner(a, 2)
 """

@@ -257,11 +257,13 @@ def _assign_listed(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
         return False
     if not (0 < len(listed) <= MAX_LISTED and all(map(is_integer, listed)) and is_pending(array)):
         return False
+    if numpy.array(listed).dtype.kind != "i":  # NumPy has rules of its own for huge or unsigned ones
+        return False
     keys = [(*items[:place], index, *items[place + 1 :]) for index in listed]
     try:
         for key in keys:
             picked_view(array, key)
-    except IndexError:  # NumPy raises it before it writes anything
+    except (IndexError, TypeError):  # NumPy raises its own before it writes anything
         return False
     if isinstance(value, numpy.generic):  # through a list, its range is not checked
         value = value.astype(array.dtype)

@@ -59,6 +59,7 @@ class Selection(NamedTuple):
     compressed: Callable[[], Any]  # makes the array once, which must then not be written to
     steps: int = 0
     axis: int | None = None  # if its values are the positions along this axis, as `nonzero` gives them
+    length: int | None = None  # once it has been counted
 
     @property
     def trailing(self) -> tuple[int, ...]:
@@ -172,8 +173,14 @@ class Selected(Unsettled):
         return self.ndim if selection is None else 1 + len(selection.trailing)
 
     def __len__(self) -> int:
-        selection = selection_of(self)
-        return len(self) if selection is None else int(numpy.count_nonzero(array_of(selection.mask)))
+        if (selection := selection_of(self)) is None:
+            return len(self)
+        if (length := selection.length) is None:
+            length = int(numpy.count_nonzero(array_of(selection.mask)))
+            with lock:
+                if selection_of(self) is selection:
+                    STATE.__set__(self, selection._replace(length=length))
+        return length
 
     @property
     def size(self) -> int:

@@ -67,7 +67,8 @@ def is_all_pairs(a: Any, b: Any) -> bool:
     (rows, shared), columns = a.shape, b.shape[1]
     is_wide = min(rows, columns) >= MIN_SIDE and rows * columns >= MIN_PAIRS
     is_giant = rows * columns * max(a.itemsize, b.itemsize) > MAX_STORED_EXPANSION
-    return is_wide and shared <= MAX_FEATURES * (1 + is_giant) and FLOAT16 not in (a.dtype, b.dtype)
+    most = 2 * MAX_FEATURES if is_giant else MAX_FEATURES
+    return is_wide and shared <= most and FLOAT16 not in (a.dtype, b.dtype)
 
 
 def _is_narrow_table(matrix: ndarray) -> bool:

@@ -219,11 +219,11 @@ class _Mover:
         if not (form.wraps and view.size == form.size and view.is_dense):
             return {}
         _, follows, starts, shifts, _, wraps = self._map
-        moved = {*shifts, *(wrap.axis for wrap in wraps)}
+        shifted = {*shifts, *(wrap.axis for wrap in wraps)}
         alone = {
             (n, stride): axis
             for axis, (n, stride) in enumerate(zip(view.shape, view.strides))
-            if n > 1 and (follows[axis], starts[axis]) == (axis, 0) and axis not in moved
+            if n > 1 and (follows[axis], starts[axis]) == (axis, 0) and axis not in shifted
         }
         own = list(zip(form.shape, contiguous(form.shape).strides))
         return {

@@ -150,7 +150,8 @@ class _Rewriter:
             return None
         if dtype.itemsize < given.itemsize:
             return self._low_bits(dtype, source, MAX_DEPTH)
-        (narrow,) = self._plain([source]) or [_Narrow(source, *_limits(given))]
+        parts = self._plain([source])
+        narrow = parts[0] if parts else _Narrow(source, *_limits(given))
         is_narrower = self.values[narrow.value].dtype.itemsize < dtype.itemsize
         return narrow if is_narrower and _holds(dtype, narrow.low, narrow.high) else None
 
@@ -161,7 +162,7 @@ class _Rewriter:
             return self._cast(dtype, self._narrow[number].value if number in self._narrow else number)
         if not (depth and isinstance(value, ir.Apply) and value.operation in _MODULAR):
             return None
-        operands = list(value.operands[: value.operation == "where"])
+        operands = [value.operands[0]] if value.operation == "where" else []  # a condition stays as it is
         for operand in value.operands[len(operands) :]:
             if (low := self._low_bits(dtype, operand, depth - 1)) is None:
                 return None
@@ -175,7 +176,7 @@ class _Rewriter:
         if (dtype := _narrower(wide, *results, *itertools.chain(*corners))) is None:
             return None
         value = self._apply(dtype, name, *(self._cast(dtype, part.value) for part in parts))
-        wraps = not _holds(wide, min(results), max(results))
+        wraps = not _holds(wide, min(results), max(results))  # an offset, even of 0, marks that it may
         return _Narrow(value, min(results), max(results), self._add(ir.Literal(wide, 0)) if wraps else None)
 
     def _arithmetic(self, value: ir.Apply) -> _Narrow | None:

@@ -86,11 +86,17 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         return None
     masks = [mask.copy() for mask in masks]  # a function might change them
     answer = CREATORS["zeros_like"](x)
-    for mask, piece in zip([*masks, ~functools.reduce(operator.or_, masks)], funclist):
+    if len(funclist) > len(masks):
+        masks.append(~functools.reduce(operator.or_, masks))
+    for mask, piece in zip(masks, funclist):
         if not callable(piece):
             answer[mask] = piece
         elif mask.any():
-            answer[mask] = piece(x[mask], *args, **kw)
+            try:
+                values = piece(x[mask], *args, **kw)
+            except Exception:  # it may take only NumPy's own arrays, as compiled code does
+                return None
+            answer[mask] = values
     return answer
 
 
