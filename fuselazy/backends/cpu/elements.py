@@ -88,7 +88,8 @@ class ElementPrinter(Printer):
         self.target = target
         self.schedule = Schedule(kernel, target)
         self.kernel = self.schedule.kernel
-        self.builder = Builder(target, vector_math.FUNCTIONS | dividing.FUNCTIONS)
+        powers = vector_math.INLINE_POWERS if self.schedule.inlines_powers else {}
+        self.builder = Builder(target, vector_math.FUNCTIONS | powers | dividing.FUNCTIONS)
         self.zero = self.builder.literal(0)
         self.buffers = [self._pointer(len(Header) + number) for number in range(kernel.buffers)]
         self.sizes = [self._argument(self.schedule.first_size + number) for number in range(kernel.sizes)]

@@ -20,6 +20,7 @@ LONG_CHAIN = 18
 HEAVY_BODY = 40
 HUGE_BODY = 400
 FEW_CHAINS = 4  # side by side, which leave the CPU waiting
+FEW_POWERS = 3
 
 _CUTTING = ("greater_equal", "wrap", "fold")
 
@@ -27,6 +28,10 @@ _CUTTING = ("greater_equal", "wrap", "fold")
 def _row_in_each_lane(kernel: Kernel) -> Kernel:
     loops = tuple([loop._replace(across=False, splittable=False) for loop in kernel.loops])
     return kernel._replace(rows=loops[0].parent if loops else kernel.outer - 2, loops=loops)
+
+
+def _is_scalar_power(value: Value) -> bool:
+    return isinstance(value, Apply) and value.operation == "scalar_power"
 
 
 class Widths(Analysis):
@@ -208,9 +213,12 @@ class Widths(Analysis):
     def _printed_cost(self, axis: int) -> int:
         needed = set(self.needed([store.value for store in self.kernel.stores], ())) - self._unprinted({axis})
         values = [self.kernel.values[number] for number in needed if self.homes[number] == axis]
-        # Of a power with one exponent, only a call is printed.
-        is_call = [isinstance(value, Apply) and value.operation == "scalar_power" for value in values]
-        return sum(LIGHT_BODY if call else cost_of(value) for value, call in zip(values, is_call))
+        return sum(LIGHT_BODY if _is_scalar_power(value) else cost_of(value) for value in values)  # a call
+
+    @property
+    def inlines_powers(self) -> bool:
+        """A call spills all of AVX-512's registers, and its powers are short enough to print a few times."""
+        return self._target.has_masks and sum(map(_is_scalar_power, self.kernel.values)) <= FEW_POWERS
 
     def _unprinted(self, axes: Container[int]) -> set[int]:
         """The rounds along these axes, but for the last, which stands for them all."""

@@ -39,3 +39,4 @@ FUNCTIONS |= {
     for root in (sqrt, hypot)
     for name, compare in ORDERINGS.items()
 }
+INLINE_POWERS = {scalar_power.__name__: functools.partial(scalar_power, is_inline=True)}

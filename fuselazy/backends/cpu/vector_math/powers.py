@@ -196,13 +196,13 @@ def _higher_power(x: Vector, y: Vector) -> Vector:
     return result.get()
 
 
-def scalar_power(x: Vector, y: Vector) -> Vector:
-    """For an exponent that is the same everywhere. A formula may have many, so they share a subroutine."""
+def scalar_power(x: Vector, y: Vector, is_inline: bool = False) -> Vector:
+    """For an exponent that is the same everywhere. A formula may have many, which share a subroutine."""
     builder, is_low = x.builder, (y == 3) | (y == 4)
     result = builder.variable(x)
     with builder.when(is_low):
         square = x * x
         result.set(square * (y == 3).where(x, square))
     with builder.when(~is_low):
-        result.set(builder.subroutine(_higher_power, x, y))
+        result.set(_higher_power(x, y) if is_inline else builder.subroutine(_higher_power, x, y))
     return result.get()
