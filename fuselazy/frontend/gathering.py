@@ -1,14 +1,14 @@
 """Reading through arrays of integers."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..graph import build
 from ..graph.build import Operand
 from ..graph.layout import broadcast_shapes
 from ..graph.maps import IndexMap, chosen, combined, integer, mapped
-from ..graph.nodes import Kind
+from ..graph.nodes import lock, pending_beneath
+from ..graph.spans import Span, note_span, span_of, unshifted
 from ..graph.terms import BOOL, INT64
 from ..graph.views import View
 from ..runtime.flush import compute
@@ -25,25 +25,37 @@ def as_indices(value: Any) -> ndarray | None:
     return array if array is not None and array.dtype.kind in "iu" else None
 
 
-def _extremes(indices: ndarray) -> tuple[int, int]:
-    """Bounds on the values. Positions that a pending reduction finds need not be computed for that."""
-    if not is_pending(indices) and not is_on_gpu(indices) and indices.size < 8 * settings.eager_below:
-        host = read(indices).astype(INT64, copy=False)
-        return int(host.min()), int(host.max())
-    source = operand(indices, INT64, at_once=True)
-    form = source[0].form
-    is_filled = form.kind is Kind.REDUCE or (form.picks and form.picks.layout.size == form.size)
-    if is_filled and form.name.startswith("arg"):
-        return 0, form.views[0].size // math.prod(form.results) - 1
-    axes = tuple(range(indices.ndim))
-    low, high = (build.reduce(name, INT64, source, axes, False) for name in ("min", "max"))
+def _measured(value: Operand) -> Span:
+    # What `empty` holds has to be fixed first, or it could be other indices by the time they are used.
+    with lock:
+        blanks = [node for node in pending_beneath([value[0]], ()) if node.is_blank]
+    compute(blanks)
+    del blanks  # or they would count as live
+    axes = tuple(range(len(value[1].shape)))
+    low, high = (build.reduce(name, INT64, value, axes, False) for name in ("min", "max"))
     compute([low[0], high[0]])
-    return int(evaluate(low)), int(evaluate(high))
+    span = int(evaluate(low)), int(evaluate(high))
+    note_span(value, span)
+    return span
+
+
+def _spans(indices: ndarray) -> Iterator[Span]:
+    """Bounds on the values, the cheapest first."""
+    if is_pending(indices) or is_on_gpu(indices) or indices.size >= 8 * settings.eager_below:
+        source = operand(indices, INT64, at_once=True)
+        yield span_of(source, INT64)
+        if (inner := unshifted(source)) is not source:
+            _measured(inner)
+            yield span_of(source, INT64)
+        del inner
+        yield _measured(source)
+    else:
+        host = read(indices).astype(INT64, copy=False)
+        yield int(host.min()), int(host.max())
 
 
 def check_bounds(indices: ndarray, axis: int, length: int) -> None:
-    low, high = _extremes(indices)
-    if low < -length or high >= length:
+    if not any(-length <= low and high < length for low, high in _spans(indices)):
         host = read(indices).astype(INT64, copy=False)
         if (wrong := host[(host < -length) | (host >= length)]).size:
             raise IndexError(f"index {wrong[0]} is out of bounds for axis {axis} with size {length}")

@@ -206,6 +206,7 @@ class Node:
         "operands",
         "origin",
         "source",
+        "span",
     )
 
     bits: int  # of a scalar
@@ -213,6 +214,7 @@ class Node:
     device: str | None  # where it is computed: `cpu`, `cuda:N`, or None to follow its readers
     origin: tuple[CodeType, int]  # if it is large or deep: the user's code that built it, and where
     source: int  # the elements in the largest input; a fill counts as its own input
+    span: tuple[int, int]  # if it has been checked as indices: its least and greatest value
 
     def __init__(self, form: Form, operands: tuple["Node", ...] = (), buffer: Buffer | None = None) -> None:
         self.form = form

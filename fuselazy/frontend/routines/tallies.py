@@ -10,6 +10,7 @@ from ...graph import build
 from ...graph.buffers import HostArray
 from ...graph.nodes import CPU
 from ...graph.reducers import highest, lowest
+from ...graph.spans import span_of
 from ...graph.terms import FLOAT64, INT32, INT64
 from ...runtime import devices
 from ...runtime.flush import compute
@@ -96,10 +97,15 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     if not is_integer(minlength) or minlength < 0 or (samples := samples_of([x], weights)) is None:
         return None
     (labels,) = samples.columns
-    if x.ndim != 1 or not numpy.can_cast(labels.dtype, INT64) or (ends := samples.extremes()) is None:
+    if x.ndim != 1 or not numpy.can_cast(labels.dtype, INT64):
         return None
-    count = max(int(ends[0][1]) + 1, int(minlength))
-    if ends[0][0] < 0 or not is_few(count, labels.size):
+    low, high = span_of(operand(labels, INT64, at_once=True), INT64)
+    if low < 0 or high >= minlength:
+        if (ends := samples.extremes()) is None:
+            return None
+        low, high = map(int, ends[0])
+    count = max(high + 1, int(minlength))
+    if low < 0 or not is_few(count, labels.size):
         return None
     return adopt(samples.tally(labels.astype(INT32), count))
 
