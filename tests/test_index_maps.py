@@ -127,6 +127,22 @@ def test_long_sums_and_awkward_scans():
     assert used.fallbacks == 0
 
 
+@pytest.mark.parametrize(
+    "terms",
+    [
+        lambda np, x: np.exp(x / 50),
+        lambda np, x: (x.astype("f4") / 7)[:, :5:-1],
+        lambda np, x: np.sqrt(np.roll(x, 3, 1)) > 5,
+        lambda np, x: np.pad(x.astype("u1"), 2, "reflect") // 3,
+        lambda np, x: x / (x.max(0) + 1j),
+    ],
+)
+def test_costly_terms_of_a_scan_have_the_bits_that_they_have_alone(terms, each_cpu):
+    x = computed(X)
+    want = numpy.array(terms(fuselazy, x))
+    assert_same(terms(fuselazy, x).cumsum(1), want.cumsum(1))
+
+
 def test_a_few_elements_of_a_large_array_need_no_kernel_and_hold_nothing():
     x = fuselazy.asarray(X, device="cpu")
     with counting() as used:

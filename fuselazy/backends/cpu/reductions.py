@@ -217,8 +217,29 @@ class ReductionPrinter(AxisPrinter):
                     so_far = self._results(loop, running)[store.value]
                     memory.store(so_far, *self._address(at, store.buffer, store.at, so_far.dtype))
 
-        self._each_element(place, loop, span, body)
+        if self.schedule.scans_from_vectors:
+            self._vectors(place, axis, span, lambda at: self._each_lane(place, at, loop, body))
+        else:
+            self._each_element(place, loop, span, body)
         return running
+
+    def _each_lane(self, place: Place, at: Place, loop: int, body: Callable[[Place], None]) -> None:
+        """Compute a vector of terms, and give them to the body one by one."""
+        builder, axis = self.builder, self.kernel.loops[loop].axes[-1]
+        self._compute(at, terms := self.schedule.loop_results(loop))
+        # In memory, since LLVM would spill the whole vector again for each lane that it takes.
+        waiting = {
+            n: builder.variable(at.values[n].cast(memory.in_memory(at.values[n].dtype)), at.lanes.width)
+            for n in terms
+        }
+        with builder.count(self.zero, at.lanes.in_use(builder)) as lane:
+            one = place.enter(axis, at.indices[axis] + lane)
+            for number, vector in waiting.items():
+                pointer = builder.element(vector.pointer, vector.dtype, lane)
+                one.values[number] = memory.load(
+                    builder, at.values[number].dtype, pointer, 1, memory.ONE_LANE
+                )
+            body(one)
 
     def _reduce_block(
         self, place: Place, loop: int, span: tuple[Vector, Vector], states: States, ahead: Ahead = ()

@@ -16,6 +16,7 @@ from .target import Target
 
 WIDEST = 64  # lanes; every width divides it
 LIGHT_BODY = 10  # in the units of `Operation.cost`
+LIGHT_TERM = 5  # of a scan
 LONG_CHAIN = 18
 HEAVY_BODY = 40
 HUGE_BODY = 400
@@ -81,6 +82,14 @@ class Widths(Analysis):
         if is_crowded(kernel) and not has_features:
             return 1
         return 4 if has_features and all(value.dtype != FLOAT64 for value in values) else 2
+
+    @property
+    def scans_from_vectors(self) -> bool:
+        """Whether a scan that goes one element at a time has terms that are worth computing side by side."""
+        kernel = self.kernel
+        if not kernel.running or self.vector_axis is not None or len(kernel.loops) > 1:
+            return False
+        return sum(self._operation_costs(kernel.loops[0].axes[-1])) > LIGHT_TERM
 
     def is_hasty(self, axis: int) -> bool:
         """Whether it gets a wide body with no rare cases. Long chains wait less with others beside them."""
