@@ -248,6 +248,20 @@ def test_writes_to_single_elements_stay_in_the_sweep():
     assert_same(u, advect(numpy, host))
 
 
+def test_one_element_of_a_rolled_range_stays_in_the_sweep():
+    def smooth(np, u):
+        for _ in range(3):
+            u[:, 1:] = u[:, 1:] + u[:, :-1]
+            u[0, :1] = np.roll(np.arange(9.0), 1)[:1]
+        return u
+
+    host = random(600, 1000)
+    with np.config(eager_below=0):
+        u = smooth(np, computed(host))
+        assert np.explain(u).sweeps == (range(6),)
+        assert_same(u, smooth(numpy, host))
+
+
 def test_periodic_steps_share_a_sweep():
     board = (random(2100, 1000) > 0).astype("uint8")
     later = life(np, computed(board))

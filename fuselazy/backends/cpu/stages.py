@@ -47,8 +47,9 @@ def stage_of(kernel: ir.Kernel, sizes: Sequence[int], layouts: Sequence[Layout])
         return None
     if schedule.crossing and schedule.crossing.is_mirrored:  # a task leaves its slice
         return None
-    length = sizes[0] if planes == nbytes else _plane_length(schedule, sizes, planes)
-    count = -(-sizes[0] // length) if kernel.outer else 1
+    whole = sizes[0] if kernel.outer or kernel.loops else 1  # a kernel of one element has no axes
+    length = _plane_length(schedule, sizes, planes) if kernel.outer and planes != nbytes else whole
+    count = -(-whole // length)
     extents = (length, *sizes[1:]) if count > 1 else sizes
     tasks, slot = _cut(schedule, extents)
     if tasks.splits > 1 and count > 1:
@@ -64,7 +65,7 @@ def stage_of(kernel: ir.Kernel, sizes: Sequence[int], layouts: Sequence[Layout])
     if planes == nbytes:
         across = within.as_one()
     else:
-        across = Pass(count, Slicing(kernel, sizes, 0, length, sizes[0]).reaches(nbytes, nbytes))
+        across = Pass(count, Slicing(kernel, sizes, 0, length, whole).reaches(nbytes, nbytes))
     work, itemsize = tasks.work * count, max(itemsize_of(kernel, access) for access in accesses(kernel))
     if work > max(PARALLEL_WORK, MAX_WORK_PER_ACCESS * across.traffic // itemsize):
         return None
@@ -76,7 +77,7 @@ def stage_of(kernel: ir.Kernel, sizes: Sequence[int], layouts: Sequence[Layout])
 def _plane_length(schedule: Schedule, sizes: Sequence[int], planes: Sequence[int]) -> int:
     """After how many steps of the first axis the kernel is at the same place in another plane."""
     kernel = schedule.kernel
-    if not kernel.outer or schedule.crossing or kernel.rows == 0:
+    if schedule.crossing or kernel.rows == 0:
         return sizes[0]
     for access in reversed(accesses(kernel)):  # the stores have the first say
         stride = abs(strides_of(access.at, sizes).get(0, 0)) * itemsize_of(kernel, access)
