@@ -24,12 +24,26 @@ MAX_FIELDS = 32  # so many parts of one array may all be written in each step, a
 MAX_BOUNDARIES = 13  # two layers on each face of a block, after the write to its inside
 
 MAX_FRAMES = 24  # most are our own
+LONG_CHAIN = 8  # nodes
 MAX_STATE = 12  # arrays
 MAX_SEARCHED = 64  # of the newest arrays, so that a long history does not slow every cut
 LAST_ROUND = 32  # levels
 MIN_OWN_WORK = 8  # nodes; an array with fewer may be only a by-product that is never read
 
 _ASSIGN = Kind.ASSIGN  # an enum is slow to give up a member
+
+
+def _is_repeated(node: Node) -> bool:
+    """Whether one place in the user's code has built a long chain, as `total += term` does in a loop.
+
+    A short one may be from the very call that is running, such as `stack`.
+    """
+    origin = node.origin
+    for _ in range(LONG_CHAIN):
+        node = max(node.operands, key=lambda each: each.depth, default=node)
+        if getattr(node, "origin", None) != origin:
+            return False
+    return True
 
 
 def _has_come_round(node: Node) -> bool:
@@ -43,7 +57,7 @@ def _has_come_round(node: Node) -> bool:
         if frame is None:
             break
         if frame.f_code is built_in:
-            return frame.f_lasti <= built_at
+            return _is_repeated(node) if frame.f_lasti == built_at else frame.f_lasti < built_at
         frame = frame.f_back
     return False
 
