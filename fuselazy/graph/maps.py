@@ -13,7 +13,7 @@ from . import build
 from .access import seen_through
 from .build import Operand
 from .layout import broadcast_shapes
-from .nodes import FORMS_KEPT, MAX_STORED_EXPANSION, Form, Kind, Node, Wrap, leaf_form
+from .nodes import FORMS_KEPT, MAX_STORED_EXPANSION, ZERO, Form, Kind, Node, Wrap, leaf_form
 from .operations import OPERATIONS
 from .terms import BOOL, INT64, DType
 from .views import SINGLE, Shape, View, contiguous, dense
@@ -72,6 +72,14 @@ def index_on(axis: int, layout: View) -> Operand:
 def reaches(axis: int, index: int, layout: View) -> Operand:
     """Whether an element is at or past that index. The CPU cuts its loop there, so that all lanes agree."""
     return combined("greater_equal", (INT64, INT64, BOOL), [index_on(axis, layout), integer(index)], layout)
+
+
+def reaches_part(axis: int, index: int, layout: View) -> Operand:
+    """The same, for a stack. The outline has the index, so a reader of one part computes no other."""
+    (position, view), zero = index_on(axis, layout), Node(ZERO)
+    zero.bits = 0
+    operands = [(position, view._replace(offset=-index)), (zero, SINGLE)]
+    return combined("greater_equal", (INT64, INT64, BOOL), operands, layout)
 
 
 def _joined(name: str, dtype: DType, operands: Sequence[Operand | None], layout: View) -> Operand | None:

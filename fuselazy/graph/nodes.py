@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy
 
 from .buffers import Buffer
-from .terms import BOOL, DType
+from .terms import BOOL, INT64, DType
 from .views import Shape, View
 
 # Guards every change to a storage or a node. It is never held while a kernel runs.
@@ -297,6 +297,7 @@ def leaf_form(kind: Kind, dtype: DType, size: int) -> Form:
 
 
 BLANK = Form(Kind.SCALAR, BOOL, (1,), "blank")  # what `empty` is filled with: any value will do
+ZERO = Form(Kind.SCALAR, INT64, (1,), "zero")  # the one scalar whose value the planner knows
 
 
 def is_blank(form: Form, first_operand: Form) -> bool:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Hashable, Mapping
 
 from ..graph.access import Access, along, through
-from ..graph.nodes import Kind, is_blank
+from ..graph.nodes import ZERO, Kind, is_blank
 from ..graph.outline import EXPANSION, HELD, ROOT, Outline
 from ..graph.views import Shape, View, contiguous
 from . import choices, nearest, overlays
@@ -168,6 +168,12 @@ class Fusion:
             operands, accesses = self._sides(entry, group, access)
         else:
             accesses = [each for each in self._operand_accesses(entry, group, access) if each is not None]
+        if form.name == "where" and (index := self._index_in_stack(operands[0], group, accesses[0])):
+            if index.steps:
+                group.stack_indices[entry, access] = index
+            else:
+                side = 1 if index.offset >= 0 else 2
+                operands, accesses = (operands[side],), [accesses[side]]
         if group.boxes:
             accesses[: len(operands)] = map(functools.partial(self._widened, group), operands, accesses)
         if form.kind is Kind.GATHER or entry in self._offsets:
@@ -191,6 +197,14 @@ class Fusion:
         group.weight += (choices.own_cost(form) + 1) * self._copies(group, access)
         for operand, each in zip(operands, accesses):
             self._uses[operand][group, each] = None
+
+    def _index_in_stack(self, condition: int, group: Group, access: Access) -> Access | None:
+        """If the condition chooses a part of a stack: it holds where this is not negative."""
+        form, operands, _ = self.outline[condition]
+        if form.name != "greater_equal" or self.outline[operands[1]][0] is not ZERO:
+            return None
+        is_plain = self.outline[operands[0]][0].kind is Kind.POSITION
+        return self._operand_accesses(condition, group, access)[0] if is_plain else None
 
     def _sides(self, entry: int, group: Group, access: Access) -> tuple[tuple[int, ...], list[Access]]:
         """Of an overlay's value and the old one, those that the reader sees, with the access to each."""

@@ -35,6 +35,7 @@ class Group:
         self.inlined: dict[Use, tuple[Use, ...]] = {}  # each computed use, and the uses of its operands
         self.wraps: dict[Use, list[Access]] = {}  # of each gather, the index that each of its wraps looks at
         self.boxes: dict[Use, Box] = {}  # of each overlay, where it has its value and not the old one
+        self.stack_indices: dict[Use, Access] = {}  # of a `where` in a stack: its index, less its bound
         self.scope_of: dict[Use, Scope] = {}
         self.outputs: dict[int, tuple[Access, Use]] = {}  # where each stored entry goes, and its value
         self.reads: dict[int, list[Access]] = {}  # what it loads from memory

@@ -236,8 +236,17 @@ class _Lowering:
             sides = [self._cast(self._value(each, choice), form.dtype) for each in self.group.inlined[use]]
             box = self.group.boxes.get(use)
             return self._apply(form.dtype, "where", [self._inside(box), *sides]) if box else sides[0]
+        if form.name == "where" and (side := self._known_side(use, choice)):
+            return self._cast(self._value(side, choice), form.dtype)
         casts = zip(self.group.inlined[use], form.signature)
         return self._apply(form.dtype, form.name, [self._cast(self._value(u, choice), d) for u, d in casts])
+
+    def _known_side(self, use: Use, choice: Choice) -> Use | None:
+        """Of a `where` that stacks, if it is read in one part or the stack's axis is unrolled."""
+        operands, index = self.group.inlined[use], self.group.stack_indices.get(use)
+        if index is None or not all(axis in choice for axis, _ in index.steps):
+            return operands[0] if len(operands) == 1 else None
+        return operands[1 if self._fix(index, choice).offset >= 0 else 2]
 
     def _apply(self, dtype: DType, name: str, operands: list[int]) -> int:
         return self._add(ir.Apply(dtype, name, tuple(operands)), operands)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from ...graph import build
-from ...graph.maps import on_diagonal
+from ...graph.maps import on_diagonal, reaches_part
 from ...graph.terms import FUSED_DTYPES, INT64, DType
 from ...graph.views import Shape, contiguous
 from .. import fallback
@@ -50,10 +50,10 @@ def _positions(count: int, dtype: DType = INT64) -> Any:
 
 def stacked(parts: Sequence[Any], axis: int) -> Any:
     """Parts that have length 1 on this axis, and broadcast on the others, side by side in C order."""
-    place = along(_positions(len(parts)), axis, parts[0].ndim)
-    whole = parts[-1]
-    for index, part in enumerate(parts[:-1]):
-        whole = where(place == index, part, whole)
+    line = contiguous(tuple([len(parts) if each == axis else 1 for each in range(parts[0].ndim)]))
+    whole = parts[0]
+    for index, part in enumerate(parts[1:], 1):
+        whole = where(result(reaches_part(axis, index, line)), part, whole)
     return whole.copy()
 
 

@@ -12,6 +12,7 @@ from ..array import ndarray
 from ..building import host_values
 from ..elementwise import where
 from ..intake import adopt
+from ..unsettled import is_ours
 from .lookups import LONG_STEPS, count_before
 from .table import routine
 from .tallies import Samples, is_few, samples_of
@@ -86,7 +87,7 @@ def _stand_ins(samples: Samples, needs_ends: bool) -> list[HostArray] | None:
 def _on_host(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_on_host, value))
-    return host_values(value).copy() if isinstance(value, ndarray) else value
+    return host_values(value).copy() if is_ours(value) else value
 
 
 def _has_its_bounds(edges: HostArray, bounds: Any, dtype: Any) -> bool:

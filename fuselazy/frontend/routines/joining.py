@@ -9,7 +9,7 @@ import numpy
 
 from ...graph import build
 from ...graph.build import SHORT_AXIS, Operand
-from ...graph.maps import IndexMap, chosen, cost_to_move, mapped, reaches
+from ...graph.maps import IndexMap, chosen, cost_to_move, mapped, reaches, reaches_part
 from ...graph.nodes import FORMS_KEPT, Wrap
 from ...graph.terms import BOOL, FUSED_DTYPES, DType
 from ...graph.views import View
@@ -32,9 +32,8 @@ from .table import ROUTINES, routine
 # One kernel computes every piece at every element, and keeps one. Past these, each piece is written apart.
 MAX_PIECES = 8
 MAX_WASTED_COST = 64
-MIN_STACKED_COST = (
-    8  # past this, a short slowest axis is left for the planner to unroll, which wastes nothing
-)
+# Past this, a short slowest axis is left for the planner to unroll, which wastes nothing.
+MIN_STACKED_COST = 8
 
 _ALL = slice(None)
 
@@ -44,7 +43,8 @@ def _in_one_kernel(
 ) -> Operand:
     ndim = len(layout.shape)
     bounds = [0, *itertools.accumulate(view.shape[axis] for _, view in pieces)]
-    passed = [build.scalar(numpy.True_), *(reaches(axis, bound, layout) for bound in bounds[1:-1])]
+    is_past = reaches_part if bounds[-1] == len(pieces) else reaches
+    passed = [build.scalar(numpy.True_), *(is_past(axis, bound, layout) for bound in bounds[1:-1])]
     joined = None
     for piece, start, begun, ended in itertools.zip_longest(pieces, bounds[:-1], passed, passed[1:]):
         # A piece that is the same all along an unrolled axis is computed once for all of that axis.
@@ -125,10 +125,13 @@ def _join(arrays: list[ndarray], axis: Any, dtype: Any, casting: Any) -> ndarray
         return joined
     is_interleaved = layout.strides[axis] == 1 and len(pieces) == shape[axis]
     nodes = [each._storage.node for each in pieces if is_pending(each) and not is_interleaved]
-    waste = sum(cost_to_move(node) for node in nodes if not node.is_expansion) * (len(pieces) - 1)
+    costs = itertools.accumulate(cost_to_move(node) for node in nodes if not node.is_expansion)
     is_slowest = layout.strides[axis] * shape[axis] == layout.size
-    is_stack = is_slowest and len(pieces) == shape[axis] <= SHORT_AXIS and waste > MIN_STACKED_COST
-    if len(pieces) > MAX_PIECES or (waste > MAX_WASTED_COST and not is_stack):
+    may_stack = is_slowest and len(pieces) == shape[axis] <= SHORT_AXIS
+    most = MIN_STACKED_COST if may_stack else MAX_WASTED_COST
+    is_wasteful = any(cost * (len(pieces) - 1) > most for cost in costs)
+    is_stack = may_stack and is_wasteful
+    if len(pieces) > MAX_PIECES or (is_wasteful and not may_stack):
         return _piece_by_piece(pieces, axis, dtype, layout)
 
     def make(at_once: bool) -> Operand:

@@ -14,8 +14,8 @@ from ...graph.spans import span_of
 from ...graph.terms import FLOAT64, INT32, INT64
 from ...runtime import devices
 from ...runtime.flush import compute
-from ..array import is_on_gpu, is_pending, is_recorded, ndarray
-from ..building import errors_are_trapped, operand
+from ..array import is_on_gpu, is_pending, is_recorded
+from ..building import RAW_ARRAYS, errors_are_trapped, operand
 from ..elementwise import where
 from ..gathering import as_indices, check_bounds
 from ..intake import adopt
@@ -63,6 +63,11 @@ def _sums(places: Any, amounts: Any, count: int) -> HostArray:
     return evaluate(value)
 
 
+def _is_array(value: Any) -> bool:
+    """A list is left to NumPy, which has its own rules for one that is ragged or mixed."""
+    return is_ours(value) or type(value) in RAW_ARRAYS
+
+
 def _can_tally(arrays: Sequence[Any]) -> bool:
     if any(each is None or each.dtype.kind not in "biuf" for each in arrays):
         return False
@@ -76,7 +81,7 @@ def samples_of(columns: Sequence[Any], weights: Any) -> Samples | None:
     found = [each for each in map(selection_of, given) if each and not each.trailing]
     if len(found) == len(given) and all(is_same_mask(each.mask, found[0].mask) for each in found):
         given, mask = [array_of(each.values) for each in found], array_of(found[0].mask)
-    if not all(isinstance(each, ndarray | numpy.ndarray) for each in given) or given[0].size < MIN_ELEMENTS:
+    if not all(_is_array(each) for each in given) or given[0].size < MIN_ELEMENTS:
         return None
     arrays = list(map(array_or_none, given))
     if not _can_tally(arrays) or len({each.shape for each in arrays}) > 1:
@@ -119,9 +124,7 @@ def at(ufunc: numpy.ufunc, a: Any, indices: Any, b: Any = None, /) -> Any:
     row = settled(a).shape[len(given) :]
     if max(map(size_of, given)) * math.prod(row) < MIN_ELEMENTS or a.dtype.char not in "lqfd":
         return None
-    picks: list[Any] = [
-        as_indices(each) if isinstance(each, ndarray | numpy.ndarray) else None for each in given
-    ]
+    picks: list[Any] = [as_indices(each) if _is_array(each) else None for each in given]
     amounts = array_or_none(b)
     if not _can_tally([a, amounts, *picks]) or not all(each.ndim for each in picks):
         return None
