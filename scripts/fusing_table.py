@@ -96,6 +96,7 @@ EXAMPLES = {
     "where": "x > y, x, y",
 }
 ONLY_PLACED = {"from_dlpack"}  # in `LAZY` only to take `device=`
+NARROWED = {"quantile", "percentile", "nanquantile", "nanpercentile", "nanmedian"}  # they end in NumPy
 SYNTAX = {
     "Operators, but for `@`": "x * y > 1",
     "Basic indexing, as a view": "x[1:, ::-2, None]",
@@ -151,9 +152,10 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 | `pad` | The modes `linear_ramp` and `median`, a `stat_length`, a function as the mode, a dict of widths |
 | `convolve`, `correlate` | Fewer than 64 times `eager_below` products. A filter of over 128 taps. Complex numbers. |
 | `searchsorted`, `digitize`, `interp` | Fewer than 4 times `eager_below` computed values. A table that has over 64 entries and over a 16th of their number, or is as uneven as a long geometric series. |
-| `bincount`, the histograms, `ufunc.at` | Work on a GPU. Fewer than 262,144 values, or than 4 for each bin. Over 4 million bins, or over 4 dimensions. A rule's name for `bins`. Weights of `histogram` that are not floats. Any `at` but `add.at` with arrays of positions, into floats or of one number into `int64`. |
+| `bincount`, the histograms, `ufunc.at` | Work on a GPU. Fewer than 262,144 values, or than 4 for each bin. Over 4 million bins, or over 4 dimensions. A rule's name for `bins`. Weights of `histogram` that are not floats. Any `at` but that of `add` or `subtract` with arrays of positions, into floats or of one number into `int64`. |
 | `isin` | More than 16 values to look for |
-| `median` | Of a whole array, or of runs of 64 or more |
+| `median` | Of runs of 64 or more |
+| `median`, `quantile`, `percentile` and their `nan` forms, of a whole array | Work on a GPU. Fewer than 262,144 values, or more than 7 quantiles. Any option. Otherwise kernels narrow the search to a few percent of the values, which NumPy picks out and partitions; that counts as one fallback. |
 | `real`, `imag` | A write to a part of a complex array, or any other use of its memory, since it is a view with another dtype |
 | `r_`, `c_` | Slices and strings in the key |
 | `out=` of a routine or a reduction | An array with another dtype than the result's |
@@ -221,7 +223,7 @@ def fused_names():
     """Every function in the tables. A method is listed under its function."""
     known = {id(each) for each in (*LAZY, *FUSED_UFUNCS, *PRODUCTS)}
     names = {name for name in _public_names() if id(_original(name)) in known} | ROUTINES.keys()
-    return sorted(name for name in names - ONLY_PLACED if not name.startswith("ndarray."))
+    return sorted(name for name in names - ONLY_PLACED - NARROWED if not name.startswith("ndarray."))
 
 
 def _is_ufunc(name):

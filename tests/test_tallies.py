@@ -46,9 +46,9 @@ def whole(*shape, top=9, seed=0):
     return numpy.random.default_rng(seed).integers(top, size=shape)
 
 
-def added(np, a, indices, amounts):
+def added(np, a, indices, amounts, name="add"):
     a = np.array(a)
-    assert np.add.at(a, indices, amounts) is None
+    assert getattr(np, name).at(a, indices, amounts) is None
     return a
 
 
@@ -146,6 +146,9 @@ def test_add_at(dtype):
         return (
             added(np, start[:, 0], i, -2),
             added(np, start, i, amounts),
+            added(np, start, i, amounts, "subtract"),
+            added(np, numpy.ones((12, 2, 3), dtype), i, numpy.uint8(2), "subtract"),
+            added(np, numpy.ones((80_000, 2), dtype), i * 9999, 1),
             added(np, start.T, (j, i), 1),
             added(np, start, (i[:, None], np.arange(2)), True),
         )

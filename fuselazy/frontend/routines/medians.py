@@ -10,6 +10,7 @@ from ...planner.choices import CAPACITIES, MAX_UNROLL
 from ..elementwise import where
 from ..operands import axis_or_none, cut, is_lazy
 from ..selection import kmin
+from .quantiles import whole_median
 from .table import routine
 
 
@@ -40,9 +41,11 @@ def _by_selection(runs: Any, axis: int) -> Any:
 def median(
     a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
 ) -> Any:
-    if not is_lazy(a) or a.dtype not in BASIC_DTYPES:
-        return None
     if out is not None or overwrite_input is not False or type(keepdims) is not bool:
+        return None
+    if not keepdims and (answer := whole_median(a, axis)) is not None:
+        return answer
+    if not is_lazy(a) or a.dtype not in BASIC_DTYPES:
         return None
     axes: Any = [axis_or_none(each, a.ndim) for each in (axis if type(axis) is tuple else [axis])]
     if None in axes or not 0 < len(set(axes)) == len(axes) < a.ndim:

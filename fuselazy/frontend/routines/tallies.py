@@ -1,4 +1,4 @@
-"""Adding many amounts into a table of sums: `bincount` and `add.at`. The formulas of both inputs fuse."""
+"""Adding many amounts into a table of sums: `bincount`, `add.at` and `subtract.at`."""
 
 import math
 from collections.abc import Sequence
@@ -8,26 +8,30 @@ import numpy
 
 from ...graph import build
 from ...graph.buffers import HostArray
-from ...graph.nodes import CPU
+from ...graph.build import SHORT_AXIS
+from ...graph.nodes import CPU, MAX_STORED_EXPANSION
 from ...graph.reducers import highest, lowest
 from ...graph.spans import span_of
 from ...graph.terms import FLOAT64, INT32, INT64
+from ...graph.views import Shape
 from ...runtime import devices
-from ...runtime.flush import compute
-from ..array import is_on_gpu, is_pending, is_recorded
-from ..building import RAW_ARRAYS, errors_are_trapped, operand
+from ..array import is_on_gpu, is_pending, is_recorded, is_stored
+from ..building import RAW_ARRAYS, can_change, errors_are_trapped, host_values, operand
 from ..elementwise import where
 from ..gathering import as_indices, check_bounds
 from ..intake import adopt
 from ..masks import array_of, is_same_mask, selection_of
 from ..operands import array_or_none, common_shape, is_integer, size_of
-from ..reading import evaluate, read
+from ..reading import evaluate, materialise, read
 from ..unsettled import is_ours, settled
 from .table import routine
 
 MIN_ELEMENTS = 1 << 18  # NumPy is done with fewer before the kernels have started
 MAX_PLACES = 1 << 22
 ELEMENTS_PER_PLACE = 4
+SHORT_TABLE = 1 << 16
+MANY_PER_PLACE = 64
+SLOW_IN_NUMPY = 16  # times; its `at` is quick only on one axis
 
 
 class Samples(NamedTuple):
@@ -44,7 +48,7 @@ class Samples(NamedTuple):
             for reduce, start in (column.min, highest), (column.max, lowest):
                 only = {} if self.mask is None else {"where": self.mask, "initial": start(column.dtype)}
                 ends.append(reduce(keepdims=True, **only))
-        compute([each._storage.node for each in ends if is_pending(each)])
+        materialise(ends)
         pairs = [numpy.concatenate([*map(read, pair)], axis=None) for pair in zip(ends[::2], ends[1::2])]
         return None if pairs[0][0] > pairs[0][1] else pairs
 
@@ -56,16 +60,43 @@ class Samples(NamedTuple):
         return _sums(places, self.weights, count) + 0.0
 
 
+def _store(arrays: Sequence[Any]) -> None:
+    materialise([each for each in arrays if is_stored(each) and each.nbytes <= MAX_STORED_EXPANSION])
+
+
 def _sums(places: Any, amounts: Any, count: int) -> HostArray:
     """At once, or a GPU's flush could come to it."""
+    # Each thread needs a table of its own. With long ones few take part, so all first compute the inputs.
+    if count > min(SHORT_TABLE, places.size // MANY_PER_PLACE):
+        _store([places, amounts])
     value = build.tally(operand(places, INT32, True), operand(amounts, FLOAT64, True), count)
     value[0].device = CPU
     return evaluate(value)
 
 
+def _row_sums(places: Any, amounts: Any, count: int, row: Shape) -> HostArray:
+    """Each place takes a whole row. Lanes along a short one would mostly be idle."""
+    if not row:
+        return _sums(places, amounts, count)
+    if math.prod(row) <= SHORT_AXIS:
+        _store([places, amounts])
+        amounts = numpy.broadcast_to(amounts, numpy.broadcast_shapes(amounts.shape, row))
+        return numpy.stack([_sums(places, amounts[..., *index], count) for index in numpy.ndindex(row)], -1)
+    within = numpy.arange(math.prod(row), dtype=INT32).reshape(row)
+    return _sums(places[..., *[None] * len(row)] * within.size + within, amounts, count * within.size)
+
+
 def _is_array(value: Any) -> bool:
     """A list is left to NumPy, which has its own rules for one that is ragged or mixed."""
     return is_ours(value) or type(value) in RAW_ARRAYS
+
+
+def _borrowed(value: Any) -> Any:
+    """As an array, or None. All is computed before shared memory can change, so it needs no snapshot."""
+    array = array_or_none(value)
+    if array is None or array.size < MIN_ELEMENTS or not can_change(array):
+        return array
+    return array_of(operand(array, array.dtype, at_once=True))
 
 
 def _can_tally(arrays: Sequence[Any]) -> bool:
@@ -83,7 +114,7 @@ def samples_of(columns: Sequence[Any], weights: Any) -> Samples | None:
         given, mask = [array_of(each.values) for each in found], array_of(found[0].mask)
     if not all(_is_array(each) for each in given) or given[0].size < MIN_ELEMENTS:
         return None
-    arrays = list(map(array_or_none, given))
+    arrays = list(map(_borrowed, given))
     if not _can_tally(arrays) or len({each.shape for each in arrays}) > 1:
         return None
     if mask is None and is_pending(first := arrays[0]) and first._view.is_c_contiguous:
@@ -115,38 +146,45 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     return adopt(samples.tally(labels.astype(INT32), count))
 
 
+def _can_add(a: Any, picks: Sequence[Any], amounts: Any) -> bool:
+    """False also for whatever NumPy should refuse."""
+    if not _can_tally([a, amounts, *picks]) or a.dtype.char not in "lqfd" or not a.flags.writeable:
+        return False
+    if a.dtype.kind != "f" and (amounts.ndim or not numpy.can_cast(amounts.dtype, a.dtype)):
+        return False  # integers can be counted exactly, but not summed
+    if not all(each.ndim for each in picks) or not (shape := common_shape(*(each.shape for each in picks))):
+        return False
+    shape += a.shape[len(picks) :]
+    is_worth_it = a.size > 0 and is_few(a.size, math.prod(shape) * (1 if a.ndim == 1 else SLOW_IN_NUMPY))
+    return is_worth_it and a.flags.forc and common_shape(shape, amounts.shape) == shape
+
+
+def _flat_places(picks: Sequence[Any], shape: Shape) -> Any:
+    places = 0
+    for axis, (pick, length) in enumerate(zip(picks, shape)):
+        check_bounds(pick, axis, length)
+        pick = pick.astype(INT32)
+        places = places * length + where(pick < 0, pick + length, pick)
+    return places
+
+
 @routine("ufunc.at")
 def at(ufunc: numpy.ufunc, a: Any, indices: Any, b: Any = None, /) -> Any:
     """With an array of positions for each of the first axes."""
     given = indices if type(indices) is tuple else (indices,)
-    if ufunc is not numpy.add or not is_ours(a) or b is None or not 0 < len(given) <= a.ndim:
+    if ufunc not in (numpy.add, numpy.subtract) or not is_ours(a) or not 0 < len(given) <= a.ndim:
         return None
-    row = settled(a).shape[len(given) :]
-    if max(map(size_of, given)) * math.prod(row) < MIN_ELEMENTS or a.dtype.char not in "lqfd":
+    count, row = math.prod(settled(a).shape[: len(given)]), a.shape[len(given) :]
+    if max(map(size_of, given)) * math.prod(row) < MIN_ELEMENTS or not all(map(_is_array, given)):
         return None
-    picks: list[Any] = [as_indices(each) if _is_array(each) else None for each in given]
-    amounts = array_or_none(b)
-    if not _can_tally([a, amounts, *picks]) or not all(each.ndim for each in picks):
+    picks, amounts = [as_indices(_borrowed(each)) for each in given], _borrowed(b)
+    if not _can_add(a, picks, amounts):
         return None
-    if a.dtype.kind != "f" and (amounts.ndim or not numpy.can_cast(amounts.dtype, a.dtype)):
-        return None  # integers can be counted exactly, but not summed
-    if (shape := common_shape(*(each.shape for each in picks))) is None:
-        return None
-    shape += row
-    if common_shape(shape, amounts.shape) != shape or not a.size or not is_few(a.size, math.prod(shape)):
-        return None
-    if not a.flags.writeable or not (a.flags.c_contiguous or a.flags.f_contiguous):
-        return None
-    places: Any = 0
-    for axis, (pick, length) in enumerate(zip(picks, a.shape)):
-        check_bounds(pick, axis, length)
-        pick = pick.astype(INT32)
-        places = places * length + where(pick < 0, pick + length, pick)
-    if row:
-        within = numpy.arange(math.prod(row), dtype=INT32).reshape(row)
-        places = places[(..., *[None] * len(row))] * within.size + within
+    places = _flat_places(picks, a.shape)
+    if ufunc is numpy.subtract:
+        amounts = -amounts.astype(FLOAT64 if a.dtype.kind == "f" else INT64)
     if a.dtype.kind == "f":
-        sums = _sums(places, amounts, a.size)
+        sums = _row_sums(places, amounts, count, row)
     else:
-        sums = _sums(places, 1, a.size).astype(INT64) * read(amounts)
+        sums = _sums(places, 1, count).astype(INT64).repeat(math.prod(row)) * host_values(amounts)
     return numpy.add(a, sums.reshape(a.shape), out=a, casting="same_kind")

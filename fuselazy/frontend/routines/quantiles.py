@@ -1,0 +1,131 @@
+"""The median or a few quantiles of a whole array, which need not be copied and partitioned.
+
+A sample gives two bounds that almost surely enclose each one. Kernels count what lies below them and mark
+what lies between, and only that is searched. If the bounds miss, NumPy does the work, so the answer is exact.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+
+from ...graph.buffers import HostArray
+from ...graph.reducers import highest, lowest
+from ...graph.terms import BASIC_DTYPES, FLOAT32, FLOAT64
+from ..building import host_values
+from ..intake import adopt
+from ..operands import axis_or_none, size_of
+from ..reading import materialise, read
+from .table import routine
+from .tallies import Samples, samples_of
+
+SAMPLE = 30_000
+MIN_SAMPLE = 1000  # once NaN and what a mask leaves out are dropped
+DEVIATIONS = 4.5  # of a quantile's place in the sample, on either side
+MAX_QUANTILES = 7
+_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples are spread evenly, and fall in step with no axis
+_ROUNDS_FRACTIONS = numpy.lib.NumpyVersion(numpy.__version__) < "2.4.0"  # to float32, for such values
+
+
+def _sample(values: Any, counted: Any) -> HostArray:
+    turns = numpy.arange(SAMPLE) * _GOLDEN
+    places = ((turns - numpy.floor(turns)) * values.size).astype(numpy.intp)
+    index = numpy.unravel_index(places, values.shape)
+    picked = read(values[index])
+    picked = picked if counted is None else picked[read(counted[index])]
+    return picked[picked == picked]
+
+
+def _ranked(values: HostArray, ranks: Sequence[int], low: Any, high: Any) -> HostArray:
+    """The values at these places in their order. Before them all is `low`, and after them `high`."""
+    padded = numpy.concatenate([numpy.array([low, high], values.dtype), values])
+    places = [min(max(rank + 1, 0), len(padded) - 1) for rank in ranks]
+    padded.partition(places)
+    return padded[places]
+
+
+def _bounds(sample: HostArray, fraction: float) -> HostArray:
+    middle = len(sample) * fraction
+    margin = DEVIATIONS * (math.sqrt(middle * (1 - fraction)) + 2)
+    ranks = math.floor(middle - margin), math.ceil(middle + margin)
+    return _ranked(sample, ranks, lowest(sample.dtype), highest(sample.dtype))
+
+
+def _neighbours(samples: Samples, fractions: Sequence[float], skips_nan: bool) -> list[Any] | None:
+    """For each fraction: the values on either side of it, and how far along it lies between them."""
+    (values,), _, mask = samples
+    if len(sample := _sample(values, mask)) < MIN_SAMPLE:
+        return None
+
+    def among(flags: Any) -> Any:
+        return flags if mask is None else flags & mask
+
+    def count(flags: Any) -> Any:
+        return numpy.count_nonzero(among(flags), keepdims=True)
+
+    bounds = [_bounds(sample, fraction) for fraction in fractions]
+    between = among(
+        functools.reduce(operator.or_, [(values > low) & (values < high) for low, high in bounds])
+    )
+    counts = [count(values == values), count(values != values), *(count(values <= low) for low, _ in bounds)]
+    materialise([between, *counts])
+    size, missing, *starts = [each.item() for each in counts]
+    if missing and not skips_nan:
+        return None
+    kept, found = host_values(values[between]), []
+    for fraction, (low, high), start in zip(fractions, bounds, starts):
+        inside = kept[(kept > low) & (kept < high)]
+        place = (size - 1) * fraction
+        first, last = math.floor(place), min(math.floor(place) + 1, size - 1)
+        if first < start and first < count(values < low).item():
+            return None
+        if last >= start + len(inside) and last >= count(values <= high).item():
+            return None
+        found.append((_ranked(inside, [first - start, last - start], low, high), place - first))
+    return found
+
+
+def _whole(a: Any, axis: Any) -> Samples | None:
+    samples = samples_of([a], None)
+    if samples is None or not (axis is None or (a.ndim == 1 and axis_or_none(axis, 1) == 0)):
+        return None
+    return samples if a.dtype in BASIC_DTYPES and a.dtype.kind != "b" else None
+
+
+def whole_median(a: Any, axis: Any, skips_nan: bool = False) -> Any:
+    if (samples := _whole(a, axis)) is None or (found := _neighbours(samples, [0.5], skips_nan)) is None:
+        return None
+    ((pair, way),) = found
+    return numpy.median(pair if way else pair[:1])
+
+
+@routine("nanmedian")
+def nanmedian(a: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
+    return None if args or kwargs else whole_median(a, axis, skips_nan=True)
+
+
+def _quantiles(scale: int, skips_nan: bool) -> Callable[..., Any]:
+    def quantiles(a: Any, q: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if args or kwargs or not 0 < size_of(q) <= MAX_QUANTILES or (samples := _whole(a, axis)) is None:
+            return None
+        asked = host_values(q)
+        is_usual = asked.dtype == FLOAT64 or (asked.dtype.kind == "i" and scale > 1)
+        if not is_usual or asked.ndim > 1 or not ((asked >= 0) & (asked <= scale)).all():
+            return None
+        if a.dtype == FLOAT32 and _ROUNDS_FRACTIONS:
+            return None
+        if (found := _neighbours(samples, (asked.reshape(-1) / scale).tolist(), skips_nan)) is None:
+            return None
+        kind = float if type(q) in (int, float) else numpy.float64  # only the second widens a float32
+        answers = [numpy.quantile(pair, kind(way)) for pair, way in found]
+        return adopt(numpy.array(answers)) if asked.ndim else answers[0]
+
+    return quantiles
+
+
+for _name, _scale in ("quantile", 1), ("percentile", 100):
+    routine(_name)(_quantiles(_scale, skips_nan=False))
+    routine(f"nan{_name}")(_quantiles(_scale, skips_nan=True))
