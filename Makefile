@@ -48,6 +48,7 @@ bench-more: $(READY)
 	$(BIN)/python benchmarks/latency.py
 	$(BIN)/python benchmarks/pairwise.py
 	$(BIN)/python benchmarks/neighbors.py
+	$(BIN)/python benchmarks/counting.py
 	$(BIN)/python benchmarks/backward.py
 	$(BIN)/python benchmarks/interpolation.py
 	$(BIN)/python benchmarks/ocean.py

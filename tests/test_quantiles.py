@@ -49,7 +49,8 @@ def test_missing_values(missing):
 
     def program(np):
         x = np.asarray(host)
-        return np.median(x), np.nanmedian(x), np.nanpercentile(x, [1, 60]), np.quantile(x[x == x], 0.25)
+        spoilt = np.median(x), np.quantile(x.astype("f4"), [0.1]), np.percentile(x.astype("f4"), 5)
+        return spoilt, np.nanmedian(x), np.nanpercentile(x, [1, 60]), np.quantile(x[x == x], 0.25)
 
     agrees(program)
 
@@ -85,6 +86,7 @@ def test_other_forms_are_numpys():
             np.median(x > 0),
             np.quantile(x, [0, 1]),
             np.quantile(x, [[0.2]]),
+            np.quantile(x, x[x > 99]),
             np.quantile(x, numpy.float32(0.1)),
             np.quantile(x.reshape(2, -1), 0.1, 1),
             np.percentile(x, 5, method="lower"),

@@ -89,6 +89,13 @@ def test_a_histogram_of_distances_stores_no_matrix(part, features, no_leftovers)
         assert used.kernels_launched == kernels or features > 4  # a row's extremes may then come first
 
 
+def test_the_few_values_that_a_mask_leaves_are_picked_out():
+    x = computed(host := random(MANY))
+    with counting() as used:
+        assert_same(np.histogram(x[x > 2]), numpy.histogram(host[host > 2]))
+    assert used.kernels_launched == 1
+
+
 def test_other_sizes_and_bins_compile_nothing():
     np.histogram(computed(random(MANY)) * 2, 10, (0, 1))
     x = computed(random(2 * MANY))
@@ -158,7 +165,7 @@ def test_add_at(dtype):
 
 def test_add_at_is_seen_by_views_and_not_by_earlier_readers():
     def program(np):
-        a = np.ones((3, 40_000))
+        a = np.ones((6, 8000))
         view, before = a[:, :9], a * 2
         np.add.at(a[1], np.asarray(whole(MANY)), 0.5)
         return view, before
@@ -227,6 +234,10 @@ def test_unusual_forms_give_numpys_answers():
             np.histogram(i + 2**60, 1, (0, 2**60 + 4)),
             np.histogram(numpy.ma.masked_less(hosts[0], 0), 4),
             np.histogram(x, [0]),
+            np.histogram(x.astype("f4"), 2**23, map(float, "01"))[0][:9],
+            np.histogram(1e-310 + i * 1e-323, 1000, (1e-310, 1.0000000001e-310)),
+            np.bincount((i % 9)[x > 99], x[x > 99], 9),
+            np.histogram(x, edges := np.array([0.0, 1, 2]))[1] is edges,
             np.bincount(i * 100_000),
             added(np, numpy.zeros(9, int), i, i + 2**55),
             added(np, numpy.zeros(9, "u1"), i, 1),

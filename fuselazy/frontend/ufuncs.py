@@ -12,7 +12,7 @@ from .array import plain
 from .building import result
 from .elementwise import call_ufunc
 from .quick import quick_node
-from .routines.table import ROUTINES
+from .routines.table import ROUTINES, given
 from .small import small_operands
 
 _METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
@@ -32,7 +32,7 @@ def call_method(ufunc: numpy.ufunc, method: str, args: Sequence[Any], kwargs: Ma
         return call_ufunc(ufunc, args, kwargs)
     attempt = ROUTINES.get(f"ufunc.{method}")
     if attempt is not None and (answer := attempt(ufunc, *args, **kwargs)) is not None:
-        return None if method == "at" else answer
+        return given(answer)
     return fallback.call(getattr(ufunc, method), args, kwargs, writes_from=0 if method == "at" else 2)
 
 

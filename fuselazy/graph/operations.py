@@ -178,7 +178,9 @@ COMPARED_ROOTS = {
 SHARED_ROOTS = {share: _primitive(f"sqrt shared {share}", 8) for share in (0.25, 0.5, 1)}
 
 # And in the place of the sine and the cosine of one angle, which share most of their work.
-PAIRED = {name: _primitive(f"paired {name}", 30) for name in ("sin", "cos")}
+PAIRED = {
+    row.name: _primitive(f"paired {row.name}", row.cost) for row in _UFUNC_ROWS if row.name in ("sin", "cos")
+}
 
 OPERATIONS = COMPARED_ROOTS | {
     row.name: row._replace(kinds=row.kinds + "c" * (row.name in complexes.FORMULAS))

@@ -169,9 +169,8 @@ class Fusion:
         else:
             accesses = [each for each in self._operand_accesses(entry, group, access) if each is not None]
         if form.name == "where" and (index := self._index_in_stack(operands[0], group, accesses[0])):
-            if index.steps:
-                group.stack_indices[entry, access] = index
-            else:
+            group.stack_indices[entry, access] = index
+            if not index.steps:
                 side = 1 if index.offset >= 0 else 2
                 operands, accesses = (operands[side],), [accesses[side]]
         if group.boxes:

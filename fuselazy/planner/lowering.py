@@ -245,7 +245,9 @@ class _Lowering:
         """Of a `where` that stacks, if it is read in one part or the stack's axis is unrolled."""
         operands, index = self.group.inlined[use], self.group.stack_indices.get(use)
         if index is None or not all(axis in choice for axis, _ in index.steps):
-            return operands[0] if len(operands) == 1 else None
+            return None
+        if not index.steps:  # the other side was never inlined
+            return operands[0]
         return operands[1 if self._fix(index, choice).offset >= 0 else 2]
 
     def _apply(self, dtype: DType, name: str, operands: list[int]) -> int:
@@ -272,7 +274,7 @@ class _Lowering:
 
     def _is_indexed(self, use: Use) -> bool:
         form = self.outline[use[0]][0]
-        return form.kind is Kind.SELECT if form.kind in _WITH_PLACES else REDUCERS[form.name].indexed
+        return form.kind is Kind.SELECT or (form.kind is not Kind.TALLY and REDUCERS[form.name].indexed)
 
     def _counter(self, use: Use) -> Access:
         """The position of each element within its reduction."""

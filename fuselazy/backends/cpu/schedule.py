@@ -239,11 +239,13 @@ class Schedule(Widths):
         kernel, regions = self.kernel, dict[str | int | Load | Store, Any]()
         if self.is_tiled:
             regions["states"] = self.states * 8 * (TILE_LANES if self.has_columns else TILE)
-        if kernel.selection is not None and self.is_tally:
-            regions["values"] = (sizes[kernel.selection.k.slot] + COPIES * FEW_PLACES + WIDEST) * 8
-        elif kernel.selection is not None:
-            lanes = 1 if self.vector_axis is None else self.width(self.vector_axis)
-            regions["positions"] = regions["values"] = sizes[kernel.selection.k.slot] * lanes * 8
+        if kernel.selection is not None:
+            places = sizes[kernel.selection.k.slot]
+            if self.is_tally:
+                regions["values"] = (places + COPIES * FEW_PLACES + WIDEST) * 8
+            else:
+                lanes = 1 if self.vector_axis is None else self.width(self.vector_axis)
+                regions["positions"] = regions["values"] = places * lanes * 8
         if not self.turns_rows:
             regions |= dict.fromkeys(self.kept, KEPT_ROW)
         regions |= dict.fromkeys(self.banded, BAND_BYTES)

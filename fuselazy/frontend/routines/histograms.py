@@ -15,7 +15,7 @@ from ..intake import adopt
 from ..unsettled import is_ours
 from .lookups import LONG_STEPS, count_before
 from .table import routine
-from .tallies import Samples, is_few, samples_of
+from .tallies import SLOW_IN_NUMPY, Samples, is_few, samples_of
 
 MAX_DIMENSIONS = 4
 EXACT_INTEGERS = 1 << 53
@@ -66,7 +66,11 @@ def _bin_of(x: Any, edges: HostArray) -> tuple[Any, Any]:
 def _counts(samples: Samples, edges: Sequence[HostArray]) -> HostArray | None:
     shape = [len(each) - 1 for each in edges]
     is_plain = all(each.dtype.char in "bBhHiIlLqQfd" and not numpy.isnan(each).any() for each in edges)
-    if not is_plain or min(shape) < 1 or not is_few(math.prod(shape), samples.columns[0].size):
+    if (
+        not is_plain
+        or min(shape) < 1
+        or not is_few(math.prod(shape), samples.columns[0].size * SLOW_IN_NUMPY)
+    ):
         return None
     places, inside = None, True
     for column, each, length in zip(samples.columns, edges, shape):
@@ -92,6 +96,8 @@ def _on_host(value: Any) -> Any:
 
 def _has_its_bounds(edges: HostArray, bounds: Any, dtype: Any) -> bool:
     """NumPy compares values with the bounds as they were given, and not as the edges round them."""
+    if numpy.diff(edges).min() < numpy.finfo(edges.dtype).smallest_normal:  # NumPy then misses some edges
+        return False
     if dtype.kind != "f":
         return bool(edges.dtype == FLOAT64 and numpy.abs(edges).max() < EXACT_INTEGERS)
     return all(numpy.result_type(dtype, bound) == edges.dtype for bound in bounds)
@@ -103,13 +109,13 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
         return None
     if weights is not None and samples.weights.dtype.char not in "fd":
         return None
-    bins, range = _on_host(bins), _on_host(range)
-    if (ends := _stand_ins(samples, range is None and not numpy.ndim(bins))) is None:
+    asked, range = _on_host(bins), _on_host(range)
+    if range is not None and type(range) not in (list, tuple, numpy.ndarray):  # an iterator can be read once
         return None
-    edges = numpy.histogram_bin_edges(ends[0], bins, range)
-    if not numpy.ndim(bins) and not _has_its_bounds(
-        edges, ends[0] if range is None else range, ends[0].dtype
-    ):
+    if (ends := _stand_ins(samples, range is None and not numpy.ndim(asked))) is None:
+        return None
+    edges, bounds = numpy.histogram_bin_edges(ends[0], asked, range), ends[0] if range is None else range
+    if not numpy.ndim(asked) and not _has_its_bounds(edges, bounds, a.dtype):
         return None
     if (counts := _counts(samples, [edges])) is None:
         return None
@@ -117,7 +123,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
         counts = counts.astype(samples.weights.dtype)
     if density:
         counts = counts / numpy.diff(edges).astype(FLOAT64) / counts.sum()
-    return adopt(counts), adopt(edges)
+    return adopt(counts), bins if is_ours(bins) and bins.ndim else adopt(edges)
 
 
 def _grid(

@@ -17,10 +17,10 @@ from ...graph.reducers import highest, lowest
 from ...graph.terms import BASIC_DTYPES, FLOAT32, FLOAT64
 from ..building import host_values
 from ..intake import adopt
-from ..operands import axis_or_none, size_of
+from ..operands import axis_or_none
 from ..reading import materialise, read
 from .table import routine
-from .tallies import Samples, samples_of
+from .tallies import Samples, is_array, samples_of
 
 SAMPLE = 30_000
 MIN_SAMPLE = 1000  # once NaN and what a mask leaves out are dropped
@@ -74,7 +74,7 @@ def _neighbours(samples: Samples, fractions: Sequence[float], skips_nan: bool) -
     materialise([between, *counts])
     size, missing, *starts = [each.item() for each in counts]
     if missing and not skips_nan:
-        return None
+        return [(numpy.full(2, math.nan, values.dtype), 0.0)] * len(fractions)
     kept, found = host_values(values[between]), []
     for fraction, (low, high), start in zip(fractions, bounds, starts):
         inside = kept[(kept > low) & (kept < high)]
@@ -89,10 +89,9 @@ def _neighbours(samples: Samples, fractions: Sequence[float], skips_nan: bool) -
 
 
 def _whole(a: Any, axis: Any) -> Samples | None:
-    samples = samples_of([a], None)
-    if samples is None or not (axis is None or (a.ndim == 1 and axis_or_none(axis, 1) == 0)):
+    if not is_array(a) or a.dtype not in BASIC_DTYPES or a.dtype.kind == "b":
         return None
-    return samples if a.dtype in BASIC_DTYPES and a.dtype.kind != "b" else None
+    return samples_of([a], None) if axis is None or (a.ndim == 1 and axis_or_none(axis, 1) == 0) else None
 
 
 def whole_median(a: Any, axis: Any, skips_nan: bool = False) -> Any:
@@ -107,21 +106,28 @@ def nanmedian(a: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
     return None if args or kwargs else whole_median(a, axis, skips_nan=True)
 
 
+def _fractions(q: Any, scale: int) -> HostArray | None:
+    """None unless they are a few valid ones, which NumPy would work with as doubles."""
+    if not (is_array(q) or type(q) in (int, float, numpy.float64, list, tuple)):
+        return None
+    asked = host_values(q)
+    is_usual = asked.dtype == FLOAT64 or (asked.dtype.kind == "i" and scale > 1)
+    is_few = asked.ndim < 2 and 0 < asked.size <= MAX_QUANTILES
+    return asked / scale if is_usual and is_few and ((asked >= 0) & (asked <= scale)).all() else None
+
+
 def _quantiles(scale: int, skips_nan: bool) -> Callable[..., Any]:
     def quantiles(a: Any, q: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if args or kwargs or not 0 < size_of(q) <= MAX_QUANTILES or (samples := _whole(a, axis)) is None:
-            return None
-        asked = host_values(q)
-        is_usual = asked.dtype == FLOAT64 or (asked.dtype.kind == "i" and scale > 1)
-        if not is_usual or asked.ndim > 1 or not ((asked >= 0) & (asked <= scale)).all():
+        if args or kwargs or (samples := _whole(a, axis)) is None or (asked := _fractions(q, scale)) is None:
             return None
         if a.dtype == FLOAT32 and _ROUNDS_FRACTIONS:
             return None
-        if (found := _neighbours(samples, (asked.reshape(-1) / scale).tolist(), skips_nan)) is None:
+        if (found := _neighbours(samples, asked.reshape(-1).tolist(), skips_nan)) is None:
             return None
-        kind = float if type(q) in (int, float) else numpy.float64  # only the second widens a float32
-        answers = [numpy.quantile(pair, kind(way)) for pair, way in found]
-        return adopt(numpy.array(answers)) if asked.ndim else answers[0]
+        if asked.ndim:
+            return adopt(numpy.concatenate([numpy.quantile(pair, [way]) for pair, way in found]))
+        ((pair, way),) = found
+        return numpy.quantile(pair, way if type(q) in (int, float) else numpy.float64(way))  # for its dtype
 
     return quantiles
 

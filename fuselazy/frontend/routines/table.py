@@ -25,9 +25,14 @@ def done(answer: Any) -> Any:
     return _NOTHING if answer is None else answer
 
 
+def given(answer: Any) -> Any:
+    """What the user gets for a routine's answer."""
+    return None if answer is _NOTHING else answer
+
+
 def or_else(attempt: Callable[..., Any], eager: Callable[..., Any]) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
         answer = attempt(*args, **kwargs)
-        return eager(*args, **kwargs) if answer is None else None if answer is _NOTHING else answer
+        return eager(*args, **kwargs) if answer is None else given(answer)
 
     return function

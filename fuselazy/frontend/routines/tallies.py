@@ -20,18 +20,18 @@ from ..building import RAW_ARRAYS, can_change, errors_are_trapped, host_values, 
 from ..elementwise import where
 from ..gathering import as_indices, check_bounds
 from ..intake import adopt
-from ..masks import array_of, is_same_mask, selection_of
+from ..masks import SPARSE, array_of, is_same_mask, selection_of
 from ..operands import array_or_none, common_shape, is_integer, size_of
 from ..reading import evaluate, materialise, read
 from ..unsettled import is_ours, settled
-from .table import routine
+from .table import done, routine
 
 MIN_ELEMENTS = 1 << 18  # NumPy is done with fewer before the kernels have started
 MAX_PLACES = 1 << 22
-ELEMENTS_PER_PLACE = 4
+ELEMENTS_PER_PLACE = 32  # at least, to beat NumPy's `bincount` or its `at` on one axis
+SLOW_IN_NUMPY = 128  # times fewer will do for its `at` on more axes, and for its histograms
 SHORT_TABLE = 1 << 16
 MANY_PER_PLACE = 64
-SLOW_IN_NUMPY = 16  # times; its `at` is quick only on one axis
 
 
 class Samples(NamedTuple):
@@ -65,7 +65,7 @@ def _store(arrays: Sequence[Any]) -> None:
 
 
 def _sums(places: Any, amounts: Any, count: int) -> HostArray:
-    """At once, or a GPU's flush could come to it."""
+    """Of the amounts at each place. They are computed at once, or a GPU's flush could come to them."""
     # Each thread needs a table of its own. With long ones few take part, so all first compute the inputs.
     if count > min(SHORT_TABLE, places.size // MANY_PER_PLACE):
         _store([places, amounts])
@@ -86,7 +86,7 @@ def _row_sums(places: Any, amounts: Any, count: int, row: Shape) -> HostArray:
     return _sums(places[..., *[None] * len(row)] * within.size + within, amounts, count * within.size)
 
 
-def _is_array(value: Any) -> bool:
+def is_array(value: Any) -> bool:
     """A list is left to NumPy, which has its own rules for one that is ragged or mixed."""
     return is_ours(value) or type(value) in RAW_ARRAYS
 
@@ -106,16 +106,26 @@ def _can_tally(arrays: Sequence[Any]) -> bool:
     return not (is_elsewhere or errors_are_trapped() or any(map(is_recorded, arrays)))
 
 
+def _leaves_few(mask: Any) -> bool:
+    """They are then quicker to pick out. A mask on pairs is not stored to find out."""
+    if mask._storage.node.is_expansion:
+        return False
+    materialise([mask])
+    return bool(numpy.count_nonzero(read(mask)) * SPARSE < mask.size)
+
+
 def samples_of(columns: Sequence[Any], weights: Any) -> Samples | None:
     """None unless they are many, and a kernel can take them. `x[mask]` and `x.ravel()` are undone."""
     given, mask = [*columns] if weights is None else [*columns, weights], None
     found = [each for each in map(selection_of, given) if each and not each.trailing]
     if len(found) == len(given) and all(is_same_mask(each.mask, found[0].mask) for each in found):
         given, mask = [array_of(each.values) for each in found], array_of(found[0].mask)
-    if not all(_is_array(each) for each in given) or given[0].size < MIN_ELEMENTS:
+    if not all(is_array(each) for each in given) or given[0].size < MIN_ELEMENTS:
         return None
     arrays = list(map(_borrowed, given))
     if not _can_tally(arrays) or len({each.shape for each in arrays}) > 1:
+        return None
+    if mask is not None and _leaves_few(mask):
         return None
     if mask is None and is_pending(first := arrays[0]) and first._view.is_c_contiguous:
         form = first._storage.node.form
@@ -136,7 +146,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     if x.ndim != 1 or not numpy.can_cast(labels.dtype, INT64):
         return None
     low, high = span_of(operand(labels, INT64, at_once=True), INT64)
-    if low < 0 or high >= minlength:
+    if low < 0 or high >= minlength or samples.mask is not None:
         if (ends := samples.extremes()) is None:
             return None
         low, high = map(int, ends[0])
@@ -175,7 +185,7 @@ def at(ufunc: numpy.ufunc, a: Any, indices: Any, b: Any = None, /) -> Any:
     if ufunc not in (numpy.add, numpy.subtract) or not is_ours(a) or not 0 < len(given) <= a.ndim:
         return None
     count, row = math.prod(settled(a).shape[: len(given)]), a.shape[len(given) :]
-    if max(map(size_of, given)) * math.prod(row) < MIN_ELEMENTS or not all(map(_is_array, given)):
+    if max(map(size_of, given)) * math.prod(row) < MIN_ELEMENTS or not all(map(is_array, given)):
         return None
     picks, amounts = [as_indices(_borrowed(each)) for each in given], _borrowed(b)
     if not _can_add(a, picks, amounts):
@@ -187,4 +197,5 @@ def at(ufunc: numpy.ufunc, a: Any, indices: Any, b: Any = None, /) -> Any:
         sums = _row_sums(places, amounts, count, row)
     else:
         sums = _sums(places, 1, count).astype(INT64).repeat(math.prod(row)) * host_values(amounts)
-    return numpy.add(a, sums.reshape(a.shape), out=a, casting="same_kind")
+    numpy.add(a, sums.reshape(a.shape), out=a, casting="same_kind")
+    return done(None)

@@ -1,0 +1,57 @@
+"""Histograms, sums by label and quantiles, beside NumPy in the same run.
+
+python benchmarks/counting.py
+"""
+
+from functools import partial
+
+import numpy
+from timing import best_times
+
+import fuselazy
+
+VALUES = 4_000_000
+POINTS = 2000
+
+
+def radial_distribution(np, points):
+    d = np.sqrt(((points[:, None] - points) ** 2).sum(-1))
+    return np.histogram(d[d > 0], 100, (0, 1))[0]
+
+
+def sums_of_rows(np, labels, rows):
+    sums = np.zeros((16, rows.shape[1]))
+    np.add.at(sums, labels[: len(rows)], rows)
+    return sums
+
+
+PROGRAMS = {
+    "histogram, 100 bins": lambda np, x, labels, points: np.histogram(x, 100)[0],
+    "histogram, given edges": lambda np, x, labels, points: np.histogram(x, numpy.linspace(0, 1, 101))[0],
+    "histogram2d": lambda np, x, labels, points: np.histogram2d(x, x[::-1], 64)[0],
+    "histogram of distances": lambda np, x, labels, points: radial_distribution(np, points),
+    "bincount with weights": lambda np, x, labels, points: np.bincount(labels, x),
+    "add.at of rows of 16": lambda np, x, labels, points: sums_of_rows(np, labels, x.reshape(-1, 16)),
+    "median": lambda np, x, labels, points: np.median(x),
+    "two percentiles": lambda np, x, labels, points: np.percentile(x, [2, 98]),
+}
+
+
+def answer(program, np, inputs):
+    return numpy.asarray(program(np, *inputs))
+
+
+def main():
+    fuselazy.config(device="cpu")
+    rng = numpy.random.default_rng(0)
+    hosts = rng.random(VALUES), rng.integers(16, size=VALUES), rng.random((POINTS, 3))
+    arrays = [fuselazy.asarray(host) for host in hosts]
+    for name, program in PROGRAMS.items():
+        calls = partial(answer, program, fuselazy, arrays), partial(answer, program, numpy, hosts)
+        assert numpy.allclose(*(call() for call in calls), rtol=1e-11, atol=0), f"{name} is wrong"
+        ours, theirs = best_times(*calls)
+        print(f"{name:24}{ours * 1e3:6.1f} ms{theirs / ours:6.1f} times NumPy")
+
+
+if __name__ == "__main__":
+    main()
