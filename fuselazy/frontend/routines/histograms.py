@@ -46,8 +46,8 @@ def _by_arithmetic(edges: HostArray, x: Any) -> Any:
         edge = _even_edges(edges) if is_even else None
     if edge is None:
         return None
-    nearest = numpy.fmax(numpy.fmin(numpy.rint((x - edges[0]) * scale), bins - 1), 0)
-    return (nearest - (x < edge(nearest))).astype(INT32)
+    nearest = numpy.rint((x - edges[0]) * scale)
+    return numpy.minimum(nearest.astype(INT32) - (x < edge(nearest)), bins - 1)
 
 
 def _bin_of(x: Any, edges: HostArray) -> tuple[Any, Any]:
