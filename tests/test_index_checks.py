@@ -88,8 +88,9 @@ def test_bincount_needs_no_pass_over_labels_that_fit():
     host = numpy.tile(HOSTS[0], 7)
     labels = computed(host)
     with counting() as used:
-        assert_same(np.bincount(labels % 50, minlength=50), numpy.bincount(host % 50, minlength=50))
-    assert (used.kernels_launched, used.peak_bytes < 1000) == (1, True)
+        assert_same(np.bincount(labels % 50, labels, 60), numpy.bincount(host % 50, host, 60))
+        assert_same(np.bincount(abs(labels) % 3000), numpy.bincount(abs(host) % 3000))
+    assert (used.kernels_launched, used.peak_bytes < 50_000) == (2, True)
 
 
 def random_formula(pick, hosts, depth):

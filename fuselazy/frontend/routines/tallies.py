@@ -11,7 +11,7 @@ from ...graph.buffers import HostArray
 from ...graph.build import SHORT_AXIS
 from ...graph.nodes import CPU, MAX_STORED_EXPANSION
 from ...graph.reducers import highest, lowest
-from ...graph.spans import span_of
+from ...graph.spans import note_span, span_of
 from ...graph.terms import FLOAT64, INT32, INT64
 from ...graph.views import Shape
 from ...runtime import devices
@@ -145,15 +145,20 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     (labels,) = samples.columns
     if x.ndim != 1 or not numpy.can_cast(labels.dtype, INT64):
         return None
-    low, high = span_of(operand(labels, INT64, at_once=True), INT64)
-    if low < 0 or high >= minlength or samples.mask is not None:
+    low, high = span_of(source := operand(labels, INT64, at_once=True), INT64)
+    # The length of the answer is then known, or shows in the counts.
+    is_bounded = low >= 0 and (high < minlength if weights is not None else is_few(high + 1, labels.size))
+    if not is_bounded or samples.mask is not None:
         if (ends := samples.extremes()) is None:
             return None
         low, high = map(int, ends[0])
+        if samples.mask is None:
+            note_span(source, (low, high))
     count = max(high + 1, int(minlength))
     if low < 0 or not is_few(count, labels.size):
         return None
-    return adopt(samples.tally(labels.astype(INT32), count))
+    sums = samples.tally(labels.astype(INT32), count)
+    return adopt(sums if weights is not None else sums[: max(sums.nonzero()[0][-1] + 1, minlength)].copy())
 
 
 def _can_add(a: Any, picks: Sequence[Any], amounts: Any) -> bool:
