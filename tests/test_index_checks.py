@@ -74,10 +74,12 @@ def test_a_check_is_forgotten_once_the_indices_can_change():
         table[i]
 
 
-@pytest.mark.parametrize("shift", [0, 1])
-def test_indices_from_empty_stay_as_they_were_checked(shift):
+@pytest.mark.parametrize(("shift", "is_counted_first"), [(0, False), (1, False), (0, True)])
+def test_indices_from_empty_stay_as_they_were_checked(shift, is_counted_first):
     np.release_memory()
     table, i = computed(random(1 << 20)), np.empty(1 << 20, int)
+    if is_counted_first:
+        np.bincount(i)
     picked = table[i + shift]  # fresh memory holds zeros
     np.flush(np.arange(1 << 20) + (1 << 40))  # and now the pool has other memory
     places = numpy.asarray(i) + shift

@@ -25,7 +25,8 @@ def as_indices(value: Any) -> ndarray | None:
     return array if array is not None and array.dtype.kind in "iu" else None
 
 
-def _measured(value: Operand) -> Span:
+def measured_span(value: Operand) -> Span:
+    """By a pass over the values. A pending node keeps the answer."""
     # What `empty` holds has to be fixed first, or it could be other indices by the time they are used.
     with lock:
         blanks = [node for node in pending_beneath([value[0]], ()) if node.is_blank]
@@ -45,10 +46,10 @@ def _spans(indices: ndarray) -> Iterator[Span]:
         source = operand(indices, INT64, at_once=True)
         yield span_of(source, INT64)
         if (inner := unshifted(source)) is not source:
-            _measured(inner)
+            measured_span(inner)
             yield span_of(source, INT64)
         del inner
-        yield _measured(source)
+        yield measured_span(source)
     else:
         host = read(indices).astype(INT64, copy=False)
         yield int(host.min()), int(host.max())

@@ -11,14 +11,14 @@ from ...graph.buffers import HostArray
 from ...graph.build import SHORT_AXIS
 from ...graph.nodes import CPU, MAX_STORED_EXPANSION
 from ...graph.reducers import highest, lowest
-from ...graph.spans import note_span, span_of
+from ...graph.spans import span_of
 from ...graph.terms import FLOAT64, INT32, INT64
 from ...graph.views import Shape
 from ...runtime import devices
 from ..array import is_on_gpu, is_pending, is_recorded, is_stored
 from ..building import RAW_ARRAYS, can_change, errors_are_trapped, host_values, operand
 from ..elementwise import where
-from ..gathering import as_indices, check_bounds
+from ..gathering import as_indices, check_bounds, measured_span
 from ..intake import adopt
 from ..masks import SPARSE, array_of, is_same_mask, selection_of
 from ..operands import array_or_none, common_shape, is_integer, size_of
@@ -148,12 +148,12 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     low, high = span_of(source := operand(labels, INT64, at_once=True), INT64)
     # The length of the answer is then known, or shows in the counts.
     is_bounded = low >= 0 and (high < minlength if weights is not None else is_few(high + 1, labels.size))
-    if not is_bounded or samples.mask is not None:
+    if samples.mask is not None:
         if (ends := samples.extremes()) is None:
             return None
         low, high = map(int, ends[0])
-        if samples.mask is None:
-            note_span(source, (low, high))
+    elif not is_bounded:
+        low, high = measured_span(source)
     count = max(high + 1, int(minlength))
     if low < 0 or not is_few(count, labels.size):
         return None
