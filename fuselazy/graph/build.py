@@ -202,7 +202,8 @@ def select(
 def _tally_form(views: tuple[View, ...], count: int) -> Form:
     shape = broadcast_shapes([view.shape for view in views])
     stretched = [view.broadcast(shape) for view in views]
-    arranged = tuple([view.transpose(iteration_order(stretched)) for view in stretched])
+    order = iteration_order(stretched)
+    arranged = tuple([view.transpose(order) for view in stretched])
     picks = Picks(TALLY, False, contiguous((count,)))
     return interned(Form(Kind.TALLY, FLOAT64, (count,), "", arranged, (INT32, FLOAT64), picks))
 

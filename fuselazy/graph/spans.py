@@ -33,12 +33,12 @@ _MONOTONIC: dict[str, Callable[..., int]] = {
 }
 
 
-def _everything(dtype: DType) -> Span:
+def limits_of(dtype: DType) -> Span:
     return (0, 1) if dtype.kind == "b" else (numpy.iinfo(dtype).min, numpy.iinfo(dtype).max)
 
 
 def _fitted(span: Span | None, dtype: DType) -> Span:
-    low, high = _everything(dtype)
+    low, high = limits_of(dtype)
     return span if span is not None and low <= span[0] and span[1] <= high else (low, high)
 
 
@@ -70,7 +70,7 @@ def _of_node(node: Node, view: View, depth: int) -> Span | None:
     if form.kind is Kind.POSITION:
         return view.bounds()
     if form.kind is Kind.SCALAR and form is not BLANK:
-        is_negative = node.bits > _everything(form.dtype)[1]
+        is_negative = node.bits > limits_of(form.dtype)[1]
         return (node.bits - (is_negative << 8 * form.dtype.itemsize),) * 2
     if not node.operands:  # once it is in memory, it can be written to
         return None

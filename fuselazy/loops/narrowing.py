@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy
 
+from ..graph.spans import limits_of
 from ..graph.terms import BOOL, DType
 from . import ir
 
@@ -54,12 +55,8 @@ class _Narrow(NamedTuple):
     offset: int | None = None
 
 
-def _limits(dtype: DType) -> tuple[int, int]:
-    return (0, 1) if dtype == BOOL else (numpy.iinfo(dtype).min, numpy.iinfo(dtype).max)
-
-
 def _holds(dtype: DType, low: int, high: int) -> bool:
-    return _limits(dtype)[0] <= low and high <= _limits(dtype)[1]
+    return limits_of(dtype)[0] <= low and high <= limits_of(dtype)[1]
 
 
 def _narrower(wide: DType, *bounds: int) -> DType | None:
@@ -140,7 +137,7 @@ class _Rewriter:
 
     def _clamped(self, dtype: DType, number: int, low: int, high: int) -> int:
         wide = self.values[number].dtype
-        for name, bound in ("maximum", max(low, _limits(wide)[0])), ("minimum", high):
+        for name, bound in ("maximum", max(low, limits_of(wide)[0])), ("minimum", high):
             number = self._apply(wide, name, number, self._add(ir.Literal(wide, bound)))
         return self._cast(dtype, number)
 
@@ -151,7 +148,7 @@ class _Rewriter:
         if dtype.itemsize < given.itemsize:
             return self._low_bits(dtype, source, MAX_DEPTH)
         parts = self._plain([source])
-        narrow = parts[0] if parts else _Narrow(source, *_limits(given))
+        narrow = parts[0] if parts else _Narrow(source, *limits_of(given))
         is_narrower = self.values[narrow.value].dtype.itemsize < dtype.itemsize
         return narrow if is_narrower and _holds(dtype, narrow.low, narrow.high) else None
 

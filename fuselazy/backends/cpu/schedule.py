@@ -22,7 +22,8 @@ TILE = 1024  # columns whose states stay in cache during a column reduction
 TILE_LANES = 16 * TILE  # the same in a pairwise kernel, where each column has a vector of rows
 SHORT_COLUMN = 32  # elements; it needs no tiles, and is too short to be split
 COPIES = 4
-FEW_PLACES = 1024  # of a tally, which then has `COPIES` of each
+FEW_PLACES = 1024  # of a tally, which then has copies of each
+PLACE_COPIES = 4  # a power of two
 STREAMED_BYTES = 24 << 20  # results of this size would not be in the cache when they are next read
 KEPT_ROW = 1 << 18  # bytes of a value that one pass keeps for another
 LONG_ROW = 256  # elements; four times that where a vector is half a cache line
@@ -242,7 +243,7 @@ class Schedule(Widths):
         if kernel.selection is not None:
             places = sizes[kernel.selection.k.slot]
             if self.is_tally:
-                regions["values"] = (places + COPIES * FEW_PLACES + WIDEST) * 8
+                regions["values"] = (places + PLACE_COPIES * FEW_PLACES + WIDEST) * 8
             else:
                 lanes = 1 if self.vector_axis is None else self.width(self.vector_axis)
                 regions["positions"] = regions["values"] = places * lanes * 8

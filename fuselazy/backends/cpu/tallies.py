@@ -9,7 +9,7 @@ from . import memory
 from .elements import Place
 from .entry import Header
 from .reductions import ReductionPrinter
-from .schedule import COPIES, FEW_PLACES
+from .schedule import FEW_PLACES, PLACE_COPIES
 from .vectors import Vector
 from .widths import WIDEST
 
@@ -20,7 +20,7 @@ class TallyPrinter(ReductionPrinter):
     def _tally(self, place: Place, loop: int, tally: ir.Selection) -> None:
         builder, count = self.builder, self.sizes[tally.k.slot]
         # An addition waits for the last one to its place, so neighbouring lanes take copies of a short table.
-        copies = (count <= FEW_PLACES).where(builder.literal(COPIES), 1)
+        copies = (count <= FEW_PLACES).where(builder.literal(PLACE_COPIES), 1)
         nothing = builder.literal(-0.0, FLOAT64)
         with builder.count(self.zero, count * copies + WIDEST) as slot:
             memory.overwrite(nothing, self._sum_at(slot))
