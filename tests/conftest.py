@@ -27,7 +27,7 @@ import posing  # noqa: E402
 
 import fuselazy  # noqa: E402
 from fuselazy.backends.cpu import compiler, target  # noqa: E402
-from fuselazy.runtime import plan_cache  # noqa: E402
+from fuselazy.runtime import devices, plan_cache  # noqa: E402
 
 MARKS = {"emulated": {"any_device", "gpu", "emulated"}, "cuda": {"any_device", "gpu"}}
 OLDER_CPUS = {
@@ -112,9 +112,21 @@ def pose_as(monkeypatch):
     def pose(**changes):
         other = target.host()._replace(**changes)
         monkeypatch.setattr(target, "host", lambda: other)
-        monkeypatch.setattr(plan_cache, "_plans", {})
+        monkeypatch.setattr(plan_cache, "cache", plan_cache.PlanCache())
 
     return pose
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """The outlines that are planned from here on."""
+    made, kind = [], type(devices.get(devices.default()))
+    make_plan = kind.make_plan
+    monkeypatch.setattr(plan_cache, "cache", plan_cache.PlanCache())
+    monkeypatch.setattr(
+        kind, "make_plan", lambda self, outline: made.append(outline) or make_plan(self, outline)
+    )
+    return made
 
 
 @pytest.fixture(params=["host", *OLDER_CPUS])

@@ -5,12 +5,13 @@ They use only operations that are exact and that fix the sign of zero, so no dif
 
 import contextlib
 import math
+import random
 import tempfile
 import warnings
 
 import numpy
 import pytest
-from support import DTYPES, HALF_AND_COMPLEX, assert_same, special_values
+from support import DTYPES, HALF_AND_COMPLEX, assert_same, forget_plans, special_values
 
 import fuselazy
 from fuselazy.backends.cpu import bands, courses, launch, schedule, stages, tasks, wavefront
@@ -19,7 +20,6 @@ from fuselazy.backends.cuda import schedule as gpu_schedule
 from fuselazy.frontend import building, reading
 from fuselazy.graph import patches
 from fuselazy.planner import choices
-from fuselazy.runtime import plan_cache
 from fuselazy.runtime.sweeps import drafts
 
 UNARY = "negative absolute square sqrt sign floor rint isnan logical_not invert signbit".split()
@@ -88,8 +88,7 @@ def quietly(eager_below):
 @contextlib.contextmanager
 def as_if_large():
     with pytest.MonkeyPatch.context() as patch, fuselazy.config(num_threads=3):
-        for name in ("_plans", "_new"):
-            patch.setattr(plan_cache, name, {})
+        forget_plans(patch)
         for module, name, value in LIMITS_OF_LARGE_ARRAYS:
             patch.setattr(module, name, value)
         yield
@@ -545,3 +544,13 @@ class Program:
     @step
     def flush(self):
         fuselazy.flush(*[self.pick()[1] for _ in range(self.below(3))])
+
+
+def run_program(seed):
+    rng, program = random.Random(seed), Program()
+    steps = rng.sample(STEPS, rng.randint(4, len(STEPS)))  # a few kinds at a time meet each other more often
+    with quietly(rng.choice([0, 0, 0, 60])):
+        program.take_step(rng.choice(["create", "create_odd"]), rng.getrandbits(32))
+        for _ in range(rng.randint(2, 12)):
+            program.take_step(rng.choice(steps), rng.getrandbits(32))
+        program.finish()

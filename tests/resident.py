@@ -172,13 +172,13 @@ def new_expressions(warm_up, count, cap):
         if step == warm_up:
             before = megabytes()
             fuselazy.reset_stats()
-        plan_cache._new.clear()  # as if each plan had been made before, or it would soon be dropped
+        plan_cache.cache.new.clear()  # as if each plan had been made before, or it would soon be dropped
         y = x
         for function in formula:
             y = function(y, x)
         fuselazy.flush(y)
     on_disk = sum(entry.stat().st_size for entry in os.scandir(fuselazy.config().cache_dir))
-    held = len(plan_cache._plans), len(kernel_cache._loaded), on_disk / MB
+    held = len(plan_cache.cache.plans), len(kernel_cache._loaded), on_disk / MB
     return megabytes() - before, fuselazy.stats().kernels_compiled, *held
 
 

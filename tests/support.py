@@ -17,6 +17,7 @@ from workloads import PAIRWISE, WORKLOADS
 import fuselazy
 from fuselazy.backends.cuda import compiler
 from fuselazy.backends.cuda.printer import cuda_text, preamble
+from fuselazy.runtime import plan_cache
 
 ARCHITECTURES = ("sm_75", "sm_90", "sm_120")
 
@@ -30,6 +31,11 @@ def computed(host):
     array = fuselazy.asarray(host)
     fuselazy.flush(array)
     return array
+
+
+def forget_plans(monkeypatch):
+    """As in a new process, until the patch is undone."""
+    monkeypatch.setattr(plan_cache, "cache", plan_cache.PlanCache())
 
 
 def random(*shape, dtype="float64", seed=0):

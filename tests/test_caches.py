@@ -6,7 +6,7 @@ from collections import OrderedDict
 
 import numpy
 import pytest
-from support import agrees, assert_same, computed, counting, random, run_python
+from support import agrees, assert_same, computed, counting, forget_plans, random, run_python
 
 import fuselazy as np
 from fuselazy.runtime import disk_cache, kernel_cache, plan_cache
@@ -105,14 +105,14 @@ def test_a_repeated_flush_does_not_plan_again(monkeypatch):
 
 
 def test_ever_new_sizes_do_not_fill_the_plan_cache_but_a_long_cycle_stays(monkeypatch, all_lazy):
-    monkeypatch.setattr(plan_cache, "_plans", {})
+    forget_plans(monkeypatch)
 
     def cycle(sizes):
         for size in sizes:
             np.flush(np.ones(size) * 1.5 - 2)
 
     cycle(range(7001, 7401))
-    assert len(plan_cache._plans) == plan_cache.MAX_NEW_PLANS
+    assert len(plan_cache.cache.plans) == plan_cache.MAX_NEW_PLANS
     cycle([*range(8001, 8301)] * 2)
     monkeypatch.setattr(Cpu, "make_plan", None)
     cycle(range(8001, 8301))
@@ -123,7 +123,7 @@ def test_plans_and_loaded_kernels_stop_at_their_caps(monkeypatch, empty_cache):
     monkeypatch.setattr(kernel_cache, "MAX_LOADED", 2)
     for name in ["sqrt", "floor", "ceil", "rint", "trunc"] * 2:
         agrees(lambda np: getattr(np, name)(np.arange(61_234.0)))  # noqa: B023
-    assert (len(plan_cache._plans), len(kernel_cache._loaded)) == (3, 2)
+    assert (len(plan_cache.cache.plans), len(kernel_cache._loaded)) == (3, 2)
 
 
 @pytest.mark.parametrize("damage", ["truncate", "flip", "empty", "delete"])

@@ -9,11 +9,11 @@ import gpu_check
 import gpu_timings
 import numpy
 import pytest
-from support import assert_same, computed, counting, random, small_inputs
+from support import assert_same, computed, counting, forget_plans, random, small_inputs
 
 import fuselazy as np
 from fuselazy.backends.cuda import launch
-from fuselazy.runtime import devices, gpu, kernel_cache, plan_cache
+from fuselazy.runtime import devices, gpu, kernel_cache
 
 pytestmark = [pytest.mark.emulated, pytest.mark.usefixtures("no_leftovers")]
 
@@ -26,7 +26,7 @@ def machine():
 @pytest.fixture
 def fresh_caches(monkeypatch):
     monkeypatch.setattr(kernel_cache, "_loaded", OrderedDict())
-    monkeypatch.setattr(plan_cache, "_plans", {})
+    forget_plans(monkeypatch)
     with np.config(cache_mb=0):
         yield
 

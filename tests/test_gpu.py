@@ -12,6 +12,7 @@ from support import (
     assert_same,
     computed,
     counting,
+    forget_plans,
     random,
     small_inputs,
 )
@@ -22,7 +23,7 @@ from fuselazy import system
 from fuselazy.backends.cuda import launch
 from fuselazy.backends.cuda.driver import Driver
 from fuselazy.backends.cuda.printer import kernel_text, preamble
-from fuselazy.runtime import devices, kernel_cache, plan_cache
+from fuselazy.runtime import devices, kernel_cache
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("no_leftovers")]
 
@@ -206,7 +207,7 @@ def test_results_repeat_bit_for_bit_whatever_the_grid(monkeypatch):
     monkeypatch.setattr(launch, "MAX_BLOCKS", 3)
     monkeypatch.setattr(launch, "SLICE_WORK", 100_000)
     monkeypatch.setattr(launch, "FULL_GRID", 1000)
-    monkeypatch.setattr(plan_cache, "_plans", {})
+    forget_plans(monkeypatch)
     assert results() == first
 
 

@@ -7,12 +7,12 @@ import time
 
 import numpy
 import pytest
-from support import assert_same, computed
+from support import assert_same, computed, forget_plans
 
 import fuselazy as np
 from fuselazy.backends.cpu import compiler, target
 from fuselazy.backends.cpu.printer import llvm_text
-from fuselazy.runtime import kernel_cache, plan_cache
+from fuselazy.runtime import kernel_cache
 from fuselazy.runtime.cpu import Cpu
 
 pytestmark = pytest.mark.usefixtures("all_lazy", "no_leftovers")
@@ -119,7 +119,7 @@ def test_work_is_linear_in_the_size_of_the_graph(name, monkeypatch):
     size, _, program = GRAPHS[name]
 
     def work(count):
-        monkeypatch.setattr(plan_cache, "_plans", {})
+        forget_plans(monkeypatch)
         np.explain(program(np, count))
 
     small = lines_run(functools.partial(work, size), limit=5_000_000)

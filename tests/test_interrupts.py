@@ -20,7 +20,7 @@ CHANGES = {"settle", "finish", "move", "put", "shrink_deferred", "_move_to_own_s
 def started(name, number, cold):
     run = Run(name, number)
     if cold:
-        plan_cache._plans.clear()
+        plan_cache.cache = plan_cache.PlanCache()
     return run
 
 

@@ -5,13 +5,13 @@ import sys
 import numpy
 import pytest
 from programs import STEPS, Program, as_if_large, quietly
-from support import agrees, computed, counting, random, run_python
+from support import agrees, computed, counting, forget_plans, random, run_python
 
 import fuselazy as np
 from benchmarks.programs import conjugate_gradient
 from fuselazy.keops import LazyTensor
 from fuselazy.planner import choices, footprint
-from fuselazy.runtime import budget, plan_cache, riders
+from fuselazy.runtime import budget, riders
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -256,7 +256,7 @@ def test_the_memory_report_names_what_holds_memory_and_computes_nothing():
 
 @pytest.mark.soak
 def test_random_programs_are_right_when_memory_is_always_short(monkeypatch, soak):
-    monkeypatch.setattr(plan_cache, "_plans", {})
+    forget_plans(monkeypatch)
     monkeypatch.setattr(choices, "MAX_TEMPORARY_BYTES", 0)
     monkeypatch.setattr(footprint, "is_excessive", lambda fusion, groups: True)
     monkeypatch.setattr(footprint, "peak", lambda fusion, groups: fusion._cuts is None)

@@ -2,12 +2,11 @@
 
 import numpy
 import pytest
-from support import assert_same, computed, counting, lattice, random
+from support import assert_same, computed, counting, forget_plans, lattice, random
 from support import squared_distances as distances
 
 import fuselazy
 from fuselazy.planner import choices
-from fuselazy.runtime import plan_cache
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
@@ -22,7 +21,7 @@ def methods(*arrays):
 def index_at_any_size(monkeypatch, all_lazy):
     for name in ("MIN_PAIRS", "MIN_QUERIES", "MIN_SITES", "SITES_PER_PLACE"):
         monkeypatch.setattr(choices, name, 1)
-    monkeypatch.setattr(plan_cache, "_plans", {})
+    forget_plans(monkeypatch)
 
 
 def by_coordinate(x, y):

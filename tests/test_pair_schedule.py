@@ -101,7 +101,8 @@ def test_the_columns_of_a_product_share_the_work_of_each_pair():
 @pytest.mark.parametrize("reduce", [lambda d: d.sum(1), lambda d: fuselazy.argkmin(d, 5)])
 def test_there_are_tasks_for_many_threads_whichever_side_is_large(rows, others, width, reduce):
     x, y = (fuselazy.broadcast_to(computed(random(n, 1)), (n, width)) for n in (rows, others))
-    assert Cpu().template(*kernel_of(reduce(distances(x, y)))[:2]).useful_threads >= 16
+    kernel, sizes, _, _ = kernel_of(reduce(distances(x, y)))
+    assert Cpu().templates(kernel)(sizes).useful_threads >= 16
 
 
 @pytest.mark.parametrize("width", [3, 40])

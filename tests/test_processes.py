@@ -10,13 +10,12 @@ import threading
 import numpy
 import pytest
 from scenes import CLOUD, SCRIPTS, Run, clamp, lines_of
-from support import assert_same, computed, lattice, random, run_python, squared_distances
+from support import assert_same, computed, forget_plans, lattice, random, run_python, squared_distances
 
 import fuselazy as np
 from fuselazy.graph.nodes import lock
 from fuselazy.graph.storage import Storage, pending_storages
 from fuselazy.keops import LazyTensor
-from fuselazy.runtime import plan_cache
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -85,7 +84,7 @@ def test_results_have_the_same_bits_for_1_2_and_7_threads(monkeypatch):
 
     answers = []
     for count in (1, 2, 7):
-        monkeypatch.setattr(plan_cache, "_plans", {})  # as in a new process
+        forget_plans(monkeypatch)  # as in a new process
         with np.config(num_threads=count):
             answers.append(results())
     assert answers[0] == answers[1] == answers[2]

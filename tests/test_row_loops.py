@@ -1,5 +1,7 @@
 """Loops that go through large arrays row by row."""
 
+import math
+
 import numpy
 import programs
 import pytest
@@ -8,7 +10,7 @@ from support import assert_same, computed, counting, random
 
 import fuselazy as np
 from fuselazy.frontend.array import view_of
-from fuselazy.runtime import devices, plan_cache
+from fuselazy.runtime import replays
 
 pytestmark = pytest.mark.usefixtures("all_lazy")
 
@@ -117,15 +119,10 @@ def test_a_lazy_copy_keeps_the_old_rows():
 
 
 @pytest.fixture
-def plans(monkeypatch):
-    """The outlines that are planned from here on."""
-    made, kind = [], type(devices.get(devices.default()))
-    make_plan = kind.make_plan
-    monkeypatch.setattr(plan_cache, "_plans", {})
-    monkeypatch.setattr(
-        kind, "make_plan", lambda self, outline: made.append(outline) or make_plan(self, outline)
-    )
-    return made
+def plans(plans, monkeypatch):
+    """With no replays, which would hide a plan that could not be moved."""
+    monkeypatch.setattr(replays, "MIN_MISSES", math.inf)
+    return plans
 
 
 @pytest.mark.any_device

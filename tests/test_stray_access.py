@@ -4,30 +4,19 @@ The CPU has guard pages, and the emulated GPU checks every access itself. `make 
 """
 
 import contextlib
-import random
 import signal
 import sys
 
 import numpy
 import pytest
 from guards import IS_WINDOWS, guard_pages
-from programs import STEPS, Program, as_if_large, quietly
+from programs import as_if_large, quietly, run_program
 from support import run_python
 
 import fuselazy
 from fuselazy.frontend.array import view_of
 
 BATCH = 40  # programs in one test, so that the report of a crash says where to look
-
-
-def run_program(seed):
-    rng, program = random.Random(seed), Program()
-    steps = rng.sample(STEPS, rng.randint(4, len(STEPS)))  # a few kinds at a time meet each other more often
-    with quietly(rng.choice([0, 0, 0, 60])):
-        program.take_step(rng.choice(["create", "create_odd"]), rng.getrandbits(32))
-        for _ in range(rng.randint(2, 12)):
-            program.take_step(rng.choice(steps), rng.getrandbits(32))
-        program.finish()
 
 
 def pytest_generate_tests(metafunc):

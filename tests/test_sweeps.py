@@ -7,7 +7,7 @@ import numpy
 import pytest
 from guards import RUBBISH, guard_pages
 from programs import as_if_large
-from support import assert_same, computed, counting, random
+from support import assert_same, computed, counting, forget_plans, random
 from workloads import heat, life
 
 import fuselazy as np
@@ -335,10 +335,10 @@ def test_a_sum_that_ends_a_sweep_has_the_same_bits_as_alone(monkeypatch):
     b, answers = computed(random(1100, 500)), []
     for least, threads in [(drafts.MIN_BYTES, 2), (drafts.MIN_BYTES, 1), (1 << 60, 2)]:
         monkeypatch.setattr(drafts, "MIN_BYTES", least)
-        monkeypatch.setattr(plan_cache, "_plans", {})
+        forget_plans(monkeypatch)
         with np.config(num_threads=threads):
             answers.append(numpy.array(conjugate_gradient(np, b)))
-        assert any(plan.sweeps for plan in plan_cache._plans.values()) == (least < 1 << 60)
+        assert any(plan.sweeps for plan in plan_cache.cache.plans.values()) == (least < 1 << 60)
     assert_same(answers[1:], answers[:2])
 
 
@@ -475,7 +475,9 @@ def routes_of_random_writes(seeds, shapes):
             arrays = random_writes(np, seed, shapes)
             np.flush(*arrays)
             assert_same(arrays, random_writes(numpy, seed, shapes), zero_signs=False)
-            routes |= {each.route for plan in plan_cache._plans.values() for each in plan.sweeps.values()}
+            routes |= {
+                each.route for plan in plan_cache.cache.plans.values() for each in plan.sweeps.values()
+            }
     assert launches.count(Relay) > len(seeds) / 2
     return routes
 

@@ -177,13 +177,16 @@ def test_kmin_searches_once_and_its_backward_pass_visits_only_the_neighbours(mon
     from fuselazy.runtime.cpu import Cpu
 
     x, y = leaves((3000, 5), (4000, 5))
-    work, template = [], Cpu.template
+    work, templates = [], Cpu.templates
 
-    def measured(cpu, kernel, sizes):
-        work.append(3000 in sizes and 4000 in sizes and kernel.selection is not None)
-        return template(cpu, kernel, sizes)
+    def measured(cpu, kernel):
+        def template_for(sizes):
+            work.append(3000 in sizes and 4000 in sizes and kernel.selection is not None)
+            return templates(cpu, kernel)(sizes)
 
-    monkeypatch.setattr(Cpu, "template", measured)
+        return template_for
+
+    monkeypatch.setattr(Cpu, "templates", measured)
     values, indices = lazy(x, y).Kmin_argKmin(6, dim=1)
     assert work == [True] and not indices.requires_grad
     got = gradients_of(values, (x, y))

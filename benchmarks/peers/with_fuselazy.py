@@ -41,14 +41,14 @@ def account(call):
 
         return timed
 
-    originals = plan_cache.plan_for, kernel_cache.loaded
-    plan_cache.plan_for = watched(originals[0], lambda *_: "planning")
+    originals = plan_cache.cache.plan_for, kernel_cache.loaded
+    plan_cache.cache.plan_for = watched(originals[0], lambda *_: "planning")
     kernel_cache.loaded = watched(originals[1], _kind_of_code)
     fuselazy.reset_stats()
     try:
         call()
     finally:
-        plan_cache.plan_for, kernel_cache.loaded = originals
+        plan_cache.cache.plan_for, kernel_cache.loaded = originals
     used = fuselazy.stats()
     return spent | {
         "compiled": used.kernels_compiled,

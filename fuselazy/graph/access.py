@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy
-
 from .views import View, contiguous
 
 TOP = -1  # the home of what depends on no axis
@@ -38,11 +36,12 @@ class Access(NamedTuple):
         """The elements that it visits, on the given axes or else on its own."""
         strides = dict(self.steps)
         axes = list(strides) if axes is None else axes
-        lengths = tuple([len(self.span(a, extents)) if self.box else extents[a] for a in axes])
+        lengths = tuple([self.span(a, extents)[1] if self.box else extents[a] for a in axes])
         return View(self.offset, lengths, tuple([strides.get(a, 0) for a in axes]))
 
-    def span(self, axis: int, extents: Sequence[int]) -> range:
-        return next((range(b.start, b.stop) for b in self.box if b.axis == axis), range(extents[axis]))
+    def span(self, axis: int, extents: Sequence[int]) -> tuple[int, int]:
+        """The first index at which it holds, and how many there are."""
+        return next(((b.start, b.stop - b.start) for b in self.box if b.axis == axis), (0, extents[axis]))
 
     def unboxed(self) -> "Access":
         """The same, counted from index 0 of each axis. Outside the box it may be out of bounds."""
@@ -79,7 +78,7 @@ def through(access: Access, view: View, extents: Sequence[int]) -> Access | None
     None means that it is not affine: a reshape has joined axes that the operand keeps apart.
     """
     if access.box:
-        lengths = [len(access.span(axis, extents)) for axis in range(len(extents))]
+        lengths = [access.span(axis, extents)[1] for axis in range(len(extents))]
         moving = tuple([step for step in access.steps if lengths[step[0]] > 1])
         found = through(Access(access.offset, moving), view, lengths)
         return found and within(access.box, found, extents)
@@ -111,15 +110,3 @@ def seen_through(view: View, mapping: View) -> View | None:
     )
     found = through(access, mapping, view.shape)
     return found and found.view(view.shape, range(len(view.shape)))
-
-
-def may_overlap(a: View, b: View) -> bool:
-    """Whether two views of one value can show the same element. When in doubt, yes."""
-    (a_low, a_high), (b_low, b_high) = a.bounds(), b.bounds()
-    if a_high < b_low or b_high < a_low:
-        return False
-    # NumPy solves this exactly. It looks only at the addresses of these stand-ins, never at the memory.
-    stretch = numpy.lib.stride_tricks.as_strided
-    line = stretch(numpy.empty(1, "u1"), (max(a_high, b_high) + 1,), (1,))
-    first, second = (stretch(line[view.offset :], view.shape, view.strides) for view in (a, b))
-    return numpy.may_share_memory(first, second, max_work=1000)  # type: ignore[arg-type]

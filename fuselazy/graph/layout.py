@@ -6,6 +6,8 @@ from .views import Shape, View
 
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
+    if len(distinct := set(shapes) - {()}) == 1:
+        return distinct.pop()
     result = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, n in enumerate(shape, len(result) - len(shape)):

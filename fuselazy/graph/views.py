@@ -3,12 +3,25 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 Shape = tuple[int, ...]
+Answer = TypeVar("Answer")
 
-_remembered = functools.lru_cache(maxsize=256)  # for what a loop asks again in each step
+
+_caches: list[Any] = []
+
+
+def _remembered(function: Callable[..., Answer]) -> Callable[..., Answer]:
+    """For what a loop asks again in each step."""
+    _caches.append(cached := functools.lru_cache(maxsize=256)(function))
+    return cached
+
+
+def forget() -> None:
+    for cache in _caches:
+        cache.cache_clear()
 
 
 class View(NamedTuple):
@@ -36,8 +49,10 @@ class View(NamedTuple):
         return low, high
 
     def transpose(self, axes: Sequence[int]) -> "View":
-        shape, strides = self.shape, self.strides
-        return View(self.offset, tuple([shape[a] for a in axes]), tuple([strides[a] for a in axes]))
+        offset, shape, strides = self
+        if axes == tuple(range(len(shape))):
+            return self
+        return View(offset, tuple([shape[a] for a in axes]), tuple([strides[a] for a in axes]))
 
     def reverse_axes(self) -> "View":
         return View(self.offset, self.shape[::-1], self.strides[::-1])
@@ -147,6 +162,8 @@ def contiguous(shape: Shape) -> View:
 
 def dense(shape: Shape, order: Sequence[int]) -> View:
     """The view of a whole value whose axes lie in memory in this order, slowest first."""
+    if order == tuple(range(len(shape))):
+        return contiguous(shape)
     in_memory = contiguous(tuple([shape[axis] for axis in order]))
     return in_memory.transpose(sorted(range(len(order)), key=order.__getitem__))
 

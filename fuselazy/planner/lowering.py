@@ -167,7 +167,7 @@ class _Lowering:
         for axis, stride in access.steps:
             may_have_lanes = axis in (access.home, self.axes.outer - 1)
             literal = stride == 1 or (may_have_lanes and stride in self.axes.widths)
-            steps.append((axis, stride if literal else self._size(stride)))
+            steps.append((axis, int(stride) if literal else self._size(stride)))
         return ir.Index(self._size(access.offset), tuple(steps))
 
     def _add(self, value: ir.Value, operands: Iterable[int] = (), level: int = 0) -> int:

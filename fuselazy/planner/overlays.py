@@ -126,15 +126,15 @@ def overlap(entry: int, write: Form, group: Group, access: Access) -> Overlap | 
         pitches, shape, digits(access.offset, shape), digits(target.offset, shape)
     ):
         (n, step), axis = written.get(pitch, (1, 0)), read.get(pitch)
-        span = range(1) if axis is None else access.span(axis, extents)
-        if first + len(span) > length or corner + n > length:
+        start, count = (0, 1) if axis is None else access.span(axis, extents)
+        if first + count > length or corner + n > length:
             return None
-        low, high = max(first, corner), min(first + len(span), corner + n)
+        low, high = max(first, corner), min(first + count, corner + n)
         offset, meets = offset + (low - corner) * step, meets and low < high
         if axis is None:
             continue
-        bounds = Bounds(axis, span.start + low - first, span.start + high - first, entry)
-        box += [bounds] if high - low < len(span) or axis in cut else []
+        bounds = Bounds(axis, start + low - first, start + high - first, entry)
+        box += [bounds] if high - low < count or axis in cut else []
         limits += [bounds] if high - low < extents[axis] or axis in cut else []
         steps += [(axis, step)] if step else []
     if not meets:

@@ -2,10 +2,27 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..graph.access import Access, may_overlap
+import numpy
+
+from ..graph.access import Access
 from ..graph.views import View
+from . import tracing
 
 Use = tuple[int, Access]  # an entry of the outline, and which of its elements
+
+
+def _may_overlap(a: View, b: View) -> bool:
+    """Whether two views of one value can show the same element. When in doubt, yes."""
+    (a_low, a_high), (b_low, b_high) = a.bounds(), b.bounds()
+    return a_high >= b_low and b_high >= a_low and tracing.decide(_may_meet, a, b)
+
+
+def _may_meet(a: View, b: View) -> bool:
+    """NumPy solves this exactly. It looks only at the addresses of these stand-ins, never at the memory."""
+    stretch = numpy.lib.stride_tricks.as_strided
+    line = stretch(numpy.empty(1, "u1"), (max(a.offset, b.offset) + 1,), (1,))
+    first, second = (stretch(line[view.offset :], view.shape, view.strides) for view in (a, b))
+    return numpy.may_share_memory(first, second, max_work=1000)  # type: ignore[arg-type]
 
 
 class Writes:
@@ -31,7 +48,7 @@ class Writes:
     def collide(self, targets: Iterable[Access], accesses: Sequence[Access]) -> bool:
         """Whether one iteration may reach what another one writes."""
         return any(
-            access != target and may_overlap(access.view(self._extents), target.view(self._extents))
+            access != target and _may_overlap(access.view(self._extents), target.view(self._extents))
             for target in targets
             for access in accesses
         )

@@ -40,9 +40,9 @@ class Cpu(Device):
     def load(self, code: bytes) -> compiler.Function:
         return compiler.Function(code, target.host())
 
-    def template(self, kernel: Kernel, sizes: Sequence[int]) -> Template:
+    def templates(self, kernel: Kernel) -> Callable[[Sequence[int]], Template]:
         schedule = Schedule(kernel, target.host())
-        return template_of(schedule, sizes, cut_into_tasks(schedule, sizes))
+        return lambda sizes: template_of(schedule, sizes, cut_into_tasks(schedule, sizes))
 
     def make_plan(self, outline: Outline) -> Plan:
         return make_plan(outline, lambda kernel: Schedule(kernel, target.host()).printed_share())

@@ -32,7 +32,7 @@ class Device(ABC):
     backend: str  # its folder in `backends`
 
     def plan_for(self, outline: Outline) -> plan_cache.ReadyPlan:
-        return plan_cache.plan_for(self, outline)
+        return plan_cache.cache.plan_for(self, outline)
 
     def make_plan(self, outline: Outline) -> Plan:
         return make_plan(outline)
@@ -59,7 +59,8 @@ class Device(ABC):
     def load(self, code: bytes) -> Any: ...
 
     @abstractmethod
-    def template(self, kernel: Kernel, sizes: Sequence[int]) -> Any: ...
+    def templates(self, kernel: Kernel) -> Callable[[Sequence[int]], Any]:
+        """From the kernel's sizes to those arguments of its launch that are the same in every run."""
 
     @abstractmethod
     def launch(self, function: Any, template: Any, addresses: list[int], constants: list[int]) -> Launch: ...

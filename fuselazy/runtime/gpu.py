@@ -8,6 +8,7 @@ from ..backends.cuda import compiler
 from ..backends.cuda.driver import Driver
 from ..backends.cuda.launch import Launch, Template
 from ..backends.cuda.printer import cuda_text, preamble
+from ..backends.cuda.schedule import Schedule
 from ..graph.buffers import Buffer, HostArray, Remote, address_of
 from ..graph.nodes import lock
 from ..graph.terms import BYTE, DType
@@ -40,8 +41,8 @@ class Gpu(Device):
     def load(self, code: bytes) -> Any:
         return self.driver.load(code)
 
-    def template(self, kernel: ir.Kernel, sizes: Sequence[int]) -> Template:
-        return Template(kernel, sizes)
+    def templates(self, kernel: ir.Kernel) -> Callable[[Sequence[int]], Template]:
+        return functools.partial(Template, Schedule(kernel))
 
     def launch(self, function: Any, template: Template, addresses: list[int], constants: list[int]) -> Launch:
         partials = self.reserve(template.partial_bytes) if template.partial_bytes else None
@@ -130,4 +131,4 @@ def _copy_kernel(
     gpu: Gpu, dtypes: tuple[DType, DType], target: View, source: View
 ) -> tuple[str, ir.Kernel, Template]:
     kernel, sizes = copy_kernel(dtypes, target, source)
-    return kernel_cache.key_of(gpu, kernel), kernel, Template(kernel, sizes)
+    return kernel_cache.key_of(gpu, kernel), kernel, gpu.templates(kernel)(sizes)

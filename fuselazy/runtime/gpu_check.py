@@ -82,7 +82,7 @@ class Check:
         gpu = self.gpu
         source, self._total = gpu.upload(self._values), gpu.upload(numpy.zeros(1))
         addresses = [gpu.address(source), gpu.address(self._total)]
-        gpu.launch(self._function, gpu.template(_KERNEL, (_COUNT, 0, 0)), addresses, []).run()
+        gpu.launch(self._function, gpu.templates(_KERNEL)((_COUNT, 0, 0)), addresses, []).run()
         gpu.wait()
         return "ran"
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..graph.nodes import Kind
 from ..graph.outline import Outline
 from ..planner.plan import Step, check_bounds
-from . import kernel_cache
+from ..planner.skeletons import take_apart
 from .patterns import Pattern, Placement, placement_of
+from .replays import Replays
 
 if TYPE_CHECKING:
     from .device import Device
@@ -19,6 +20,8 @@ MAX_NEW_PLANS = 32
 LARGE_OUTLINE = 32  # entries; such a plan is too costly to make twice
 MAX_SEEN = 4096
 MAX_ENTRIES = 50_000  # in all their outlines
+
+_DEFERRED = Kind.DEFERRED  # an enum is slow to give up a member
 
 
 class ReadyStep(NamedTuple):
@@ -39,69 +42,75 @@ class ReadyPlan(NamedTuple):
 
 Key = tuple[str, Outline, int]  # with the device's name and its threads
 
-# Oldest first. A loop with ever new sizes would fill any cache, so a small plan is kept long only
-# once it has been made twice.
-_plans: dict[Key, ReadyPlan] = {}
-_new: dict[Key, None] = {}  # those made only once so far
-_seen: dict[int, None] = {}  # digests of the outlines that were planned
-_by_pattern: dict[tuple[str, Pattern, int], Key] = {}
 
+class PlanCache:
+    """Use it under the graph lock."""
 
-def plan_for(device: "Device", outline: Outline) -> ReadyPlan:
-    """Call it under the graph lock."""
-    key = device.name, outline, device.threads()
-    if (ready := _plans.get(key)) is not None:
+    def __init__(self) -> None:
+        # Oldest first. A loop with ever new sizes would fill any cache, so a small plan is kept long only
+        # once it has been made twice.
+        self.plans: dict[Key, ReadyPlan] = {}
+        self.new: dict[Key, None] = {}  # those made only once so far
+        self._seen: dict[int, None] = {}  # digests of the outlines that were planned
+        self._by_pattern: dict[tuple[str, Pattern, int], Key] = {}
+        self._entries = 0
+        self._replays = Replays()
+
+    def plan_for(self, device: "Device", outline: Outline) -> ReadyPlan:
+        key = device.name, outline, device.threads()
+        if (ready := self.plans.get(key)) is not None:
+            return ready
+        if deferred := [entry for entry, (form, _, _) in enumerate(outline) if form.kind is _DEFERRED]:
+            return ReadyPlan((), {}, (), (), tuple(deferred))
+        placement = placement_of(outline)
+        if placement and (ready := self._moved(key, placement)) is not None:
+            check_bounds(outline)
+            return ready
+        skeleton, numbers = take_apart(outline)
+        plan, codes = self._replays.plan(device, outline, skeleton, numbers)
+        steps = [
+            ReadyStep(step, code.key, code.template_for(step.lowered.sizes))
+            for step, code in zip(plan.steps, codes)
+        ]
+        placement = placement if placement and placement.allows(plan) else None
+        ready = ReadyPlan(tuple(steps), device.sweeps(outline, plan), plan.ages, plan.kept, (), placement)
+        self._keep(key, ready, hash((device.name, skeleton, *numbers)))
         return ready
-    if deferred := [entry for entry, (form, _, _) in enumerate(outline) if form.kind is Kind.DEFERRED]:
-        return ReadyPlan((), {}, (), (), tuple(deferred))
-    placement = placement_of(outline)
-    if placement and (ready := _moved(key, placement)) is not None:
-        check_bounds(outline)
-        return ready
-    plan = device.make_plan(outline)
-    steps = [
-        ReadyStep(step, kernel_cache.key_of(device, step.lowered.kernel), device.template(*step.lowered[:2]))
-        for step in plan.steps
-    ]
-    placement = placement if placement and placement.allows(plan) else None
-    ready = ReadyPlan(tuple(steps), device.sweeps(outline, plan), plan.ages, plan.kept, placement=placement)
-    _keep(key, ready)
-    return ready
+
+    def _moved(self, key: Key, placement: Placement) -> ReadyPlan | None:
+        """A plan that was made for the same work at other places in the arrays."""
+        first = self._by_pattern.get(_pattern_key(key, placement))
+        if first is None or (ready := self.plans.get(first)) is None or ready.placement is None:
+            return None
+        self.new.pop(first, None)
+        return ready._replace(shifts=placement.distances_from(ready.placement))
+
+    def _keep(self, key: Key, ready: ReadyPlan, digest: int) -> None:
+        entries = len(key[1])
+        if digest not in self._seen and entries < LARGE_OUTLINE:
+            self._seen[digest] = self.new[key] = None
+        self.plans[key] = ready
+        self._entries += entries
+        if ready.placement:
+            self._by_pattern[_pattern_key(key, ready.placement)] = key
+        if len(self._seen) > MAX_SEEN:
+            del self._seen[next(iter(self._seen))]
+        if len(self.new) > MAX_NEW_PLANS:
+            self._drop(next(iter(self.new)))
+        while self._entries > MAX_ENTRIES or len(self.plans) > MAX_PLANS:
+            self._drop(next(iter(self.plans)))
+
+    def _drop(self, key: Key) -> None:
+        if (ready := self.plans.get(key)) is not None:
+            if ready.placement:
+                self._by_pattern.pop(_pattern_key(key, ready.placement), None)
+            self._entries -= len(key[1])
+            del self.plans[key]  # with no call since the count, so that no interrupt comes between
+        self.new.pop(key, None)
 
 
 def _pattern_key(key: Key, placement: Placement) -> tuple[str, Pattern, int]:
     return key[0], placement.pattern, key[2]
 
 
-def _moved(key: Key, placement: Placement) -> ReadyPlan | None:
-    """A plan that was made for the same work at other places in the arrays."""
-    first = _by_pattern.get(_pattern_key(key, placement))
-    if first is None or (ready := _plans.get(first)) is None or ready.placement is None:
-        return None
-    _new.pop(first, None)
-    return ready._replace(shifts=placement.distances_from(ready.placement))
-
-
-def _keep(key: Key, ready: ReadyPlan) -> None:
-    digest = hash((key[0], *[(form.content, operands, flags) for form, operands, flags in key[1]]))
-    if digest not in _seen and len(key[1]) < LARGE_OUTLINE:
-        _seen[digest] = _new[key] = None
-    _plans[key] = ready
-    if ready.placement:
-        _by_pattern[_pattern_key(key, ready.placement)] = key
-    if len(_seen) > MAX_SEEN:
-        del _seen[next(iter(_seen))]
-    if len(_new) > MAX_NEW_PLANS:
-        _drop(next(iter(_new)))
-    excess = sum([len(outline) for _, outline, _ in _plans]) - MAX_ENTRIES
-    while excess > 0 or len(_plans) > MAX_PLANS:
-        oldest = next(iter(_plans))
-        excess -= len(oldest[1])
-        _drop(oldest)
-
-
-def _drop(key: Key) -> None:
-    if (ready := _plans.get(key)) and ready.placement:
-        _by_pattern.pop(_pattern_key(key, ready.placement), None)
-    _plans.pop(key, None)
-    _new.pop(key, None)
+cache = PlanCache()

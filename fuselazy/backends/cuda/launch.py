@@ -9,7 +9,7 @@ from typing import Any
 import numpy
 
 from ...loops.analysis import Phase
-from ...loops.ir import TOP, Kernel
+from ...loops.ir import TOP
 from ..progress import progress
 from .arguments import fixed_words
 from .driver import Driver
@@ -23,8 +23,7 @@ MAX_SLICES = 4096
 class Template:
     """The arguments that stay the same from one run of a plan to the next."""
 
-    def __init__(self, kernel: Kernel, sizes: Sequence[int]) -> None:
-        schedule = Schedule(kernel)
+    def __init__(self, schedule: Schedule, sizes: Sequence[int]) -> None:
         tasks = schedule.tasks(sizes)
         self.threads = schedule.threads
         self.partial_bytes = tasks.partial_bytes
