@@ -21,7 +21,7 @@ Span = tuple[int, int]  # with both ends
 MAX_DEPTH = 6
 
 # Each is at its least and its greatest where its operands are at an end of their spans.
-_MONOTONIC: dict[str, Callable[..., int]] = {
+MONOTONIC: dict[str, Callable[..., int]] = {
     "copy": int,
     "add": operator.add,
     "subtract": operator.sub,
@@ -50,8 +50,8 @@ def _at_corners(function: Callable[..., int], spans: Sequence[Span]) -> Span:
 def _of_operation(name: str, spans: Sequence[Span]) -> Span | None:
     """Before any overflow."""
     low, high = spans[-1]
-    if name in _MONOTONIC:
-        return _at_corners(_MONOTONIC[name], spans)
+    if name in MONOTONIC:
+        return _at_corners(MONOTONIC[name], spans)
     if name == "where":
         return min(low, spans[1][0]), max(high, spans[1][1])
     if name == "remainder" and low > 0:

@@ -5,13 +5,12 @@ are arguments and may be anything, so only the ranges that follow from dtypes ar
 """
 
 import itertools
-import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy
 
-from ..graph.spans import limits_of
+from ..graph.spans import MONOTONIC, limits_of
 from ..graph.terms import BOOL, DType
 from . import ir
 
@@ -34,16 +33,8 @@ _MODULAR = (
     "copy",
 )
 # Each is at its least and its greatest where its operands are at an end of their ranges, or at 0.
-_BOUNDED: dict[str, Callable[..., int]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "negative": operator.neg,
-    "absolute": abs,
-    "square": lambda x: x * x,
-    "minimum": min,
-    "maximum": max,
-}
+_BOUNDED: dict[str, Callable[..., int]] = {"absolute": abs, "square": lambda x: x * x}
+_BOUNDED |= MONOTONIC
 
 
 class _Narrow(NamedTuple):
