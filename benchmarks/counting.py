@@ -34,6 +34,8 @@ PROGRAMS = {
     "add.at of rows of 16": lambda np, x, labels, points: sums_of_rows(np, labels, x.reshape(-1, 16)),
     "median": lambda np, x, labels, points: np.median(x),
     "two percentiles": lambda np, x, labels, points: np.percentile(x, [2, 98]),
+    "percentiles of columns": lambda np, x, labels, points: np.percentile(x.reshape(50, -1), [5, 95], axis=0),
+    "nanmedian of columns": lambda np, x, labels, points: np.nanmedian(x.reshape(200, -1), axis=0),
 }
 
 

@@ -1,13 +1,16 @@
-"""The median and the quantiles of a whole array."""
+"""The median and the quantiles, of a whole array or along axes."""
+
+import tracemalloc
 
 import numpy
 import pytest
 from support import agrees, assert_same, computed, counting, random
 
 import fuselazy as np
-from fuselazy.frontend.routines import quantiles, tallies
+from fuselazy.frontend import runs
+from fuselazy.frontend.routines import quantiles, samples
 
-MANY = tallies.MIN_ELEMENTS + 2
+MANY = samples.MIN_ELEMENTS + 2
 NORMAL = numpy.random.default_rng(0).normal(size=MANY)
 DATA = {
     "doubles": NORMAL,
@@ -96,3 +99,76 @@ def test_other_forms_are_numpys():
     for q in (-1, 101, numpy.nan):
         with pytest.raises(ValueError, match="range"):
             np.percentile(np.asarray(NORMAL), q)
+
+
+@pytest.fixture
+def sorted_runs(monkeypatch, all_lazy):
+    """The pieces that are sorted from here on, which are now small."""
+    pieces, arrange = [], runs._arrange
+    monkeypatch.setattr(runs, "_arrange", lambda *given: pieces.append(arrange(*given)))
+    monkeypatch.setattr(runs, "PIECE", 3000)
+    monkeypatch.setattr(quantiles, "MIN_SORTED", 1)
+    return pieces
+
+
+def odd_values(rng):
+    """An array in any memory order, and some of its axes."""
+    lengths = [int(rng.choice([1, 2, 5, 30, 70, 601, 1100])), *rng.integers(1, 9, rng.integers(1, 4))]
+    host = rng.normal(size=rng.permutation(lengths)) * rng.choice([2, 60])
+    dtype = numpy.dtype(rng.choice(["f8", "f8", "f4", "f4", "i8", "u1", "i1", "i2"]))
+    host = host.astype(dtype if dtype.kind == "f" else int).astype(dtype)
+    for special in (numpy.nan, numpy.inf, -numpy.inf) if dtype.kind == "f" else ():
+        host[rng.random(host.shape) < rng.choice([0, 0, 0.002, 0.3, 0.97])] = special
+    host = host.transpose(rng.permutation(host.ndim))[:: rng.choice([1, 1, -1])]
+    axes = (rng.permutation(host.ndim)[: rng.integers(1, host.ndim)] - rng.choice([0, host.ndim])).tolist()
+    return host, axes[0] if len(axes) == 1 else tuple(axes)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", ["median", "quantile", "percentile"])
+@pytest.mark.parametrize("prefix", ["", "nan"])
+def test_along_axes_they_are_numpys(prefix, name, sorted_runs, request):
+    fractions = [0.3, 0.5, 1.0, numpy.float64(0.77), [0.0, 0.05, 0.999], numpy.linspace(0, 1, 12)]
+    count = request.config.getoption("programs")
+    for seed in range(count):
+        host, axis = odd_values(rng := numpy.random.default_rng(seed))
+        q = [] if name == "median" else [fractions[rng.integers(len(fractions))]]
+        options = {"axis": axis, "keepdims": bool(rng.integers(2))}
+        got, want = (getattr(each, prefix + name)(each.asarray(host), *q, **options) for each in (np, numpy))
+        assert_same(got, want, zero_signs=False)
+        if type(axis) is int:
+            assert (got.flags.c_contiguous, got.flags.f_contiguous) == (
+                want.flags.c_contiguous,
+                want.flags.f_contiguous,
+            )
+    assert len(sorted_runs) > count / 2
+
+
+def test_runs_are_sorted_with_no_copy_of_the_array():
+    x = computed(host := random(400, 5000))
+    tracemalloc.start()
+    try:
+        with np.config(num_threads=2):
+            got = np.nanpercentile(x, [10, 90], axis=0)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < host.nbytes / 4
+    assert_same((got, x), (numpy.percentile(host, [10, 90], axis=0), host))
+
+
+def test_a_run_with_no_numbers_is_warned_of():
+    host = random(300, 200)
+    host[:, 7] = numpy.nan
+    with pytest.warns(RuntimeWarning, match="All-NaN slice"):
+        assert np.isnan(np.nanmedian(np.asarray(host), 0)).sum() == 1
+
+
+@pytest.mark.parametrize(
+    "options", [{"axis": 2}, {"axis": (0, 0)}, {"axis": 0.5}, {"axis": 0, "method": "no"}]
+)
+def test_a_wrong_axis_or_method_is_numpys_error(options):
+    with pytest.raises((TypeError, ValueError)) as theirs:
+        numpy.quantile(random(300, 200), 0.5, **options)
+    with pytest.raises(theirs.type):
+        np.quantile(np.asarray(random(300, 200)), 0.5, **options)

@@ -9,9 +9,9 @@ from programs import as_if_large
 from support import agrees, assert_same, computed, counting, lattice, random, special_values
 
 import fuselazy as np
-from fuselazy.frontend.routines import tallies
+from fuselazy.frontend.routines import samples, tallies
 
-MANY = tallies.MIN_ELEMENTS + 37
+MANY = samples.MIN_ELEMENTS + 37
 INF = numpy.inf
 BINS = {
     "a number": (37, (-2, 3)),
@@ -32,7 +32,8 @@ BINS = {
 
 @pytest.fixture
 def any_size(monkeypatch, all_lazy):
-    monkeypatch.setattr(tallies, "MIN_ELEMENTS", 2)
+    for module in (samples, tallies):
+        monkeypatch.setattr(module, "MIN_ELEMENTS", 2)
     monkeypatch.setattr(tallies, "ELEMENTS_PER_PLACE", 0.001)
 
 

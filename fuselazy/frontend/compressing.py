@@ -3,7 +3,6 @@
 NumPy's own indexing branches at each element, which takes three times as long for a random mask.
 """
 
-import contextlib
 import itertools
 from typing import Any
 
@@ -27,19 +26,10 @@ def compress(array: HostArray, mask: HostArray) -> HostArray:
     pieces = [slice(start, start + PIECE) for start in range(0, len(flags), PIECE)]
     ends = [0, *itertools.accumulate(int(numpy.count_nonzero(flags[piece])) for piece in pieces)]
     picked = numpy.empty((ends[-1], *rows.shape[1:]), rows.dtype)
-    left = set(range(len(pieces)))
 
     def copy(number: int) -> None:
         piece = pieces[number]
         rows[piece].take(flags[piece].nonzero()[0], 0, picked[ends[number] : ends[number + 1]], "clip")
-        left.remove(number)
 
-    def attempt(number: int, stop: int) -> int:
-        with contextlib.suppress(MemoryError):  # a worker has no one to raise it to
-            copy(number)
-        return stop
-
-    threads.share(attempt, len(pieces), 1, share_of("num_threads"))
-    for number in list(left):
-        copy(number)
+    threads.share_calls(copy, len(pieces), share_of("num_threads"))
     return picked

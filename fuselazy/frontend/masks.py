@@ -194,18 +194,22 @@ def selection_of(value: Any) -> Selection | None:
     return state if type(state) is Selection else None
 
 
+def picks_few(mask: ndarray) -> bool:
+    return bool(numpy.count_nonzero(read(mask)) * SPARSE < mask.size)
+
+
 def is_sparse(array: ndarray, mask: Any) -> bool:
     """Whether a short mask picks so few slices of a computed array that a pass over all of it is a waste."""
     if is_pending(array) or is_on_gpu(array) or is_large(mask.size):
         return False
     flags = as_input(mask)
-    return not wants_kernel([flags]) and numpy.count_nonzero(read(flags)) * SPARSE < mask.size
+    return not wants_kernel([flags]) and picks_few(flags)
 
 
 def _compress(array: Any, mask: Any) -> Any:
     """A few elements of a pending giant are computed apart from it."""
     is_giant = is_pending(array) and array.nbytes > MAX_STORED_EXPANSION
-    if is_giant and numpy.count_nonzero(read(mask)) * SPARSE < mask.size:
+    if is_giant and picks_few(mask):
         return array[read(mask).nonzero()]
     if is_recorded(array):  # only this way has a derivative
         return fallback.call(operator.getitem, (array, mask), {}, 2)

@@ -95,6 +95,12 @@ def axis_or_none(axis: Any, ndim: int) -> int | None:
     return int(axis) % ndim if is_integer(axis) and -ndim <= axis < ndim else None
 
 
+def some_axes(axis: Any, ndim: int) -> list[int] | None:
+    """One axis or a tuple of them, if they are valid and leave some other."""
+    axes: Any = [axis_or_none(each, ndim) for each in (axis if type(axis) is tuple else [axis])]
+    return axes if None not in axes and 0 < len(set(axes)) == len(axes) < ndim else None
+
+
 def common_shape(*shapes: Shape) -> Shape | None:
     try:
         return numpy.broadcast_shapes(*shapes)

@@ -82,6 +82,21 @@ def share(call: Callable[[int, int], int], count: int, chunk: int, threads: int)
         raise
 
 
+def share_calls(call: Callable[[int], None], count: int, threads: int) -> None:
+    """Call it with each number below `count`. It may run out of memory, and must be safe to repeat."""
+    left = set(range(count))
+
+    def attempt(number: int, stop: int) -> int:
+        with contextlib.suppress(MemoryError):  # a worker has no one to raise it to
+            call(number)
+            left.remove(number)
+        return stop
+
+    share(attempt, count, 1, threads)
+    for number in left:
+        call(number)
+
+
 def _forget_workers() -> None:
     """Threads do not survive a fork."""
     global jobs

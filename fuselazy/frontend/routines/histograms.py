@@ -14,8 +14,9 @@ from ..elementwise import where
 from ..intake import adopt
 from ..unsettled import is_ours
 from .lookups import LONG_STEPS, count_before
+from .samples import Samples, samples_of
 from .table import routine
-from .tallies import SLOW_IN_NUMPY, Samples, is_few, samples_of
+from .tallies import SLOW_IN_NUMPY, is_few, tally
 
 MAX_DIMENSIONS = 4
 EXACT_INTEGERS = 1 << 53
@@ -78,7 +79,7 @@ def _counts(samples: Samples, edges: Sequence[HostArray]) -> HostArray | None:
         if found is None:
             return None
         places, inside = found if places is None else places * length + found, inside & is_within
-    return samples.tally(where(inside, places, INT32.type(-1)), math.prod(shape)).reshape(shape)
+    return tally(samples, where(inside, places, INT32.type(-1)), math.prod(shape)).reshape(shape)
 
 
 def _stand_ins(samples: Samples, needs_ends: bool) -> list[HostArray] | None:

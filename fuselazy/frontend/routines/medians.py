@@ -8,9 +8,9 @@ import numpy
 from ...graph.terms import BASIC_DTYPES, FLOAT64
 from ...planner.choices import CAPACITIES, MAX_UNROLL
 from ..elementwise import where
-from ..operands import axis_or_none, cut, is_lazy
+from ..operands import cut, is_lazy, some_axes
 from ..selection import kmin
-from .quantiles import whole_median
+from .quantiles import long_median
 from .table import routine
 
 
@@ -43,16 +43,9 @@ def median(
 ) -> Any:
     if out is not None or overwrite_input is not False or type(keepdims) is not bool:
         return None
-    if not keepdims and (answer := whole_median(a, axis)) is not None:
-        return answer
-    if not is_lazy(a) or a.dtype not in BASIC_DTYPES:
-        return None
-    axes: Any = [axis_or_none(each, a.ndim) for each in (axis if type(axis) is tuple else [axis])]
-    if None in axes or not 0 < len(set(axes)) == len(axes) < a.ndim:
-        return None
-    length = math.prod([a.shape[each] for each in axes])
-    if length // 2 >= CAPACITIES[-1]:
-        return None
+    axes = some_axes(axis, a.ndim) if is_lazy(a) and a.dtype in BASIC_DTYPES else None
+    if axes is None or (length := math.prod([a.shape[each] for each in axes])) // 2 >= CAPACITIES[-1]:
+        return long_median(a, axis, keepdims, skips_nan=False)
     if len(axes) == 1:
         runs, axis = a.copy("K"), axes[0]
     else:

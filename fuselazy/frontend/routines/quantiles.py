@@ -1,7 +1,8 @@
-"""The median or a few quantiles of a whole array, which need not be copied and partitioned.
+"""Medians and quantiles. Those along axes go on to `runs.py`.
 
-A sample gives two bounds that almost surely enclose each one. Kernels count what lies below them and mark
-what lies between, and only that is searched. If the bounds miss, NumPy does the work, so the answer is exact.
+A whole array need not be copied and partitioned. A sample gives two bounds that almost surely enclose each
+quantile. Kernels count what lies below them and mark what lies between, and only that is searched. If the
+bounds miss, NumPy does the work, so the answer is exact.
 """
 
 import functools
@@ -15,17 +16,20 @@ import numpy
 from ...graph.buffers import HostArray
 from ...graph.reducers import highest, lowest
 from ...graph.terms import BASIC_DTYPES, FLOAT32, FLOAT64
-from ..building import host_values
+from .. import fallback, runs
+from ..array import is_recorded
+from ..building import errors_are_trapped, host_values, is_small
 from ..intake import adopt
-from ..operands import axis_or_none
+from ..operands import axis_or_none, some_axes
 from ..reading import materialise, read
+from .samples import Samples, is_array, samples_of
 from .table import routine
-from .tallies import Samples, is_array, samples_of
 
 SAMPLE = 30_000
 MIN_SAMPLE = 1000  # once NaN and what a mask leaves out are dropped
 DEVIATIONS = 4.5  # of a quantile's place in the sample, on either side
 MAX_QUANTILES = 7
+MIN_SORTED = 1 << 15  # elements, for runs along axes
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples are spread evenly, and fall in step with no axis
 _ROUNDS_FRACTIONS = numpy.lib.NumpyVersion(numpy.__version__) < "2.4.0"  # to float32, for such values
 
@@ -88,46 +92,63 @@ def _neighbours(samples: Samples, fractions: Sequence[float], skips_nan: bool) -
     return found
 
 
-def _whole(a: Any, axis: Any) -> Samples | None:
-    if not is_array(a) or a.dtype not in BASIC_DTYPES or a.dtype.kind == "b":
-        return None
-    return samples_of([a], None) if axis is None or (a.ndim == 1 and axis_or_none(axis, 1) == 0) else None
+def _is_real(a: Any) -> bool:
+    return is_array(a) and a.dtype in BASIC_DTYPES and a.dtype.kind != "b"
 
 
-def whole_median(a: Any, axis: Any, skips_nan: bool = False) -> Any:
-    if (samples := _whole(a, axis)) is None or (found := _neighbours(samples, [0.5], skips_nan)) is None:
+def _of_whole(a: Any, axis: Any, fractions: Sequence[float], skips_nan: bool) -> list[Any] | None:
+    is_whole = axis is None or (a.ndim == 1 and axis_or_none(axis, 1) == 0)
+    if not is_whole or len(fractions) > MAX_QUANTILES or (samples := samples_of([a], None)) is None:
         return None
+    return _neighbours(samples, fractions, skips_nan)
+
+
+def _along_axes(function: Callable[..., Any], a: Any, axis: Any, keepdims: bool, *rest: Any) -> Any:
+    axes = some_axes(axis, a.ndim)
+    if axes is None or a.size < MIN_SORTED or errors_are_trapped() or is_recorded(a):
+        return None
+    answer = fallback.call(function, (a, axes, *rest), {}, 4)
+    return numpy.expand_dims(answer, [each - a.ndim for each in axes]) if keepdims else answer
+
+
+def long_median(a: Any, axis: Any, keepdims: bool, skips_nan: bool) -> Any:
+    """Of a whole array, or of runs that no kernel can sort."""
+    if not _is_real(a):
+        return None
+    if keepdims or (found := _of_whole(a, axis, [0.5], skips_nan)) is None:
+        return _along_axes(runs.median, a, axis, keepdims, skips_nan)
     ((pair, way),) = found
     return numpy.median(pair if way else pair[:1])
 
 
 @routine("nanmedian")
-def nanmedian(a: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
-    return None if args or kwargs else whole_median(a, axis, skips_nan=True)
+def nanmedian(a: Any, axis: Any = None, *args: Any, keepdims: Any = False, **kwargs: Any) -> Any:
+    return None if args or kwargs or type(keepdims) is not bool else long_median(a, axis, keepdims, True)
 
 
 def _fractions(q: Any, scale: int) -> HostArray | None:
-    """None unless they are a few valid ones, which NumPy would work with as doubles."""
+    """None unless they are valid, and NumPy would work with them as doubles."""
     if not (is_array(q) or type(q) in (int, float, numpy.float64, list, tuple)):
         return None
     asked = host_values(q)
     is_usual = asked.dtype == FLOAT64 or (asked.dtype.kind == "i" and scale > 1)
-    is_few = asked.ndim < 2 and 0 < asked.size <= MAX_QUANTILES
-    return asked / scale if is_usual and is_few and ((asked >= 0) & (asked <= scale)).all() else None
+    is_usual = is_usual and asked.ndim < 2 and asked.size > 0
+    return asked / scale if is_usual and ((asked >= 0) & (asked <= scale)).all() else None
 
 
 def _quantiles(scale: int, skips_nan: bool) -> Callable[..., Any]:
-    def quantiles(a: Any, q: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if args or kwargs or (samples := _whole(a, axis)) is None or (asked := _fractions(q, scale)) is None:
+    def quantiles(a: Any, q: Any, axis: Any = None, *args: Any, keepdims: Any = False, **kwargs: Any) -> Any:
+        if args or kwargs or type(keepdims) is not bool or is_small(a) or not _is_real(a):
             return None
-        if a.dtype == FLOAT32 and _ROUNDS_FRACTIONS:
+        if (a.dtype == FLOAT32 and _ROUNDS_FRACTIONS) or (asked := _fractions(q, scale)) is None:
             return None
-        if (found := _neighbours(samples, asked.reshape(-1).tolist(), skips_nan)) is None:
-            return None
+        kind = float if type(q) in (int, float) else numpy.float64  # it decides the answer's dtype
+        if keepdims or (found := _of_whole(a, axis, asked.reshape(-1).tolist(), skips_nan)) is None:
+            return _along_axes(runs.quantile, a, axis, keepdims, skips_nan, kind(asked))
         if asked.ndim:
             return adopt(numpy.concatenate([numpy.quantile(pair, [way]) for pair, way in found]))
         ((pair, way),) = found
-        return numpy.quantile(pair, way if type(q) in (int, float) else numpy.float64(way))  # for its dtype
+        return numpy.quantile(pair, kind(way))
 
     return quantiles
 

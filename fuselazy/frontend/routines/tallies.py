@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy
 
@@ -10,54 +10,25 @@ from ...graph import build
 from ...graph.buffers import HostArray
 from ...graph.build import SHORT_AXIS
 from ...graph.nodes import CPU, MAX_STORED_EXPANSION
-from ...graph.reducers import highest, lowest
 from ...graph.spans import span_of
 from ...graph.terms import FLOAT64, INT32, INT64
 from ...graph.views import Shape
-from ...runtime import devices
-from ..array import is_on_gpu, is_pending, is_recorded, is_stored
-from ..building import RAW_ARRAYS, can_change, errors_are_trapped, host_values, operand
+from ..array import is_stored
+from ..building import host_values, operand
 from ..elementwise import where
 from ..gathering import as_indices, check_bounds, measured_span
 from ..intake import adopt
-from ..masks import SPARSE, array_of, is_same_mask, selection_of
-from ..operands import array_or_none, common_shape, is_integer, size_of
-from ..reading import evaluate, materialise, read
+from ..operands import common_shape, is_integer, size_of
+from ..reading import evaluate, materialise
 from ..unsettled import is_ours, settled
+from .samples import MIN_ELEMENTS, Samples, borrowed, can_count, is_array, samples_of
 from .table import done, routine
 
-MIN_ELEMENTS = 1 << 18  # NumPy is done with fewer before the kernels have started
 MAX_PLACES = 1 << 22
 ELEMENTS_PER_PLACE = 32  # at least, to beat NumPy's `bincount` or its `at` on one axis
 SLOW_IN_NUMPY = 128  # times fewer will do for its `at` on more axes, and for its histograms
 SHORT_TABLE = 1 << 16
 MANY_PER_PLACE = 64
-
-
-class Samples(NamedTuple):
-    """Arrays of one shape."""
-
-    columns: list[Any]
-    weights: Any  # or None
-    mask: Any  # of those that count, or None
-
-    def extremes(self) -> list[HostArray] | None:
-        """Of each column, in one pass. None if there are no samples."""
-        ends = []
-        for column in self.columns:
-            for reduce, start in (column.min, highest), (column.max, lowest):
-                only = {} if self.mask is None else {"where": self.mask, "initial": start(column.dtype)}
-                ends.append(reduce(keepdims=True, **only))
-        materialise(ends)
-        pairs = [numpy.concatenate([*map(read, pair)], axis=None) for pair in zip(ends[::2], ends[1::2])]
-        return None if pairs[0][0] > pairs[0][1] else pairs
-
-    def tally(self, places: Any, count: int) -> HostArray:
-        """How many go to each place, or their weight. Those at -1 go nowhere."""
-        places = places if self.mask is None else where(self.mask, places, INT32.type(-1))
-        if self.weights is None:
-            return _sums(places, 1, count).astype(INT64)
-        return _sums(places, self.weights, count) + 0.0
 
 
 def _store(arrays: Sequence[Any]) -> None:
@@ -86,51 +57,12 @@ def _row_sums(places: Any, amounts: Any, count: int, row: Shape) -> HostArray:
     return _sums(places[..., *[None] * len(row)] * within.size + within, amounts, count * within.size)
 
 
-def is_array(value: Any) -> bool:
-    """A list is left to NumPy, which has its own rules for one that is ragged or mixed."""
-    return is_ours(value) or type(value) in RAW_ARRAYS
-
-
-def _borrowed(value: Any) -> Any:
-    """As an array, or None. All is computed before shared memory can change, so it needs no snapshot."""
-    array = array_or_none(value)
-    if array is None or array.size < MIN_ELEMENTS or not can_change(array):
-        return array
-    return array_of(operand(array, array.dtype, at_once=True))
-
-
-def _can_tally(arrays: Sequence[Any]) -> bool:
-    if any(each is None or each.dtype.kind not in "biuf" for each in arrays):
-        return False
-    is_elsewhere = devices.default() != CPU or any(map(is_on_gpu, arrays))
-    return not (is_elsewhere or errors_are_trapped() or any(map(is_recorded, arrays)))
-
-
-def _leaves_few(mask: Any) -> bool:
-    """They are then quicker to pick out. A mask on pairs is not stored to find out."""
-    if mask._storage.node.is_expansion:
-        return False
-    materialise([mask])
-    return bool(numpy.count_nonzero(read(mask)) * SPARSE < mask.size)
-
-
-def samples_of(columns: Sequence[Any], weights: Any) -> Samples | None:
-    """None unless they are many, and a kernel can take them. `x[mask]` and `x.ravel()` are undone."""
-    given, mask = [*columns] if weights is None else [*columns, weights], None
-    found = [each for each in map(selection_of, given) if each and not each.trailing]
-    if len(found) == len(given) and all(is_same_mask(each.mask, found[0].mask) for each in found):
-        given, mask = [array_of(each.values) for each in found], array_of(found[0].mask)
-    if not all(is_array(each) for each in given) or given[0].size < MIN_ELEMENTS:
-        return None
-    arrays = list(map(_borrowed, given))
-    if not _can_tally(arrays) or len({each.shape for each in arrays}) > 1:
-        return None
-    if mask is not None and _leaves_few(mask):
-        return None
-    if mask is None and is_pending(first := arrays[0]) and first._view.is_c_contiguous:
-        form = first._storage.node.form
-        arrays = [each.reshape(form.shape) for each in arrays] if form.size == first.size else arrays
-    return Samples(arrays[: len(columns)], None if weights is None else arrays[-1], mask)
+def tally(samples: Samples, places: Any, count: int) -> HostArray:
+    """How many go to each place, or their weight. Those at -1 go nowhere."""
+    places = places if samples.mask is None else where(samples.mask, places, INT32.type(-1))
+    if samples.weights is None:
+        return _sums(places, 1, count).astype(INT64)
+    return _sums(places, samples.weights, count) + 0.0
 
 
 def is_few(count: int, elements: int) -> bool:
@@ -157,13 +89,13 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     count = max(high + 1, int(minlength))
     if low < 0 or not is_few(count, labels.size):
         return None
-    sums = samples.tally(labels.astype(INT32), count)
+    sums = tally(samples, labels.astype(INT32), count)
     return adopt(sums if weights is not None else sums[: max(sums.nonzero()[0][-1] + 1, minlength)].copy())
 
 
 def _can_add(a: Any, picks: Sequence[Any], amounts: Any) -> bool:
     """False also for whatever NumPy should refuse."""
-    if not _can_tally([a, amounts, *picks]) or a.dtype.char not in "lqfd" or not a.flags.writeable:
+    if not can_count([a, amounts, *picks]) or a.dtype.char not in "lqfd" or not a.flags.writeable:
         return False
     if a.dtype.kind != "f" and (amounts.ndim or not numpy.can_cast(amounts.dtype, a.dtype)):
         return False  # integers can be counted exactly, but not summed
@@ -192,7 +124,7 @@ def at(ufunc: numpy.ufunc, a: Any, indices: Any, b: Any = None, /) -> Any:
     count, row = math.prod(settled(a).shape[: len(given)]), a.shape[len(given) :]
     if max(map(size_of, given)) * math.prod(row) < MIN_ELEMENTS or not all(map(is_array, given)):
         return None
-    picks, amounts = [as_indices(_borrowed(each)) for each in given], _borrowed(b)
+    picks, amounts = [as_indices(borrowed(each)) for each in given], borrowed(b)
     if not _can_add(a, picks, amounts):
         return None
     places = _flat_places(picks, a.shape)
