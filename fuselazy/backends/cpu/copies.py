@@ -7,7 +7,7 @@ import numpy
 from ...graph.terms import BYTE, DType
 from ...graph.views import View, contiguous
 from ...loops.copying import copy_kernel
-from .stages import Layout, Stage, stage_of
+from ...loops.ir import Kernel
 
 _DENSE = contiguous((2, 2, 2))
 _BY_ITEMSIZE = {dtype.itemsize: dtype for dtype in map(numpy.dtype, ("u1", "u2", "u4", "u8", "c16"))}
@@ -38,17 +38,16 @@ def _by_planes(run: View, plane: int) -> list[View]:
     return [part for part in (whole, View(run.offset + whole.size * stride, (rest,), (stride,))) if part.size]
 
 
-def copy_stages(
-    source: View, target: View, dtype: DType, layouts: Sequence[Layout]
-) -> Iterator[tuple[str, Stage | None]]:
-    """With the name of each one's kernel. There is no stage if none of the kernels can do it."""
+def copies(
+    source: View, target: View, dtype: DType, plane_bytes: int
+) -> Iterator[tuple[str, Kernel, Sequence[int]]]:
+    """With their sizes. One whose kernel is not that of its name cannot be part of a sweep."""
     pairs: list[Sequence[View]] = [(target, source)]
     if len(target.shape) == 1:
-        plane = max(1, layouts[1].plane // dtype.itemsize // abs(target.strides[0]))
+        plane = max(1, plane_bytes // dtype.itemsize // abs(target.strides[0]))
         pairs = list(zip(_by_planes(target, plane), _by_planes(source, plane)))
     for pair in pairs:
         name, moved = f"spread{dtype.itemsize}", _BY_ITEMSIZE[dtype.itemsize]
         if target.strides[-1] == 1:
             name, moved, pair = "copy", BYTE, [_in_bytes(view, dtype.itemsize) for view in pair]
-        kernel, sizes = copy_kernel((moved, moved), *map(_padded, pair))
-        yield name, stage_of(kernel, sizes, layouts) if kernel == COPIES[name] else None
+        yield name, *copy_kernel((moved, moved), *map(_padded, pair))

@@ -1,9 +1,10 @@
 """Finding the steps of a plan that can share a sweep."""
 
+import functools
 import math
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
-from ...backends.cpu.copies import copy_stages
+from ...backends.cpu.copies import COPIES, copies
 from ...backends.cpu.courses import Course, Marks
 from ...backends.cpu.memory import CACHE_LINE
 from ...backends.cpu.relay import Rewind, Route
@@ -22,12 +23,14 @@ MAX_TRAFFIC = 32 << 30
 MAX_STAGES = 128
 MAX_STACK = 32  # planes that a sweep takes side by side
 
+Stager = Callable[..., Stage | None]
+
 
 class _Draft:
     """A sweep of as many steps as can take one course."""
 
-    def __init__(self, plan: Plan, first: int, course: Course, places: Places) -> None:
-        self._course, self._places = course, places
+    def __init__(self, plan: Plan, first: int, course: Course, places: Places, stage_of: Stager) -> None:
+        self._course, self._places, self._stage_of = course, places, stage_of
         self._calls: list[tuple[Call, Stage, Marks]] = []
         self._outputs: list[tuple[int, int]] = []
         self._temporaries: list[int] = []
@@ -45,8 +48,8 @@ class _Draft:
                 break
         del self._calls[calls:], places.all[used:]  # those of the step that could not join
 
-    def _layouts(self, places: Iterable[int]) -> list[Layout]:
-        return [self._places.all[place].layout for place in places]
+    def _layouts(self, places: Iterable[int]) -> tuple[Layout, ...]:
+        return tuple([self._places.all[place].layout for place in places])
 
     def _add_stage(self, call: Call, stage: Stage | None) -> bool:
         if (
@@ -60,8 +63,14 @@ class _Draft:
         return len(self._calls) <= MAX_STAGES and self._traffic <= MAX_TRAFFIC
 
     def _add_copy(self, places: tuple[int, int], source: View, target: View) -> bool:
-        stages = copy_stages(source, target, self._places.all[places[0]].dtype, self._layouts(places))
-        return all(self._add_stage(Call(name, places), stage) for name, stage in stages)
+        layouts = self._layouts(places)
+        return all(
+            kernel == COPIES[name]
+            and self._add_stage(Call(name, places), self._stage_of(kernel, sizes, layouts))
+            for name, kernel, sizes in copies(
+                source, target, self._places.all[places[0]].dtype, layouts[1].plane
+            )
+        )
 
     def _add_step(self, number: int, step: Step) -> bool:
         if step.search is not None:
@@ -80,7 +89,7 @@ class _Draft:
                     return False
                 copy_back, place = ((staging, place), contiguous(target.shape), target), staging
             places.append(place)
-        stage = stage_of(*step.lowered[:2], self._layouts(places))
+        stage = self._stage_of(*step.lowered[:2], self._layouts(places))
         if stage is None or not self._add_stage(Call(number, tuple(places)), stage):
             return False
         if copy_back is None:
@@ -148,11 +157,12 @@ def find_sweeps(outline: Outline, plan: Plan, threads: int) -> dict[int, Sweep]:
     if len(large) < 2:
         return {}
     sweeps, first, planes = {}, 0, Planes(outline, plan)
+    stager = functools.cache(stage_of)  # the steps of a loop have the same stages
     while first < len(plan.steps):
         drafts: list[_Draft] = []
         if first in large and any(first + ahead in large for ahead in range(1, LOOK_AHEAD)):
             for course, places in _courses(outline, planes, large[first], threads):
-                drafts.append(_Draft(plan, first, course, places))
+                drafts.append(_Draft(plan, first, course, places, stager))
                 if first + drafts[-1].length == len(plan.steps):
                     break
         longest = max(drafts, key=lambda draft: draft.length, default=None)
