@@ -29,6 +29,19 @@ def usable_cores() -> int:
     return max(1, min([cores, *_cgroup_quotas()]))
 
 
+@functools.cache
+def yield_address() -> int:
+    """Of the C function with which a thread lets another one have its core. It is 0 if there is none."""
+    try:
+        if sys.platform == "win32":
+            function = ctypes.windll.kernel32.SwitchToThread
+        else:
+            function = ctypes.CDLL(None).sched_yield
+    except (OSError, AttributeError):
+        return 0
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
 def script_path(typed: str) -> str:
     """As Python makes it absolute, which tidies it only on Windows."""
     return os.path.abspath(typed) if sys.platform == "win32" else os.path.join(os.getcwd(), typed)

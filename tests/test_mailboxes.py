@@ -1,6 +1,7 @@
 """Workers take a kernel from their mailbox, whether they are awake or asleep, and then go back to sleep."""
 
 import contextlib
+import ctypes
 import threading
 import time
 
@@ -9,6 +10,7 @@ from moments import interrupt, moments_of, run_with
 from support import assert_same, computed, random
 
 import fuselazy as np
+from fuselazy import system
 from fuselazy.backends.cpu import mailboxes, threads
 from fuselazy.backends.cpu.entry import Header
 from fuselazy.backends.cpu.launch import Launch
@@ -79,3 +81,20 @@ def test_other_jobs_reach_every_worker(leave_to_worker):
     for _ in threads._workers:
         threads.post(everyone.wait)
     assert everyone.wait() >= 0
+
+
+def test_a_waiting_worker_lets_other_threads_have_its_core(leave_to_worker):
+    """Those of BLAS would otherwise wait for it, in every loop that mixes products with kernels."""
+    yields = []
+    stand_in = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: yields.append(None) or 0)
+    leave_to_worker()
+    wait_until(all_asleep)
+    words = mailboxes._boxes[0]._words
+    assert words[mailboxes._Word.YIELD] == system.yield_address() != 0
+    words[mailboxes._Word.YIELD] = ctypes.cast(stand_in, ctypes.c_void_p).value
+    try:
+        leave_to_worker()
+        wait_until(lambda: yields)
+    finally:
+        words[mailboxes._Word.YIELD] = system.yield_address()
+        wait_until(all_asleep)

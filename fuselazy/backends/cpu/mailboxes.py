@@ -20,13 +20,15 @@ from .target import Target
 from .vectors import Vector
 
 PAUSES = 50_000  # 1 to 4 ms on x86
+PAUSES_PER_YIELD = 128  # a power of two. The threads of BLAS may be waiting for this very core.
 
 
 class _Word(enum.IntEnum):
     STATE = 0
     CALL = 1  # the address of a kernel, of its arguments and of its scratch
     OFFER = 4  # the same, while the worker may still be reading the last one
-    USED = 7
+    YIELD = 7  # the address of the system's function for that, or 0
+    USED = 8
     END = 16  # no two mailboxes share a cache line
 
 
@@ -40,7 +42,7 @@ class _State(enum.IntEnum):
 _WATCH, _OFFER = 0, 1  # what the compiled code is called for, in the place of a kernel's turn
 _ASLEEP, _BUSY = _State.ASLEEP.value, _State.BUSY.value
 _NEXT_TASK, _TASKS = Header.NEXT_TASK.value, Header.TASKS.value
-_OFFERED = slice(_Word.OFFER, _Word.USED)
+_OFFERED = slice(_Word.OFFER, _Word.YIELD)
 
 
 def mailbox_text(target: Target) -> str:
@@ -85,6 +87,8 @@ def mailbox_text(target: Target) -> str:
             builder.leave_if(turns(builder.literal(_State.WAITING), _State.ASLEEP), state)
         pauses.set(pauses.get() + 1)
         builder.pause()
+        with builder.when(((pauses.get() & (PAUSES_PER_YIELD - 1)) == 0) & (read(words[_Word.YIELD]) != 0)):
+            builder.result(f"call i32 {builder.result(f'load ptr, ptr {words[_Word.YIELD]}')}()")
     builder.emit("unreachable")
     return builder.module(SIGNATURE, "nounwind")
 
@@ -93,6 +97,7 @@ class _Mailbox:
     def __init__(self, code: Function) -> None:
         self._code = code
         self._words = array("Q", [0] * _Word.END)
+        self._words[_Word.YIELD] = system.yield_address()
         self._address = self._words.buffer_info()[0]
         self._lock = threading.Lock()
         # What a late worker may still touch. An interrupt leaves too much here, and never too little.
