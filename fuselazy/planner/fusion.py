@@ -13,7 +13,7 @@ from ..graph.nodes import ZERO, Kind, is_blank
 from ..graph.outline import EXPANSION, HELD, ROOT, Outline
 from ..graph.views import Shape, View, contiguous
 from . import choices, nearest, overlays
-from .groups import Group
+from .groups import Group, side_at
 from .nearest import Search
 from .writes import Writes
 
@@ -169,10 +169,10 @@ class Fusion:
         else:
             accesses = [each for each in self._operand_accesses(entry, group, access) if each is not None]
         if form.name == "where" and (index := self._index_in_stack(operands[0], group, accesses[0])):
-            group.stack_indices[entry, access] = index
-            if not index.steps:
-                side = 1 if index.offset >= 0 else 2
-                operands, accesses = (operands[side],), [accesses[side]]
+            if index.steps:
+                group.stack_indices[entry, access] = index
+            else:
+                operands, accesses = (operands[side_at(index)],), [accesses[side_at(index)]]
         if group.boxes:
             accesses[: len(operands)] = map(functools.partial(self._widened, group), operands, accesses)
         if form.kind is Kind.GATHER or entry in self._offsets:

@@ -23,6 +23,11 @@ class Scope(NamedTuple):
     fixed: bool  # its order of operations must be the same in every kernel
 
 
+def side_at(index: Access) -> int:
+    """Which operand of a stack's `where` shows at one of the `Group.stack_indices`, once that is fixed."""
+    return 1 if index.offset >= 0 else 2
+
+
 class Group:
     def __init__(self, shape: Shape, is_turned: bool = False) -> None:
         """If it is turned, the shape's first axis becomes the last one, and is unrolled."""

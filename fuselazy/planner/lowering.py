@@ -16,7 +16,7 @@ from ..loops.basic import in_basic_dtypes
 from ..loops.narrowing import narrowed
 from . import choices
 from .axes import Axes
-from .groups import Group, Use
+from .groups import Group, Use, side_at
 from .halos import find_run
 from .repeats import find_repeats
 from .short_rows import has_short_rows
@@ -244,11 +244,11 @@ class _Lowering:
     def _known_side(self, use: Use, choice: Choice) -> Use | None:
         """Of a `where` that stacks, if it is read in one part or the stack's axis is unrolled."""
         operands, index = self.group.inlined[use], self.group.stack_indices.get(use)
+        if len(operands) == 1:  # the other side was never inlined
+            return operands[0]
         if index is None or not all(axis in choice for axis, _ in index.steps):
             return None
-        if not index.steps:  # the other side was never inlined
-            return operands[0]
-        return operands[1 if self._fix(index, choice).offset >= 0 else 2]
+        return operands[side_at(self._fix(index, choice))]
 
     def _apply(self, dtype: DType, name: str, operands: list[int]) -> int:
         return self._add(ir.Apply(dtype, name, tuple(operands)), operands)
