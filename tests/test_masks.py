@@ -189,3 +189,12 @@ def test_interpolation_along_an_axis_never_stores_the_cube():
     assert used.peak_bytes < 16 * hosts[0].nbytes  # at 150, less than a cube of bools
     assert used.fallbacks == 0
     assert_same(got, interpolate(numpy, *hosts))
+
+
+@pytest.mark.parametrize("flag", [True, False])
+@pytest.mark.parametrize("make", [numpy.array, fuselazy.array])
+def test_a_mask_of_one_element_picks_a_large_row(make, flag):
+    host = random(1, 1, 40_000)
+    for mask in [flag], [[flag]]:
+        x, want = computed(host), host[numpy.array(mask)]
+        assert_same((x[make(mask)], (x * 2)[make(mask)] + 1), (want, want * 2 + 1))

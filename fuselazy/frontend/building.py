@@ -12,11 +12,11 @@ from ..gradients.history import no_derivative
 from ..graph import build
 from ..graph.buffers import Buffer, HostArray, Remote
 from ..graph.build import Operand
-from ..graph.nodes import CPU, MAX_STORED_EXPANSION, SHARED_ASSIGN, Node, computed, lock
+from ..graph.nodes import CPU, MAX_STORED_EXPANSION, SHARED_ASSIGN, Kind, Node, computed, lock
 from ..graph.patches import patched
 from ..graph.storage import Storage
 from ..graph.terms import FUSED_DTYPES, DType
-from ..graph.views import View
+from ..graph.views import SINGLE, View
 from ..runtime import budget, devices, room
 from ..runtime.flush import compute
 from ..runtime.pool import traffic
@@ -242,7 +242,10 @@ def _gpu_snapshot(source: Operand) -> Operand:
 
 def result(value: Operand) -> ndarray:
     node, view = value
-    node.device = node.device or devices.default()
+    if node.device is None:
+        if node.form.kind is Kind.SCALAR:  # it is only ever an argument, so no flush would store it
+            node = build.copy((node, SINGLE), node.form.dtype, SINGLE)[0]
+        node.device = devices.default()
     return stored(Storage(node), view)
 
 
