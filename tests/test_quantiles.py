@@ -172,3 +172,18 @@ def test_a_wrong_axis_or_method_is_numpys_error(options):
         numpy.quantile(random(300, 200), 0.5, **options)
     with pytest.raises(theirs.type):
         np.quantile(np.asarray(random(300, 200)), 0.5, **options)
+
+
+@pytest.mark.parametrize(
+    ("shown", "axis"),
+    [
+        (lambda np: np.array(random(9, 7, 2, 400)).transpose(2, 3, 1, 0), (0, 1)),
+        (lambda np: np.broadcast_to(np.array(random(26, 60)), (26, 26, 60)), 2),
+        (lambda np: np.full((300, 130), -0.0), 0),
+    ],
+)
+def test_odd_runs_keep_numpys_layout_and_zeros(shown, axis):
+    for name in ("median", "nanmedian"):
+        got, want = (getattr(each, name)(shown(each), axis) for each in (np, numpy))
+        assert_same(got, want)
+        assert got.strides == want.strides

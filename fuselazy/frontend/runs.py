@@ -51,7 +51,7 @@ def _arrange(rows: HostArray, places: HostArray) -> None:
             row.partition(own)
 
 
-def _neighbours(a: HostArray, axes: Sequence[int], fractions: HostArray, skips_nan: bool) -> _Neighbours:
+def _around(a: HostArray, axes: Sequence[int], fractions: HostArray, skips_nan: bool) -> _Neighbours:
     """Both are NaN where the answer is."""
     in_memory = sorted(range(a.ndim), key=lambda axis: -abs(a.strides[axis]))
     kept = [axis for axis in in_memory if axis not in axes]
@@ -88,17 +88,20 @@ def _neighbours(a: HostArray, axes: Sequence[int], fractions: HostArray, skips_n
 
 def _like_numpys(function: Any, a: HostArray, axes: Sequence[int], *q: Any) -> HostArray:
     """Room for its result, with the dtype and the memory order that a trial on a corner gives."""
-    longest = math.ceil(LONG_RUN ** (1 / len(axes)))
-    corner = a[tuple([slice(longest if axis in axes else 2) for axis in range(a.ndim)])]
-    trial = function(numpy.zeros_like(corner), *q, axis=tuple(axes))
+    lengths, wanted = [min(n, 2) for n in a.shape], LONG_RUN
+    for axis in axes:
+        lengths[axis] = min(a.shape[axis], max(wanted, 2))
+        wanted = -(-wanted // lengths[axis])
+    corner = a[tuple([slice(n if stride else 1) for n, stride in zip(lengths, a.strides)])]
+    trial = function(numpy.broadcast_to(numpy.zeros_like(corner), lengths), *q, axis=tuple(axes))
     kept = [n for axis, n in enumerate(a.shape) if axis not in axes]
     return numpy.empty_like(trial, shape=(*trial.shape[: -len(kept)], *kept))
 
 
 def median(a: HostArray, axes: Sequence[int], skips_nan: bool) -> HostArray:
     answer = _like_numpys(numpy.nanmedian if skips_nan else numpy.median, a, axes)
-    low, high, way = (each[..., 0] for each in _neighbours(a, axes, numpy.array([0.5]), skips_nan))
-    answer[...], is_even = low, way > 0
+    low, high, way = (each[..., 0] for each in _around(a, axes, numpy.array([0.5]), skips_nan))
+    answer[...], is_even = low + 0, way > 0  # as in a mean, -0.0 becomes 0.0
     numpy.add(answer, high, out=answer, where=is_even)
     return numpy.divide(answer, 2, out=answer, where=is_even)
 
@@ -106,7 +109,7 @@ def median(a: HostArray, axes: Sequence[int], skips_nan: bool) -> HostArray:
 def quantile(a: HostArray, axes: Sequence[int], skips_nan: bool, q: float | HostArray) -> HostArray:
     """Only a Python float leaves `float32` as it is."""
     answer = _like_numpys(numpy.nanquantile if skips_nan else numpy.quantile, a, axes, q)
-    low, high, way = _neighbours(a, axes, numpy.reshape(q, -1), skips_nan)
+    low, high, way = _around(a, axes, numpy.reshape(q, -1), skips_nan)
     gap, from_low, from_high = high - low, way.astype(answer.dtype), (1 - way).astype(answer.dtype)
     between = numpy.where(way < 0.5, low + gap * from_low, high - gap * from_high)  # as NumPy rounds
     answer[...] = numpy.moveaxis(between, -1, 0)

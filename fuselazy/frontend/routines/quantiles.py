@@ -107,7 +107,7 @@ def _along_axes(function: Callable[..., Any], a: Any, axis: Any, keepdims: bool,
     axes = some_axes(axis, a.ndim)
     if axes is None or a.size < MIN_SORTED or errors_are_trapped() or is_recorded(a):
         return None
-    answer = fallback.call(function, (a, axes, *rest), {}, 4)
+    answer = fallback.call(function, (a, axes, *rest), {}, writes_from=2 + len(rest))
     return numpy.expand_dims(answer, [each - a.ndim for each in axes]) if keepdims else answer
 
 
