@@ -203,3 +203,12 @@ def test_nobody_else_is_given_a_traced_number():
     contiguous((71, 73))
     assert tracing.record(function, [71, 73]).run([8, 9]) == ((9, 1), (8, 1))
     assert {type(each) for each in [*seen, *contiguous((73, 71)).strides]} == {int}
+
+
+def test_a_number_has_the_operators_of_an_integer():
+    def function(numbers):
+        a, b = numbers
+        return *divmod(a, b), a**2, 1 << b, a >> 1, a & b, 7 | a, a ^ b, 5 - a / b, a == numpy.int64(30)
+
+    replay = tracing.record(function, [30, 7])
+    assert (replay.run([30, 9]), replay.run([31, 9])) == (function([30, 9]), None)

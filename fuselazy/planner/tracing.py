@@ -8,6 +8,7 @@ taken the same branches, and so the steps give exactly its result.
 import operator
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from numbers import Real
 from typing import Any, NamedTuple, TypeVar
 
 from ..graph import views
@@ -59,6 +60,8 @@ _running = _Running()
 
 
 class Number:
+    """What a traced function has in place of an integer. It `varies` if it follows from an input."""
+
     __slots__ = ("slot", "trace", "value", "varies")
 
     def __init__(self, trace: "_Trace", value: Any, varies: bool) -> None:
@@ -67,7 +70,7 @@ class Number:
 
     def __eq__(self, other: object) -> Any:
         # `graph/views.py` remembers answers, and nobody else must be given one that holds our numbers.
-        if self.trace is not _running.trace or not isinstance(other, Number | int | float):
+        if self.trace is not _running.trace or not isinstance(other, Number | Real):
             return False
         if type(other) is Number and other.trace is not self.trace:
             return False
@@ -96,12 +99,15 @@ class Number:
     def __abs__(self) -> "Number":
         return self.trace.compute(abs, self)
 
+    def __divmod__(self: Any, other: Any) -> tuple["Number", "Number"]:
+        return self // other, self % other
+
     def bit_length(self) -> "Number":
         return self.trace.compute(int.bit_length, self)
 
 
 def _add_arithmetic(name: str) -> None:
-    function, commutes = getattr(operator, name), name in ("add", "mul")
+    function, commutes = getattr(operator, f"__{name}__"), name in ("add", "mul")
     neutral = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}.get(name)  # it needs no step
 
     def method(self: Number, other: Any) -> Number:
@@ -122,7 +128,7 @@ def _add_comparison(name: str) -> None:
     setattr(Number, f"__{name}__", lambda self, other: self.trace.decide(function, self, other))
 
 
-for _name in ("add", "sub", "mul", "floordiv", "mod", "truediv", "lshift"):
+for _name in "add sub mul floordiv mod truediv pow lshift rshift and or xor".split():
     _add_arithmetic(_name)
 for _name in ("lt", "le", "gt", "ge"):
     _add_comparison(_name)
@@ -169,13 +175,13 @@ class _Trace:
         return self.compute(function, *operands, is_guard=True).value
 
     def finish(self, result: Any) -> Replay:
-        """A dict never compares keys whose hashes differ, so one more guard keeps such numbers apart."""
+        """A dict never compares keys whose hashes differ. So a last guard keeps unequal keys unequal."""
         taken = {*SMALL, *(self.slots[slot] for slot, varies in self.hashed.items() if not varies)}
         varying = [slot for slot, varies in self.hashed.items() if varies]
         traced = [self.slots[slot] for slot in varying]
 
         def stay_apart(*values: int) -> bool:
-            seen = dict(zip(taken, taken))
+            seen = dict(zip(taken, taken))  # for each value, what the first number to have it was when traced
             return list(map(seen.setdefault, values, traced)) == traced
 
         if varying:

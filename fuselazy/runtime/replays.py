@@ -12,7 +12,7 @@ from . import kernel_cache
 if TYPE_CHECKING:
     from .device import Device
 
-MIN_MISSES = 4  # in a row; a trace takes about as long as so many plans
+MIN_MISSES = 4  # since the last replay; a trace takes about as long as so many plans
 MAX_TRACES = 4  # of one skeleton, for sizes on either side of the planner's limits
 MAX_WEIGHT = 30_000  # steps and entries, of all traces
 MAX_COUNTED = 1024
@@ -25,7 +25,7 @@ class Code(NamedTuple):
     template_for: Callable[[Sequence[int]], Any]
 
 
-class _Trace(NamedTuple):
+class _Recorded(NamedTuple):
     replay: tracing.Replay
     codes: list[Code]
 
@@ -42,7 +42,7 @@ def _codes(device: "Device", plan: Plan) -> list[Code]:
 
 class Replays:
     def __init__(self) -> None:
-        self._traces: dict[tuple[str, Skeleton], list[_Trace]] = {}  # oldest first
+        self._traces: dict[tuple[str, Skeleton], list[_Recorded]] = {}  # oldest first
         self._misses: dict[Hashable, int] = {}  # by a digest of the same
 
     def plan(
@@ -65,13 +65,14 @@ class Replays:
         plan = device.make_plan(outline) if recorded is None else recorded.traced
         codes = _codes(device, plan)
         if recorded is not None:
-            self._keep(key, _Trace(recorded, codes))
+            self._keep(key, _Recorded(recorded, codes))
         return plan, codes
 
-    def _keep(self, key: tuple[str, Skeleton], trace: _Trace) -> None:
+    def _keep(self, key: tuple[str, Skeleton], trace: _Recorded) -> None:
         self._traces[key] = [trace, *self._traces.pop(key, ())][:MAX_TRACES]
-        weight = 0
+        room = MAX_WEIGHT
         for (name, skeleton), traces in reversed([*self._traces.items()]):
-            weight += sum(len(skeleton.entries) + len(each.replay.steps) for each in traces)
-            if weight > MAX_WEIGHT:
+            if (weight := sum(len(skeleton.entries) + len(each.replay.steps) for each in traces)) <= room:
+                room -= weight
+            else:
                 del self._traces[name, skeleton]
