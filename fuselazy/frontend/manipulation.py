@@ -14,6 +14,7 @@ from . import fallback
 from .array import layout_of, ndarray, plain, stand_in, view_of
 from .building import as_input, errors_are_trapped, operand, ready_operand, result, wants_kernel
 from .flags import flags_of
+from .small import computed_part
 
 _ONE_BYTE = numpy.empty(1, "uint8")
 
@@ -128,6 +129,8 @@ def astype(
 
 def copy(self: ndarray, order: Any = "C") -> ndarray:
     if self._host is None and type(order) is str and order == "C":  # the usual copy only shares the node
+        if (host := computed_part(self)) is not None:
+            return plain(host.copy())
         node, view = self._storage.node, self._view
         is_whole = view == _copy_layout(view, "C") and view.size == node.form.size >= max(
             settings.eager_below, 2

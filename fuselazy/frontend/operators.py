@@ -15,7 +15,7 @@ from .building import as_array, result, write
 from .elementwise import lazy_ufunc
 from .quick import quick_node, quick_operator
 from .reading import export
-from .small import NUMBERS, joint_size, small_operands
+from .small import NUMBERS, joint_size, small_host, small_operands, update_in_buffer
 from .tensors import is_tensor
 
 _ARITHMETIC = {
@@ -117,7 +117,8 @@ def _in_place(function: Callable[[Any, Any], Any], ufunc: Any) -> Callable[..., 
                 function(*hosts)
                 return self
         elif math.prod(self._view.shape) < settings.eager_below and (hosts := small_operands((self, other))):
-            function(export(self), hosts[1])
+            if self._host is not None or not update_in_buffer(self, function, *hosts):
+                function(export(self), hosts[1])
             return self
         elif self._writeable and (value := quick_node(ufunc, (self, other), in_place=True)):
             write(self, value)
@@ -130,8 +131,7 @@ def _in_place(function: Callable[[Any, Any], Any], ufunc: Any) -> Callable[..., 
 
 def _unary(function: Callable[[Any], Any], ufunc: Any) -> Callable[..., Any]:
     def method(self: ndarray) -> Any:
-        host = self._host
-        if host is not None and host.size < settings.eager_below:
+        if (host := small_host(self)) is not None:
             answer = function(host)
             return plain(answer) if type(answer) is _HostArray else answer
         if value := quick_node(ufunc, (self,)):

@@ -12,7 +12,6 @@ from ..graph.build import Operand
 from ..graph.reducers import reducer_for
 from ..graph.terms import BOOL, FLOAT16, FLOAT32, FLOAT64, FUSED_DTYPES, INT64, DType, part_dtype
 from ..graph.views import Shape, contiguous
-from ..settings import settings
 from . import fallback
 from .array import ndarray, plain
 from .building import (
@@ -28,6 +27,7 @@ from .building import (
     wants_kernel,
     write,
 )
+from .small import small_host
 
 
 class Request(NamedTuple):
@@ -318,13 +318,7 @@ def reduction(name: str) -> Callable[..., Any]:
     first_written = 1 + parameters.index("out") if "out" in parameters else 2
 
     def method(self: ndarray, *args: Any, **kwargs: Any) -> Any:
-        host = self._host
-        if (
-            host is not None
-            and host.size < settings.eager_below
-            and len(args) < 2
-            and kwargs.get("out") is None
-        ):
+        if len(args) < 2 and kwargs.get("out") is None and (host := small_host(self)) is not None:
             answer = eager(host, *args, **kwargs)
             return plain(answer) if type(answer) is numpy.ndarray else answer
         options = dict(zip(parameters, args), **kwargs)

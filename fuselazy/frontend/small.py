@@ -6,13 +6,13 @@ These tests run before most operations of a program with small arrays, and so th
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
 
 from ..graph.buffers import HostArray
-from ..graph.nodes import CPU
+from ..graph.nodes import CPU, lock
 from ..graph.views import Shape
 from ..settings import settings
 from .array import ndarray
@@ -43,6 +43,12 @@ def computed_part(array: ndarray) -> HostArray | None:
     return node.buffer.show(array._view)
 
 
+def small_host(array: ndarray) -> HostArray | None:
+    """The same for any of our arrays."""
+    host = array._host
+    return computed_part(array) if host is None else host if host.size < settings.eager_below else None
+
+
 def small_operands(values: Sequence[Any]) -> list[Any] | None:
     """The operands of an elementwise operation as NumPy takes them, if they and their result are small."""
     hosts = []
@@ -59,4 +65,21 @@ def small_operands(values: Sequence[Any]) -> list[Any] | None:
         elif kind not in NUMBERS:
             return None
         hosts.append(value)
-    return hosts if joint_size(*shapes) < settings.eager_below else None
+    size = math.prod(shapes[0]) if shapes and shapes.count(shapes[0]) == len(shapes) else joint_size(*shapes)
+    return hosts if size < settings.eager_below else None
+
+
+def update_in_buffer(array: ndarray, update: Callable[[Any, Any], Any], shown: HostArray, other: Any) -> bool:
+    """Of a stored array, through what `computed_part` has shown. False if anything shares the buffer."""
+    with lock:
+        buffer = array._storage.writable_buffer()
+        if (
+            buffer is None
+            or buffer.flat is None
+            or shown.base is not buffer.flat.base
+            or not array._writeable
+        ):
+            return False
+        buffer.remote = None
+        update(shown, other)
+    return True

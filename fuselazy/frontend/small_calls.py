@@ -105,6 +105,17 @@ def _where(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return None if hosts is None else plain(numpy.where(hosts[0], hosts[1], hosts[2]))
 
 
+def _dot(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """With a vector, so that the answer is no larger than the other."""
+    a, b = map(_host_of, args) if len(args) == 2 and not kwargs else (None, None)
+    if a is None or b is None or 1 not in (a.ndim, b.ndim) or not a.size * b.size > 0:
+        return None
+    if max(a.size, b.size) >= settings.eager_below or a.dtype.hasobject or b.dtype.hasobject:
+        return None
+    answer = numpy.dot(a, b)
+    return plain(answer) if type(answer) is numpy.ndarray else answer
+
+
 SHORTCUTS: dict[str, Shortcut] = {
     "asarray": _base_array,
     "asanyarray": _same_array,
@@ -113,6 +124,7 @@ SHORTCUTS: dict[str, Shortcut] = {
     "full": _of_shape("full", takes_value=True),
     "full_like": _like("full_like", takes_value=True),
     "arange": _arange,
+    "dot": _dot,
     "pad": _pad,
     "where": _where,
 }

@@ -11,7 +11,7 @@ from typing import Any
 import numpy
 
 from ..graph.nodes import CPU
-from ..graph.views import View
+from ..graph.views import Shape, View
 from ..settings import settings
 from . import assigning, indexing, intake, masks
 from .array import NO_WINDOW, Window, ndarray, plain, view_of
@@ -19,6 +19,7 @@ from .small import NUMBERS, small_operands
 
 _INTEGERS = frozenset([int, numpy.int64, numpy.int32, numpy.intp, numpy.uint64, numpy.uint32])
 _BASIC = _INTEGERS | {slice, type(None), type(...)}
+_PYTHON_INT = frozenset([int])
 _ENDS = frozenset([int, type(None)])
 
 _USED_ONCE: Window = None, 0, None, -2, -1
@@ -28,7 +29,7 @@ _slices: dict[tuple[Any, Any], tuple[Any, Any, View, View]] = {}
 
 _HostArray = numpy.ndarray
 _Memory = ctypes.c_char * sys.maxsize  # one type for every size, since each would be a new class
-_new = object.__new__
+_new, _tuple = object.__new__, tuple.__new__
 _references = sys.getrefcount
 _span = slice.indices
 
@@ -76,6 +77,8 @@ def _with_integers(key: Any) -> tuple[Any, ...] | None:
 def _small_index(host: Any, key: Any) -> Any:
     """A mask or an array of positions as NumPy takes it, if it picks a small part of a small array."""
     index = key._host if type(key) is ndarray else key
+    if type(key) is list and key and _PYTHON_INT.issuperset(map(type, key)):
+        index = numpy.array(key)
     if type(index) is not _HostArray or host.size >= settings.eager_below or not host.size or not host.ndim:
         return None
     is_small = index.dtype.kind == "b" or index.size * host.size < settings.eager_below * len(host)
@@ -139,30 +142,52 @@ def _box(view: View, *spans: tuple[int, int, int]) -> View:
     return View(0 if 0 in shape else offset, tuple(shape), tuple(strides))
 
 
-def _sliced(view: View, items: tuple[Any, ...]) -> View | None:
-    """What an index picks if it has only slices, as those of a stencil do."""
+def _part(view: View, key: Any) -> View | None:
+    """What a key of slices and integers picks. None for any other, for one element, and for a wrong one."""
+    items = key if type(key) is tuple else (key,)
+    offset, lengths, strides = view
+    if not 0 < len(items) <= len(lengths):
+        return None
     for item in items:
         if type(item) is not slice:
+            break
+    else:  # as in a stencil, which takes the same ones in each step
+        return _box(view, *map(_span, items, lengths))
+    shape: Shape = ()
+    steps: Shape = ()
+    axis = 0
+    for item in items:
+        n, stride = lengths[axis], strides[axis]
+        axis += 1
+        if type(item) is slice and item.step is None:
+            start, stop, _ = item.indices(n)
+            offset += start * stride
+            shape += (stop - start if stop > start else 0,)
+            steps += (stride,)
+        elif type(item) in _INTEGERS and -n <= (item := int(item)) < n:
+            offset += item % n * stride
+        else:
             return None
-    shape = view.shape
-    return _box(view, *map(_span, items, shape)) if 0 < len(items) <= len(shape) else None
+    shape += lengths[axis:]
+    return _tuple(View, (0 if 0 in shape else offset, shape, steps + strides[axis:])) if shape else None
 
 
 def _get_part(self: ndarray, key: Any) -> Any:
-    offset, shape, strides = self._view
-    if type(key) is int and len(shape) > 1 and -shape[0] <= key < shape[0] and 0 not in shape:
-        return view_of(self, View(offset + key % shape[0] * strides[0], shape[1:], strides[1:]))
+    if (part := _part(self._view, key)) is not None:
+        return view_of(self, part)
     if type(key) is ndarray and (selected := masks.select_by_whole_mask(self, key)) is not None:
         return selected
     items = key if type(key) is tuple else (key,)
-    if (part := _sliced(self._view, items)) is not None:
-        return view_of(self, part)
     for item in items:
         if type(item) not in _BASIC:
             return _get_with_arrays(self, key)
     if not _is_element(key, len(self._view.shape)):
         return view_of(self, indexing.picked_view(self, items))
     _note_element(self)
+    buffer = self._storage.node.buffer
+    if buffer is not None and buffer.flat is not None and self._storage.node.history is None:
+        return buffer.show(self._view)[key]
+    del buffer
     return indexing.getitem(self, key)
 
 
@@ -254,12 +279,11 @@ def _set_with_arrays(self: ndarray, key: Any, value: Any) -> None:
 def _set_part(self: ndarray, key: Any, value: Any) -> None:
     if type(key) is ndarray and assigning.assign_by_whole_mask(self, key, value):
         return
-    if type(value) is ndarray and value._host is None and value._storage is self._storage:
-        part = _sliced(self._view, key if type(key) is tuple else (key,))
-        if part == value._view and self._writeable:
-            return  # the second half of `a[1:] += b`
-    items = _with_integers(key)
-    if items is None:
+    is_own = type(value) is ndarray and value._host is None and value._storage is self._storage
+    if is_own and _part(self._view, key) == value._view and self._writeable:
+        return  # the second half of `a[1:] += b`
+    is_basic = type(key) is tuple and _BASIC.issuperset(map(type, key))
+    if (items := key if is_basic else _with_integers(key)) is None:
         assigning.setitem(self, key, value)
         return
     if _is_element(items, len(self._view.shape)):

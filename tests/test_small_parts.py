@@ -1,0 +1,77 @@
+"""Rows and other small parts of a large, computed array go straight to NumPy."""
+
+import itertools
+
+import numpy
+import pytest
+from support import assert_same, computed, counting, random
+
+import fuselazy as np
+
+pytestmark = pytest.mark.any_device
+
+HOST = random(60, 40, 20)
+ITEMS = [0, -1, 19, 20, -61, numpy.uint32(3), slice(None), slice(2, -3), slice(9, 4), slice(-99, 99, 7)]
+
+
+def test_keys_of_integers_and_slices_pick_numpys_views():
+    x = computed(HOST)[::-1]
+    for key in [*ITEMS, *itertools.product(ITEMS, repeat=2), *itertools.product(ITEMS, repeat=3)]:
+        try:
+            want = HOST[::-1][key]
+        except IndexError:
+            with pytest.raises(IndexError, match="out of bounds"):
+                x[key]
+        else:
+            assert_same(x[key], want)
+
+
+def work_on_rows(np, x):
+    x[3, 2:9] += 1
+    x[:, 4, 5] -= x[:, 5, 4] * 0.5
+    x[7][2][1] = x[7][1][2]
+    row = x[3, 4]
+    kept = row.copy()
+    row *= -row
+    short = np.array(row)
+    short[[0, -1]] = short[[-1, 0]]
+    return x, kept, short, row.sum(), row.argmax(), np.dot(row, row), np.dot(x[3], row)
+
+
+def test_work_on_rows_needs_no_kernel():
+    with np.config(device="cpu"):
+        x = computed(HOST)
+        with counting() as used:
+            got = work_on_rows(np, x)
+    assert (used.kernels_launched, used.fallbacks) == (0, 0)
+    assert_same(got, work_on_rows(numpy, HOST.copy()), rtol=1e-12)
+
+
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_an_update_of_a_row_leaves_earlier_readers_alone(is_exported):
+    x = computed(HOST)
+    shared = numpy.asarray(x) if is_exported else x
+    copy, doubled = x.copy(), x * 2
+    x[3, 2:9] += 1
+    want = HOST.copy()
+    want[3, 2:9] += 1
+    assert_same((x, shared, copy, doubled, x * 2), (want, want, HOST, HOST * 2, want * 2))
+
+
+def test_a_read_only_row_is_not_updated():
+    x = computed(HOST)
+    x.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        x[3, 2:9] += 1
+    assert_same(x, HOST)
+
+
+@pytest.mark.parametrize("key", [[2**63], [2**70], [5], [-6, 0]])
+def test_a_list_out_of_bounds_is_numpys_error(key):
+    x = np.zeros(5)
+    with pytest.raises(Exception) as theirs:
+        numpy.zeros(5)[key]
+    with pytest.raises(theirs.type):
+        x[key]
+    with pytest.raises(theirs.type):
+        x[key] = 1
