@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Hashable, Mapping
 
 from ..graph.access import Access, along, through
-from ..graph.nodes import ZERO, Kind, is_blank
+from ..graph.nodes import ZERO, Form, Kind, is_blank
 from ..graph.outline import EXPANSION, HELD, ROOT, Outline
 from ..graph.views import Shape, View, contiguous
 from . import choices, nearest, overlays
@@ -51,6 +51,7 @@ class Fusion:
         self.methods: dict[int, str] = {}  # how each search for the smallest is done, and why
         self._offsets: set[int] = set()  # the last cheap steps towards a gather's shift or guard
         self._read_whole: dict[int, str] = {}  # the entries that have to be in memory, and why
+        self._accesses: dict[tuple[Form, Group, Access], list[Access | None]] = {}  # to each form's operands
         for entry in reversed(range(len(outline))):
             self._place(entry)
 
@@ -155,12 +156,16 @@ class Fusion:
     def _operand_accesses(self, entry: int, group: Group, access: Access) -> list[Access | None]:
         """And after them, the index that each wrap looks at."""
         form = self.outline[entry][0]
-        rank = len(form.results)
-        counters = [View(0, form.shape, tuple([int(a == w.axis) for a in range(rank)])) for w in form.wraps]
-        return [
-            through(access, View(view.offset, form.results, view.strides[:rank]), group.extents)
-            for view in (*form.views, *counters)
-        ]
+        if (found := self._accesses.get(key := (form, group, access))) is None:
+            rank = len(results := form.results)
+            counters = [
+                View(0, form.shape, tuple([int(a == w.axis) for a in range(rank)])) for w in form.wraps
+            ]
+            found = self._accesses[key] = [
+                through(access, View(view.offset, results, view.strides[:rank]), group.extents)
+                for view in (*form.views, *counters)
+            ]
+        return found
 
     def _inline(self, entry: int, group: Group, access: Access) -> None:
         form, operands, _ = self.outline[entry]

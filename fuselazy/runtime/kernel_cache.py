@@ -41,9 +41,12 @@ def _generator_version(backend: str) -> str:
 
 def key_of(device: "Device", kernel: Kernel | tuple[str, ...]) -> str:
     """Of a generated kernel, or of the words that identify a hand-written one."""
-    return hashlib.sha256(
-        repr((kernel, device.identity(), _generator_version(device.backend))).encode()
-    ).hexdigest()
+    words: Any = kernel
+    if isinstance(kernel, Kernel):  # NumPy takes longer to print a dtype than all the rest takes
+        values = [(type(value).__name__, value.dtype.str, *value[1:]) for value in kernel.values]
+        words = kernel._replace(values=()), values
+    text = repr((words, device.identity(), _generator_version(device.backend)))
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def function_for(device: "Device", key: str, kernel: Kernel) -> Any:
