@@ -68,7 +68,7 @@ def single_operations():
     import fuselazy
 
     print("one operation, time over NumPy's:    8 x 8   1000 x 1000")
-    for statement in ("a + b", "a[i, j]", "a[i, j] = v", "a[1:-1]"):
+    for statement in ("a + b", "a[i, j]", "a[i, j] = v", "a[1:-1]", "a[i, :4] += v"):
         ratios = []
         for side in (8,) if statement == "a + b" else (8, 1000):
             theirs = dict(zip("ab", numpy.random.default_rng(0).random((2, side, side))))
@@ -92,33 +92,6 @@ def chains():
         print(f"{size:12,} elements {1 / ratio:6.2f}   (NumPy takes {seconds * 1e6:,.0f} us)")
 
 
-def epidemic(np, start, steps):
-    healthy, ill = np.ones((steps, len(start))), np.zeros((steps, len(start)))
-    ill[0] = start
-    for t in range(steps - 1):
-        new = 0.3 * healthy[t] * ill[t]
-        healthy[t + 1] = healthy[t] - new
-        ill[t + 1] = 0.9 * ill[t] + new
-    return numpy.asarray(ill)
-
-
-def row_loops():
-    """Each turn has another length, so that it finds kernels but no plans, as a program's only run does."""
-    import fuselazy
-
-    print("a loop that fills two arrays row by row, speed-up over NumPy:")
-    for size in (1000, 10_000, 40_000, 200_000, 1_000_000):
-        times = {numpy: [], fuselazy: []}
-        for turn in range(4):
-            start, answers = numpy.random.default_rng(0).random(size + 8 * turn) / 100, []
-            for np, taken in times.items():
-                began = time.perf_counter()
-                answers.append(epidemic(np, np.asarray(start), min(30_000_000 // size, 2000)))
-                taken.append(time.perf_counter() - began)
-            assert numpy.array_equal(*answers), "the answer is wrong"
-        print(f"{size:12,} elements {min(times[numpy]) / min(times[fuselazy]):6.2f}")
-
-
 def main():
     times = [min(each) * 1e3 for each in zip(*(in_child("-c", IMPORT) for _ in range(5)))]
     print("import beyond NumPy's {:.0f} ms; first array {:.0f} ms; first kernel {:.0f} ms".format(*times))
@@ -130,7 +103,6 @@ def main():
             print(f"{title}, per kernel: median {statistics.median(times):.0f} ms, most {max(times):.0f} ms")
     single_operations()
     chains()
-    row_loops()
 
 
 if __name__ == "__main__":

@@ -152,7 +152,7 @@ def _courses(outline: Outline, planes: Planes, largest: int, threads: int) -> It
 
 def find_sweeps(outline: Outline, plan: Plan, threads: int) -> dict[int, Sweep]:
     """By the number of their first step."""
-    found = enumerate(_largest(outline, step) for step in plan.steps)
+    found = enumerate(_largest(outline, step) for step in plan.steps if len(plan.steps) > 1)
     large = {number: entry for number, entry in found if entry is not None}
     if len(large) < 2:
         return {}
