@@ -75,3 +75,8 @@ def test_a_list_out_of_bounds_is_numpys_error(key):
         x[key]
     with pytest.raises(theirs.type):
         x[key] = 1
+
+
+def test_a_wrong_item_is_refused_before_a_wrong_slice():
+    with pytest.raises(IndexError, match="only integers"):
+        computed(HOST)[0.0:, 0.0]

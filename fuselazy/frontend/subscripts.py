@@ -148,10 +148,13 @@ def _part(view: View, key: Any) -> View | None:
     offset, lengths, strides = view
     if not 0 < len(items) <= len(lengths):
         return None
-    for item in items:
+    has_integer = False
+    for item in items:  # first, since NumPy refuses a wrong item before it looks into a slice
         if type(item) is not slice:
-            break
-    else:  # as in a stencil, which takes the same ones in each step
+            if type(item) not in _INTEGERS:
+                return None
+            has_integer = True
+    if not has_integer:  # as in a stencil, which takes the same slices in each step
         return _box(view, *map(_span, items, lengths))
     shape: Shape = ()
     steps: Shape = ()
@@ -164,7 +167,7 @@ def _part(view: View, key: Any) -> View | None:
             offset += start * stride
             shape += (stop - start if stop > start else 0,)
             steps += (stride,)
-        elif type(item) in _INTEGERS and -n <= (item := int(item)) < n:
+        elif type(item) is not slice and -n <= (item := int(item)) < n:
             offset += item % n * stride
         else:
             return None
