@@ -64,11 +64,9 @@ def _around(a: HostArray, axes: Sequence[int], fractions: HostArray, skips_nan: 
     def search(number: int) -> None:
         piece = pieces[number]
         rows = runs[piece].copy().reshape(-1, length)
-        count = (
-            numpy.count_nonzero(rows == rows, axis=1, keepdims=True) if skips_nan else counts.reshape(1, 1)
-        )
+        count = numpy.array([[length]])
         if skips_nan:
-            counts[piece].flat = count
+            counts[piece].flat = count = numpy.count_nonzero(rows == rows, axis=1, keepdims=True)
         last = (count - 1).clip(0)
         first = (last * fractions).astype(numpy.intp)
         places = numpy.concatenate([first, numpy.minimum(first + 1, last), last], axis=1)

@@ -108,9 +108,9 @@ def _where(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def _dot(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """With a vector, so that the answer is no larger than the other."""
     a, b = map(_host_of, args) if len(args) == 2 and not kwargs else (None, None)
-    if a is None or b is None or 1 not in (a.ndim, b.ndim) or not a.size * b.size > 0:
+    if a is None or b is None or 1 not in (a.ndim, b.ndim):
         return None
-    if max(a.size, b.size) >= settings.eager_below or a.dtype.hasobject or b.dtype.hasobject:
+    if not all(0 < each.size < settings.eager_below and not each.dtype.hasobject for each in (a, b)):
         return None
     answer = numpy.dot(a, b)
     return plain(answer) if type(answer) is numpy.ndarray else answer

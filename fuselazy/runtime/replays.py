@@ -49,6 +49,10 @@ class Replays:
         self, device: "Device", outline: Outline, skeleton: Skeleton, numbers: list[int]
     ) -> tuple[Plan, list[Code]]:
         """The very plan that the device would make."""
+
+        def planned_with(others: Sequence[int]) -> Plan:
+            return device.make_plan(with_numbers(outline, skeleton, others))
+
         key = device.name, skeleton
         misses = self._misses.pop(digest := hash(key), 0) + 1
         for replay, codes in self._traces.get(key, ()):
@@ -59,9 +63,7 @@ class Replays:
             del self._misses[next(iter(self._misses))]
         recorded = None
         if misses >= MIN_MISSES and misses.bit_count() == 1:  # ever more rarely, if traces do not help
-            recorded = tracing.record(
-                lambda ns: device.make_plan(with_numbers(outline, skeleton, ns)), numbers
-            )
+            recorded = tracing.record(planned_with, numbers)
         plan = device.make_plan(outline) if recorded is None else recorded.traced
         codes = _codes(device, plan)
         if recorded is not None:

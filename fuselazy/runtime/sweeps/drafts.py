@@ -63,14 +63,12 @@ class _Draft:
         return len(self._calls) <= MAX_STAGES and self._traffic <= MAX_TRAFFIC
 
     def _add_copy(self, places: tuple[int, int], source: View, target: View) -> bool:
-        layouts = self._layouts(places)
-        return all(
-            kernel == COPIES[name]
-            and self._add_stage(Call(name, places), self._stage_of(kernel, sizes, layouts))
-            for name, kernel, sizes in copies(
-                source, target, self._places.all[places[0]].dtype, layouts[1].plane
-            )
-        )
+        dtype, layouts = self._places.all[places[0]].dtype, self._layouts(places)
+        for name, kernel, sizes in copies(source, target, dtype, layouts[1].plane):
+            stage = self._stage_of(kernel, sizes, layouts) if kernel == COPIES[name] else None
+            if not self._add_stage(Call(name, places), stage):
+                return False
+        return True
 
     def _add_step(self, number: int, step: Step) -> bool:
         if step.search is not None:
@@ -152,7 +150,9 @@ def _courses(outline: Outline, planes: Planes, largest: int, threads: int) -> It
 
 def find_sweeps(outline: Outline, plan: Plan, threads: int) -> dict[int, Sweep]:
     """By the number of their first step."""
-    found = enumerate(_largest(outline, step) for step in plan.steps if len(plan.steps) > 1)
+    if len(plan.steps) < 2:
+        return {}
+    found = enumerate(_largest(outline, step) for step in plan.steps)
     large = {number: entry for number, entry in found if entry is not None}
     if len(large) < 2:
         return {}
