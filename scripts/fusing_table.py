@@ -155,7 +155,7 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 | `bincount`, the histograms, `ufunc.at` | Work on a GPU. Fewer than 262,144 values. A mask that leaves under an eighth, unless it is on pairs. Fewer than 32 values for each place of `bincount` or of `at` on one axis, or else than a quarter. Over 4 million bins, or over 4 dimensions. A rule's name for `bins`. Weights of `histogram` that are not floats. Any `at` but that of `add` or `subtract` with arrays of positions, into floats or of one number into `int64`. |
 | `isin` | More than 16 values to look for |
 | `median`, `quantile`, `percentile` and their `nan` forms, along axes | All but the `median` of runs under 64. With no option but `keepdims`, all threads then sort a few runs at a time, and the array is not copied. |
-| `median`, `quantile`, `percentile` and their `nan` forms, of a whole array | Work on a GPU. Fewer than 262,144 values, or more than 7 quantiles. Any option. Otherwise kernels narrow the search to a few percent of the values, which NumPy picks out and partitions; that counts as one fallback. |
+| `median`, `quantile`, `percentile` and their `nan` forms, of a whole array | Work on a GPU. Fewer than 262,144 values, or more than 7 quantiles. Any option. Quantiles of `float32` under NumPy 2.3. Otherwise kernels narrow the search to a few percent of the values, which NumPy picks out and partitions; that counts as one fallback. |
 | `real`, `imag` | A write to a part of a complex array, or any other use of its memory, since it is a view with another dtype |
 | `r_`, `c_` | Slices and strings in the key |
 | `out=` of a routine or a reduction | An array with another dtype than the result's |

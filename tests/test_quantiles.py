@@ -41,7 +41,8 @@ def test_quantiles_are_numpys(host):
 
     with counting() as used:
         agrees(program)
-    assert used.kernels_launched >= 6
+    only_median = host.dtype == "f4" and quantiles._ROUNDS_FRACTIONS  # the others are NumPy 2.3's own
+    assert used.kernels_launched >= (1 if only_median else 6)
 
 
 @pytest.mark.filterwarnings("ignore:All-NaN")
