@@ -1,4 +1,4 @@
-"""The medians of many short runs, as over a stack of frames or in a sliding window."""
+"""Medians. Those of many short runs fuse, as over a stack of frames; the rest are found as quantiles are."""
 
 import math
 from typing import Any
@@ -54,3 +54,8 @@ def median(
         runs = runs.reshape(*runs.shape[:axis], length).copy("K")
     middle = (_by_exchanges if length <= MAX_UNROLL else _by_selection)(runs, axis)
     return numpy.expand_dims(middle, axes) if keepdims else middle
+
+
+@routine("nanmedian")
+def nanmedian(a: Any, axis: Any = None, *args: Any, keepdims: Any = False, **kwargs: Any) -> Any:
+    return None if args or kwargs or type(keepdims) is not bool else long_median(a, axis, keepdims, True)

@@ -1,4 +1,4 @@
-"""Medians and quantiles. Those along axes go on to `runs.py`.
+"""Quantiles, and the medians that do not fuse. Those along axes go on to `runs.py`.
 
 A whole array need not be copied and partitioned. A sample gives two bounds that almost surely enclose each
 quantile. Kernels count what lies below them and mark what lies between, and only that is searched. If the
@@ -119,11 +119,6 @@ def long_median(a: Any, axis: Any, keepdims: bool, skips_nan: bool) -> Any:
         return _along_axes(runs.median, a, axis, keepdims, skips_nan)
     ((pair, way),) = found
     return numpy.median(pair if way else pair[:1])
-
-
-@routine("nanmedian")
-def nanmedian(a: Any, axis: Any = None, *args: Any, keepdims: Any = False, **kwargs: Any) -> Any:
-    return None if args or kwargs or type(keepdims) is not bool else long_median(a, axis, keepdims, True)
 
 
 def _fractions(q: Any, scale: int) -> HostArray | None:
