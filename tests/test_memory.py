@@ -100,6 +100,18 @@ def test_a_loop_that_reads_a_sum_at_each_step_holds_few_old_steps():
     assert used.peak_bytes < 5.1 * host.nbytes
 
 
+def test_a_large_solver_stores_no_product_that_it_only_sums(monkeypatch):
+    b = computed(random(600, 600))
+    peaks = []
+    for limit in (1 << 40, 0):  # the second is as for arrays of hundreds of MB
+        monkeypatch.setattr(riders, "MAX_KEPT_BYTES", limit)
+        monkeypatch.setattr(riders, "MANY_KEPT_BYTES", limit)
+        with counting() as used:
+            np.flush(conjugate_gradient(np, b))
+        peaks.append(round(used.peak_bytes / b.nbytes))
+    assert peaks == [4, 4]
+
+
 @pytest.mark.parametrize("is_kept", [False, True])
 def test_an_update_joins_a_flush_only_if_that_frees_memory(is_kept):
     hosts = random(1 << 19), random(1 << 19) + 1

@@ -38,7 +38,7 @@ class Step(NamedTuple):
 class Plan(NamedTuple):
     steps: tuple[Step, ...]
     ages: tuple[tuple[int, int], ...]  # entries that stay pending and live, with their new ages
-    kept: tuple[int, ...]  # the sizes in bytes of what is stored only because others may read it
+    kept: tuple[int, ...]  # the entries that are stored only because others may read it
     retained: frozenset[int]  # the stored entries and the inputs that outlive the flush
 
 
@@ -73,7 +73,7 @@ def make_plan(outline: Outline, printed_share: Callable[[Kernel], float] | None 
         if operands and fusion.retained[entry] and entry not in fusion.reasons and not flags >> AGE_SHIFT
         if not fusion.estimates.is_free(entry)
     ]
-    kept = [outline[e][0].nbytes for e in fusion.reasons if fusion.retained[e] and not outline[e][2] & ROOT]
+    kept = [entry for entry in fusion.reasons if fusion.retained[entry] and not outline[entry][2] & ROOT]
     for number in range(1, len(steps)):
         pair = slice(number - 1, number + 1)
         if (older := _older_buffer(fusion, groups[pair], steps[pair])) is not None:

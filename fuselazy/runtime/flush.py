@@ -68,7 +68,7 @@ def _attempt(device: Device, roots: list[Node]) -> bool:
                     return False
                 plan = device.plan_for(outline)
                 keeps_many = len(plan.kept) > 2 and not nesting.is_deferred
-                if keeps_many and (more := riders.small_readers(plan.kept, roots, device.name)):
+                if keeps_many and (more := riders.small_readers(plan.kept, nodes, roots, device.name)):
                     roots += more
                     return False
                 slots = _take(plan, nodes, claim)

@@ -27,12 +27,18 @@ _operands = operator.attrgetter("operands")
 _OURS = next(map(sys.getrefcount, {object(): None}))  # what a count shows for a key of one dict
 
 
-def small_readers(kept: Sequence[int], roots: Sequence[Node], device: str) -> list[Node]:
-    """If a plan would keep many old values of these sizes: the small arrays that may be holding them."""
-    if sum(kept) <= MAX_KEPT_BYTES:
+def small_readers(
+    kept: Sequence[int], nodes: Sequence[Node], roots: Sequence[Node], device: str
+) -> list[Node]:
+    """If a plan would keep many old values in these entries: the small arrays that may be holding them."""
+    if sum([nodes[entry].form.nbytes for entry in kept]) <= MAX_KEPT_BYTES:
         return []
-    limit, asked = (sum if sum(kept) > MANY_KEPT_BYTES else max)(kept) // 2, set(roots)
-    pending = [storage.node for storage in pending_storages() if storage.node.device == device]
+    pending = dict.fromkeys([storage.node for storage in pending_storages() if storage.node.device == device])
+    # An array's present value, such as a solver's state, would be kept whatever else is computed.
+    old = [nodes[entry].form.nbytes for entry in kept if nodes[entry] not in pending]
+    if sum(old) <= MAX_KEPT_BYTES:
+        return []
+    limit, asked = (sum if sum(old) > MANY_KEPT_BYTES else max)(old) // 2, set(roots)
     unasked = [node for node in pending if node not in asked and not node.fed_reduction]
     return [node for node in unasked if node.form.nbytes <= limit]
 
