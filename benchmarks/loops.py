@@ -61,7 +61,8 @@ def speed_up(program, size):
             began = time.perf_counter()
             answers.append(numpy.asarray(program(np, x)))
             best[np] = min(best[np], time.perf_counter() - began)
-        assert numpy.allclose(*answers, rtol=1e-9, atol=0), f"{program.__name__} is wrong"
+        rtol = 0 if program is epidemic else 1e-9  # the others have sums
+        assert numpy.allclose(*answers, rtol=rtol, atol=0), f"{program.__name__} is wrong"
     return best[numpy] / best[fuselazy]
 
 

@@ -1,5 +1,6 @@
 """A kernel compiles once, a plan is never reused wrongly, and the disk cache cannot hurt."""
 
+import math
 import os
 import sys
 from collections import OrderedDict
@@ -9,7 +10,7 @@ import pytest
 from support import agrees, assert_same, computed, counting, forget_plans, random, run_python
 
 import fuselazy as np
-from fuselazy.runtime import disk_cache, kernel_cache, plan_cache
+from fuselazy.runtime import disk_cache, kernel_cache, plan_cache, replays
 from fuselazy.runtime.cpu import Cpu
 
 MASKED_DIFFERENCE = """
@@ -96,6 +97,7 @@ def test_a_buffer_is_taken_over_only_while_nothing_else_shows_it():
 
 
 def test_a_repeated_flush_does_not_plan_again(monkeypatch):
+    forget_plans(monkeypatch)  # and traces, which could stand in for the plan
     x = computed(random(60_000))
     np.flush(x * 2 + 1)
     monkeypatch.setattr(Cpu, "make_plan", None)
@@ -106,6 +108,7 @@ def test_a_repeated_flush_does_not_plan_again(monkeypatch):
 
 def test_ever_new_sizes_do_not_fill_the_plan_cache_but_a_long_cycle_stays(monkeypatch, all_lazy):
     forget_plans(monkeypatch)
+    monkeypatch.setattr(replays, "MIN_MISSES", math.inf)  # a replay would hide a plan that was dropped
 
     def cycle(sizes):
         for size in sizes:

@@ -117,3 +117,16 @@ def test_random_formulas_with_extreme_constants(pytestconfig, all_lazy):
         np.flush(*got)
         with numpy.errstate(all="ignore"):
             assert_same((seed, got), (seed, random_program(numpy, seed)))
+
+
+@pytest.mark.parametrize("wide", ["i8", "u8", "i4", "u2"])
+def test_a_clip_between_narrow_bounds(wide, all_lazy):
+    rng = numpy.random.default_rng(0)
+    for codes in ("u1", "u1", "u1"), ("i1", "u1", "i2"), ("u2", "?", "i1"):
+        hosts = [rng.integers(-(2**15), 2**15, 3000).astype(code) for code in codes]
+
+        def program(np, arrays):
+            a, low, high = (each.astype(wide) for each in arrays)
+            return np.clip(a, low, high), np.clip(a - low, low, a + high) > high
+
+        assert_same(program(np, list(map(computed, hosts))), program(numpy, hosts))
