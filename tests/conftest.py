@@ -24,10 +24,11 @@ if not IS_WORKER:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import posing  # noqa: E402
+from support import forget_plans  # noqa: E402
 
 import fuselazy  # noqa: E402
 from fuselazy.backends.cpu import compiler, target  # noqa: E402
-from fuselazy.runtime import devices, plan_cache  # noqa: E402
+from fuselazy.runtime import devices  # noqa: E402
 
 MARKS = {"emulated": {"any_device", "gpu", "emulated"}, "cuda": {"any_device", "gpu"}}
 OLDER_CPUS = {
@@ -112,7 +113,7 @@ def pose_as(monkeypatch):
     def pose(**changes):
         other = target.host()._replace(**changes)
         monkeypatch.setattr(target, "host", lambda: other)
-        monkeypatch.setattr(plan_cache, "cache", plan_cache.PlanCache())
+        forget_plans(monkeypatch)
 
     return pose
 
@@ -122,7 +123,7 @@ def plans(monkeypatch):
     """The outlines that are planned from here on."""
     made, kind = [], type(devices.get(devices.default()))
     make_plan = kind.make_plan
-    monkeypatch.setattr(plan_cache, "cache", plan_cache.PlanCache())
+    forget_plans(monkeypatch)
     monkeypatch.setattr(
         kind, "make_plan", lambda self, outline: made.append(outline) or make_plan(self, outline)
     )

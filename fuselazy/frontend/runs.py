@@ -16,6 +16,7 @@ from ..backends.cpu import threads
 from ..graph.buffers import HostArray
 from ..graph.views import Shape
 from ..settings import share_of
+from .array import layout_of
 
 PIECE = 1 << 16  # elements
 MAX_SORTED = 1024  # elements in a run; a longer one is partitioned
@@ -53,7 +54,7 @@ def _arrange(rows: HostArray, places: HostArray) -> None:
 
 def _around(a: HostArray, axes: Sequence[int], fractions: HostArray, skips_nan: bool) -> _Neighbours:
     """Both are NaN where the answer is."""
-    in_memory = sorted(range(a.ndim), key=lambda axis: -abs(a.strides[axis]))
+    in_memory = layout_of(a).memory_order()
     kept = [axis for axis in in_memory if axis not in axes]
     runs = a.transpose(kept + [axis for axis in in_memory if axis in axes])
     shape, length = runs.shape[: len(kept)], math.prod(runs.shape[len(kept) :])

@@ -12,7 +12,7 @@ import numpy
 from ..graph.buffers import HostArray
 from ..settings import settings
 from .array import ndarray, plain
-from .small import NUMBERS, computed_part, small_operands
+from .small import NUMBERS, small_host, small_operands
 from .subclasses import Subclass
 
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -23,9 +23,7 @@ _PAD_OPTIONS = NUMBERS | {str}
 
 
 def _host_of(value: Any) -> HostArray | None:
-    if type(value) is not ndarray:
-        return None
-    return value._host if value._host is not None else computed_part(value)
+    return small_host(value) if type(value) is ndarray else None
 
 
 def _same_array(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -67,7 +65,6 @@ def _like(name: str, takes_value: bool = False) -> Shortcut:
         host = _host_of(args[0])
         if (
             host is not None
-            and host.size < settings.eager_below
             and len(args) < 4
             and _SIMPLE_OPTIONS.issuperset(kwargs)
             and (not takes_value or (len(args) > 1 and type(args[1]) in NUMBERS))
@@ -110,7 +107,7 @@ def _dot(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     a, b = map(_host_of, args) if len(args) == 2 and not kwargs else (None, None)
     if a is None or b is None or 1 not in (a.ndim, b.ndim):
         return None
-    if not all(0 < each.size < settings.eager_below and not each.dtype.hasobject for each in (a, b)):
+    if not all(each.size and not each.dtype.hasobject for each in (a, b)):
         return None
     answer = numpy.dot(a, b)
     return plain(answer) if type(answer) is numpy.ndarray else answer

@@ -187,10 +187,6 @@ def _get_part(self: ndarray, key: Any) -> Any:
     if not _is_element(key, len(self._view.shape)):
         return view_of(self, indexing.picked_view(self, items))
     _note_element(self)
-    buffer = self._storage.node.buffer
-    if buffer is not None and buffer.flat is not None and self._storage.node.history is None:
-        return buffer.show(self._view)[key]
-    del buffer
     return indexing.getitem(self, key)
 
 

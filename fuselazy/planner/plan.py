@@ -38,7 +38,7 @@ class Step(NamedTuple):
 class Plan(NamedTuple):
     steps: tuple[Step, ...]
     ages: tuple[tuple[int, int], ...]  # entries that stay pending and live, with their new ages
-    kept: tuple[int, ...]  # the entries that are stored only because others may read it
+    kept: tuple[int, ...]  # the entries that are stored only because others may read them
     retained: frozenset[int]  # the stored entries and the inputs that outlive the flush
 
 
