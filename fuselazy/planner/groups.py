@@ -114,10 +114,12 @@ class Group:
     def precedes(self, other: "Group") -> bool:
         """Whether `other` needs an output of this group, directly or not."""
         seen = set()
-        stack = [self]
-        while stack:
-            for follower in stack.pop().followers:
+        reached = [self]
+        for group in reached:  # the nearest first, since it is mostly one of those
+            for follower in group.followers:
+                if follower is other:
+                    return True
                 if follower not in seen:
                     seen.add(follower)
-                    stack.append(follower)
-        return other in seen
+                    reached.append(follower)
+        return False
