@@ -7,6 +7,7 @@ the rest on the CPU. The emulated GPU needs a process of its own, so one run has
 import gc
 import os
 import shutil
+import signal
 import tempfile
 
 import builds
@@ -22,6 +23,9 @@ if not IS_WORKER:
     os.environ[builds.VARIABLE] = tempfile.mkdtemp(prefix="fuselazy-builds-")
     # The workers fill the cores already, and idle BLAS threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# A shell starts a job in the background with Ctrl-C ignored, and the tests that send one would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import posing  # noqa: E402
 from support import forget_plans  # noqa: E402

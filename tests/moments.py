@@ -27,10 +27,15 @@ def _offsets(code):
     def handler(instruction):
         return next((each.target for each in entries if each.start <= instruction.offset < each.end), None)
 
+    def skips_handlers(jump):
+        """Python 3.12 to 3.14 leave some jumps out of their `with` block, as `docs/reference.md` warns."""
+        is_covered = any(each.start <= jump.argval < each.end for each in entries)
+        return (3, 12) <= sys.version_info < (3, 15) and is_covered and handler(jump) is None
+
     return {
         after.offset
         for before, after in itertools.pairwise(dis.get_instructions(code))
-        if after.opname == "JUMP_BACKWARD"
+        if (after.opname == "JUMP_BACKWARD" and not skips_handlers(after))
         or (before.opname == "RESUME" and before.arg < 2)
         # The real moment is within the call, so it has the call's handler.
         or (before.opname in _CALLS and handler(before) == handler(after))
@@ -58,6 +63,7 @@ def trace(call, visit):
                 visit((*place, seen[place] - 1))
             return step
 
+        frame.f_trace = step  # or Python 3.14 ignores the next line
         frame.f_trace_lines, frame.f_trace_opcodes = False, True
         return step
 

@@ -31,7 +31,7 @@ def test_a_missing_submodule_is_an_import_error():
         importlib.import_module("fuselazy.no_such_module")
 
 
-def test_a_fallback_is_counted_once_and_its_result_fuses():
+def test_a_fallback_is_counted_once_and_its_result_fuses(no_leftovers):
     host = random(60_000)
     x = computed(host) * 2
     with counting() as used:

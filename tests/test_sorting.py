@@ -29,6 +29,12 @@ ENDS = {
     "flat and last": lambda np, d: np.sort(d, axis=None)[-6:],
     "kth": lambda np, d: np.partition(d, 5, axis=1)[:, 5],
 }
+CAN_DESCEND = numpy.lib.NumpyVersion(numpy.__version__) >= "2.5.0"
+if CAN_DESCEND:
+    ENDS["descending"] = lambda np, d: np.sort(d, axis=0, descending=True)[:4]
+    ENDS["descending with NaN"] = lambda np, d: np.argsort(
+        np.where(d > 5, np.nan, d), stable=True, descending=True
+    )[:, :40]
 
 
 @pytest.mark.parametrize("name", ENDS)
@@ -43,6 +49,15 @@ def test_an_end_is_one_kernel(name):
         want.flags.c_contiguous,
         want.flags.f_contiguous,
     )
+
+
+@pytest.mark.skipif(not CAN_DESCEND, reason="NumPy has no descending sorts before 2.5")
+def test_the_rest_of_a_descending_sort_agrees_with_its_front():
+    want = numpy.argsort(distances(numpy), stable=True, descending=True)
+    order = fuselazy.argsort(distances(fuselazy), descending=True)
+    assert order[:, :3].tolist() == want[:, :3].tolist()
+    assert order[:, -3:].tolist() == want[:, -3:].tolist()
+    assert_same(order, want)
 
 
 @pytest.mark.parametrize(("kth", "end"), [(7, slice(7)), ([2, 6], slice(7)), (-7, slice(-7, None))])

@@ -18,6 +18,7 @@ import pytest
 from support import agrees, assert_same, computed, counting, random
 
 import fuselazy as np
+from fuselazy.runtime import flush
 
 ROOT = Path(np.__file__).parents[1]
 
@@ -50,6 +51,44 @@ def test_every_public_name_has_numpys_signature_and_docstring():
                     modules.append((mine, numpys))
     assert len(modules) > 25
     assert vars(np)["hypot"] is np.hypot and vars(np.linalg).keys() >= set(numpy.linalg.__all__)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        "V4",
+        "i4, O",
+        "i4, S1",
+        numpy.dtype("i4, S1", align=True),
+        "i4, f8",
+        ">f8",
+        numpy.dtype("f8", metadata={"unit": "m"}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("length", [1, 3])
+def test_numpy_gets_the_very_dtype_of_our_array(dtype, length):
+    x = np.zeros(length, dtype)
+    for got in numpy.asarray(x), numpy.array(x):
+        assert (repr(got.dtype), got.dtype.metadata) == (repr(x.dtype), x.dtype.metadata)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs the buffer protocol")
+def test_the_bytes_of_a_dtype_that_has_no_format():
+    assert numpy.frombuffer(np.ones(3, "M8[s]"), "i8").tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("convert", [numpy.asarray, numpy.array, lambda x: numpy.array([x])[0]])
+def test_an_interrupt_gets_through_numpys_conversion(convert, monkeypatch):
+    def interrupt(*arguments):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    x = np.arange(60_000) + 1
+    monkeypatch.setattr(flush, "_run_plan", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        convert(x)
+    assert convert(x)[-1] == 60_000
 
 
 def test_a_name_that_a_library_adds_to_numpy_is_listed(monkeypatch):

@@ -61,7 +61,9 @@ def _run_file(path: str, main: types.ModuleType) -> int:
     is_compiled = path.endswith(".pyc")
     machinery = importlib.machinery
     loader = (machinery.SourcelessFileLoader if is_compiled else machinery.SourceFileLoader)("__main__", path)
-    vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+    vars(main).update(__file__=path, __loader__=loader)
+    if sys.version_info < (3, 15):
+        vars(main).update(__cached__=None)
     code: Any = (
         loader.get_code("__main__") if is_compiled else compile(source, path, "exec", dont_inherit=True)
     )
@@ -74,7 +76,9 @@ def run(
 ) -> int:
     redirection = redirect.install([*packages, *[target.partition(".")[0]] * is_module])
     main = sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
     sys.argv[:] = ["-m" if is_module else target, *arguments]
     if profile:
         from .profile import start

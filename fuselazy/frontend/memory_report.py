@@ -37,10 +37,17 @@ def _is_array(value: Any) -> bool:
     return kind is ndarray or kind is Selected or (kind is numpy.ndarray and Pool.is_leased(root_of(value)))
 
 
+def _behind(value: Any) -> Any:
+    """From Python 3.12 on, `numpy.asarray` takes a buffer, which holds our array itself."""
+    base: Any = root_of(value).base if type(value) is numpy.ndarray else None
+    holders = gc.get_referents(base.obj) if type(base) is memoryview else ()
+    return next(filter(_is_array, holders), value)
+
+
 def _arrays_in(value: Any, seen: set[int]) -> Iterator[Any]:
     level = [value]
     for _ in range(MAX_NESTING + 1):
-        fresh = {id(each): each for each in level if id(each) not in seen}
+        fresh = {id(each): each for each in map(_behind, level) if id(each) not in seen}
         seen.update(fresh)
         yield from filter(_is_array, fresh.values())
         others = [each for each in fresh.values() if not _is_array(each)]

@@ -25,6 +25,7 @@ from . import (
     ufuncs,
 )
 from .array import is_recorded, ndarray, plain, plain_view, stand_in, view_of
+from .converting import as_buffer, as_numpy
 from .creation import CREATORS
 from .flags import flags_of
 from .flat import Flat
@@ -206,10 +207,6 @@ def _iterate(self: ndarray) -> Iterator[Any]:
     return (subscripts.getitem(self, index) for index in range(len(self)))
 
 
-def _array(self: ndarray, dtype: Any = None, copy: bool | None = None) -> Any:
-    return numpy.array(read(self), dtype) if copy else numpy.array(export(self).view(), dtype, copy=copy)
-
-
 def _array_ufunc(self: ndarray, ufunc: numpy.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
     return ufuncs.call_method(ufunc, method, args, kwargs)
 
@@ -277,6 +274,8 @@ def _members() -> dict[str, Any]:
         **{name: _part(name) for name in ("real", "imag")},
         "shape": vars(ndarray)["shape"].setter(_set_shape),
         "dtype": vars(ndarray)["dtype"].setter(_set_dtype),
+        "_set_shape": _set_shape,  # by which NumPy's own code avoids a deprecation, from 2.5 on
+        "_set_dtype": _set_dtype,
         "flags": property(flags_of),
         "T": property(lambda self: self.transpose()),
         "mT": property(_matrix_transpose),
@@ -295,7 +294,7 @@ def _members() -> dict[str, Any]:
         "__hash__": None,
         "__round__": _round,
         "__bytes__": _of_values(numpy.ndarray.tobytes),
-        "__buffer__": lambda self, flags: export(self).data,  # Python calls it from 3.12 on
+        "__buffer__": as_buffer,  # Python calls it from 3.12 on
         "__getitem__": subscripts.getitem,
         "__setitem__": subscripts.setitem,
         "__delitem__": _delete_item,
@@ -303,7 +302,7 @@ def _members() -> dict[str, Any]:
         "__copy__": lambda self: self.copy("K"),
         "__deepcopy__": _deepcopy,
         "__reduce__": _reduce,
-        "__array__": _array,
+        "__array__": as_numpy,
         "__setstate__": _set_state,
         "__sizeof__": lambda self: object.__sizeof__(self) + self.nbytes * (self.base is None),
         "__array_priority__": 0.0,

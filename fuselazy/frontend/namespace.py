@@ -161,7 +161,8 @@ def _translate(module: str, name: str, original: Any) -> Any:
         return _named_like(
             lambda *args, **kwargs: fallback.call(original, args, kwargs, 2), original, module, name
         )
-    if not inspect.isroutine(original) and not hasattr(original, "_implementation"):
+    is_routine = not isinstance(original, functools.partial) and inspect.isroutine(original)  # for 3.14
+    if not is_routine and not hasattr(original, "_implementation"):
         return original
     return _named_like(functions.LAZY.get(original) or functions.eager(original), original, module, name)
 

@@ -113,5 +113,7 @@ def quantile(a: HostArray, axes: Sequence[int], skips_nan: bool, q: float | Host
     between = numpy.where(way < 0.5, low + gap * from_low, high - gap * from_high)  # as NumPy rounds
     answer[...] = numpy.moveaxis(between, -1, 0)
     first_run = a[tuple([slice(None) if axis in axes else 0 for axis in range(a.ndim)])]
-    # NumPy takes the dtype from the first run, which is not promoted if it has no numbers.
-    return answer.astype(a.dtype, copy=False) if skips_nan and numpy.isnan(first_run).all() else answer
+    if not (skips_nan and numpy.isnan(first_run).all()):
+        return answer
+    # NumPy takes the dtype from the first run, and some versions do not promote one that has no numbers.
+    return answer.astype(numpy.nanquantile(numpy.full(1, numpy.nan, a.dtype), q).dtype, copy=False)

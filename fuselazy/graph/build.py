@@ -209,7 +209,7 @@ def _tally_form(views: tuple[View, ...], count: int) -> Form:
 
 
 def tally(places: Operand, amounts: Operand, count: int) -> Operand:
-    """Only the CPU can compute it. What goes to no place is left out, and a sum of nothing is -0.0.
+    """What goes to no place is left out, and a sum of nothing is -0.0.
 
     Even counts are doubles. Zen 4 was at times up to six times as slow with integers.
     """

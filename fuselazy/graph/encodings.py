@@ -90,6 +90,11 @@ def half_nextafter(a: Term, towards: Term) -> Term:
     return ((a != a) | (towards != towards)).where(numpy.nan, (a == towards).where(a, moved))
 
 
+def half_nextafter_to_zero(a: Term, towards: Term) -> Term:
+    """From one zero it goes to the other, as the wider dtypes' does."""
+    return (a == towards).where(towards, half_nextafter(a, towards))
+
+
 def half_spacing(a: Term) -> Term:
     """Unlike the wider dtypes', NumPy measures it upwards."""
     return (abs(a) < numpy.inf).where(half_nextafter(a, a.constant(numpy.inf)) - a, numpy.nan)

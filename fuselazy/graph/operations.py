@@ -151,6 +151,7 @@ _ROWS_OF_LOWERED_KERNELS = [
     Operation("from_half", encodings.from_half, 2),
     Operation("to_half", encodings.to_half, 2),
     Operation("half_nextafter", encodings.half_nextafter, 16),
+    Operation("half_nextafter_to_zero", encodings.half_nextafter_to_zero, 16),
     Operation("half_spacing", encodings.half_spacing, 20),
     *(
         _primitive(name, cost)._replace(name=PRIMITIVE_PREFIX + name)

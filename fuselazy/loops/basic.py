@@ -7,6 +7,8 @@ float32 in between, rounded after each operation as NumPy rounds it.
 from collections.abc import Sequence
 from typing import Any
 
+import numpy
+
 from ..graph import complexes
 from ..graph.complexes import Complex
 from ..graph.operations import PRIMITIVE_PREFIX
@@ -15,6 +17,8 @@ from . import ir
 
 _TESTS = ("lt", "le", "eq", "ne", "signbit")
 _OWN_FOR_HALVES = {"nextafter": "half_nextafter", "spacing": "half_spacing"}
+if numpy.signbit(numpy.nextafter(FLOAT16.type(0.0), FLOAT16.type(-0.0))):  # from NumPy 2.5 on
+    _OWN_FOR_HALVES["nextafter"] = "half_nextafter_to_zero"
 # From float16 values these make one, with no rounding.
 _EXACT = frozenset("positive negative absolute fabs minimum maximum fmin fmax clip".split())
 

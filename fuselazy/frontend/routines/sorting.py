@@ -33,6 +33,7 @@ class _Sort(Deferred):
         super().__init__()
         self._name, self._options, self._source, self._axis = name, options, source, axis
         self.content = options, axis
+        self._descends = bool(options.get("descending"))
         self.gives_positions = name.startswith("arg")
         self._order = copy_order(source, "C" if self.gives_positions else "K")
         self.layout = dense(source.shape, self._order)
@@ -42,6 +43,7 @@ class _Sort(Deferred):
         name, options = self._name, self._options
         if self._ends:  # the rest must agree with what was read
             name, options = "argsort" if self.gives_positions else "sort", {"stable": True}
+            options |= {"descending": True} if self._descends else {}
         if self._axis != len(self._source.shape) - 1:
             options = {**options, "axis": self._axis}
         answer = fallback.call(getattr(numpy, name), (stored(Storage(source), self._source),), options, 1)
@@ -52,11 +54,13 @@ class _Sort(Deferred):
         along_axis = View(0, shape, tuple([int(axis == self._axis) for axis in range(len(shape))]))
         reaches = [seen_through(view, along_axis.transpose(self._order)) for view in views if view.size]
         bounds = [bound for reach in reaches for bound in (reach.bounds() if reach else (0, length))]
-        k, order = min((max(bounds, default=0) + 1, "kmin"), (length - min(bounds, default=0), "klast"))
+        front = max(bounds, default=0) + 1, "kmax" if self._descends else "kmin"
+        back = length - min(bounds, default=0), "klast"  # only of a sort that ascends
+        k, order = front if self._descends else min(front, back)
         if not choices.selects_sooner(k, length, source):
             if self.gives_positions or not source.is_recorded:
                 return None
-            k, order = length, "kmin"  # a selection has a derivative
+            k, order = length, front[1]  # a selection has a derivative
         had = self._ends[order][0] if order in self._ends else 0
         if had < k:  # doubling, in case a loop reads one place after another
             self._ends[order] = self._select(source, order, min(max(k, 2 * had), length))
@@ -87,7 +91,7 @@ def _lazy(name: str, array: ndarray, options: dict[str, Any]) -> ndarray | None:
         array.dtype not in BASIC_DTYPES
         or as_input(array) is None
         or not wants_kernel([array])
-        or not options.keys() <= {*_PARAMETERS[name], "stable"}
+        or not options.keys() <= {*_PARAMETERS[name], "stable", "descending"}
     ):
         return None
     # A trial on one element raises NumPy's errors.
