@@ -2,11 +2,11 @@
 
 import math
 
+import applications
 import numpy
-import programs
 import workloads
 
-_TABLE = workloads.WORKLOADS | programs.PROGRAMS
+_TABLE = workloads.WORKLOADS | applications.PROGRAMS
 
 PAIRWISE = (*workloads.PAIRWISE, "sinkhorn")
 NAMES = (*(name for name in _TABLE if name not in PAIRWISE), *PAIRWISE)
@@ -48,7 +48,7 @@ def inputs_of(name, size=None):
     rng, make = numpy.random.default_rng(0), _TABLE[name][1]
     if size is None:
         return make(rng)
-    if name in programs.PROGRAMS:
+    if name in applications.PROGRAMS:
         return make(rng, size)
     shapes = _SHAPES[name](size)
     if name == "life":

@@ -1,15 +1,14 @@
-"""On a machine with a GPU: the test suite, then the workloads beside CuPy, cupy.fuse, torch.compile and JAX.
+"""On a machine with a GPU: the test suite, and then `gpu_timings.py`.
 
     python benchmarks/gpu_check.py [--tests-only | --timings-only]
 
 It runs from a checkout, and needs only fuselazy's dependencies, CuPy, cuda-bindings and pytest. Peers, and
 tests of other libraries, are left out if those are not installed. Every part has a time limit, and together
-they stay under eight minutes. Exits 1 if a test fails, the suite does not finish, or one of our answers is
-wrong or missing.
+they take at most about eight minutes. Exits 1 if a test fails, the suite does not finish, or one of our
+answers is wrong or missing.
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -18,17 +17,15 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path[:0] = [str(ROOT), str(ROOT / "benchmarks")]
-
-from gpu_timings import PEERS  # noqa: E402
-from workloads import STREAMING, WORKLOADS  # noqa: E402
-
-DOCTOR_SECONDS, SUITE_SECONDS, PEER_SECONDS = 30, 210, 45
+DOCTOR_SECONDS, SUITE_SECONDS = 30, 210
 
 
 def run_together(commands, seconds):
     """Each command's exit status, or None if it ran out of time, and its output."""
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "FUSELAZY_DEVICE": "cuda"}
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]),
+        "FUSELAZY_DEVICE": "cuda",
+    }
     deadline = time.monotonic() + seconds
     running = []
     for command in commands:
@@ -63,44 +60,6 @@ def run_suite():
     return passed
 
 
-def timings(peer):
-    ((status, output),) = run_together([["benchmarks/gpu_timings.py", peer]], PEER_SECONDS)
-    if status != 0:
-        last_line = output.strip().rpartition("\n")[2]
-        print(f"{peer}: {'out of time' if status is None else last_line or f'exit status {status}'}")
-    return {
-        row["name"]: row
-        for row in (json.loads(line) for line in output.splitlines() if line.startswith('{"'))
-    }
-
-
-def cell(row):
-    if not row or "seconds" not in row:
-        return "-"
-    return f"{row['seconds'] * 1e3:.3f}" if row["right"] else "WRONG"
-
-
-def report(results):
-    """Print the table, and return whether all our answers are right."""
-    ours = results["fuselazy"]
-    bandwidth = ours["copy"]["bytes"] / ours["copy"]["seconds"] if "copy" in ours else float("nan")
-    print(f"\nA copy moves {bandwidth / 1e9:.0f} GB/s. Times are in ms; - is unsupported or not reached.")
-    print(f"{'':15}{''.join(f'{peer:>15}' for peer in results)}{'share of copy':>15}")
-    for name in WORKLOADS:
-        row = ours.get(name, {})
-        share = (
-            f"{row['bytes'] / row['seconds'] / bandwidth:.0%}"
-            if name in STREAMING and "seconds" in row
-            else ""
-        )
-        print(f"{name:15}{''.join(f'{cell(rows.get(name)):>15}' for rows in results.values())}{share:>15}")
-    print("The share counts each input and the result once.")
-    for name, row in ours.items():
-        if "error" in row:
-            print(f"{name} failed: {row['error']}")
-    return all(ours.get(name, {}).get("right") for name in WORKLOADS)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     only = parser.add_mutually_exclusive_group()
@@ -112,7 +71,8 @@ def main():
     if status != 0:
         return 1
     passed = options.timings_only or run_suite()
-    right = options.tests_only or report({peer: timings(peer) for peer in PEERS})
+    timings = [sys.executable, ROOT / "benchmarks" / "gpu_timings.py"]
+    right = options.tests_only or subprocess.run(timings).returncode == 0
     return 0 if passed and right else 1
 
 

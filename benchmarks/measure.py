@@ -20,8 +20,8 @@ import catalogue
 import machine
 import numpy
 import timing
+from applications import agrees
 from peers import ENGINES
-from programs import agrees
 
 WARM_SECONDS = 0.5
 FEWEST_CALLS = 3

@@ -16,7 +16,7 @@ import machine
 import numpy
 import report
 import timing
-from programs import agrees
+from applications import agrees
 
 import fuselazy
 

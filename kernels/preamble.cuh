@@ -59,9 +59,7 @@ template <class T, int N> struct Pack {
     piece pieces[PIECES];
   };
 
-  static __device__ __forceinline__ bool fits(const T* address, int count) {
-    return count == N && u64(address) % PIECE_BYTES == 0;
-  }
+  static __device__ __forceinline__ bool fits(const T* address) { return u64(address) % PIECE_BYTES == 0; }
 };
 
 // READ_ONLY promises that the kernel writes nothing to this buffer.
@@ -70,28 +68,32 @@ template <bool READ_ONLY, class T> INLINE T load(const T* address) {
   else return *address;
 }
 
-template <bool READ_ONLY, int N, class T> INLINE Pack<T, N> load_pack(const T* address, int count) {
+// Whether every pack of an operand is aligned. `steps` has the bits of its offset and of all its strides.
+template <int N, class T> INLINE bool all_fit(const T* buffer, i64 steps) {
+  return (u64(buffer) | u64(steps) * sizeof(T)) % Pack<T, N>::PIECE_BYTES == 0;
+}
+
+template <bool READ_ONLY, int N, bool ALIGNED, class T> INLINE Pack<T, N> load_pack(const T* address) {
   Pack<T, N> pack;
-  if (pack.fits(address, count)) {
+  if (ALIGNED || pack.fits(address)) {
 #pragma unroll
     for (int k = 0; k < pack.PIECES; ++k)
       pack.pieces[k] = load<READ_ONLY>((const typename Pack<T, N>::piece*)address + k);
   } else {
 #pragma unroll
-    for (int k = 0; k < N; ++k) pack.items[k] = k < count ? load<READ_ONLY>(address + k) : T(0);
+    for (int k = 0; k < N; ++k) pack.items[k] = load<READ_ONLY>(address + k);
   }
   return pack;
 }
 
 // `__stwb` is the ordinary store. Written as an assignment, it would be split to match the other branch.
-template <int N, class T> INLINE void store_pack(T* address, const Pack<T, N>& pack, int count) {
-  if (pack.fits(address, count)) {
+template <int N, class T> INLINE void store_pack(T* address, const Pack<T, N>& pack) {
+  if (pack.fits(address)) {
 #pragma unroll
     for (int k = 0; k < pack.PIECES; ++k) __stwb((typename Pack<T, N>::piece*)address + k, pack.pieces[k]);
   } else {
 #pragma unroll
-    for (int k = 0; k < N; ++k)
-      if (k < count) address[k] = pack.items[k];
+    for (int k = 0; k < N; ++k) address[k] = pack.items[k];
   }
 }
 
@@ -108,6 +110,32 @@ template <class T> INLINE T from_partner(T value, int distance, int team) {
 
 template <class T> INLINE T from_leader(T value, int team) {
   return T(__shfl_sync(team_mask(team), +value, int(threadIdx.x % WARP & -team)));
+}
+
+INLINE u32 lanes_with_the_same(int value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+  u32 lanes = 0;
+  for (int lane = 0; lane < WARP; ++lane) lanes |= u32(__shfl_sync(team_mask(WARP), value, lane) == value) << lane;
+  return lanes;
+#else
+  return __match_any_sync(team_mask(WARP), value);
+#endif
+}
+
+// Each lane of a warp adds to a place of the warp's table. Of those that name one place, the first adds for all.
+template <bool EQUAL_AMOUNTS> INLINE void tally(f64* table, i64 places, int place, f64 amount) {
+  const u32 all = team_mask(WARP), lane = threadIdx.x % WARP, alike = lanes_with_the_same(place);
+  const bool adds = u32(place) < places && __ffs(alike) - 1 == lane;
+  f64 total = EQUAL_AMOUNTS ? amount * __popc(alike) : amount;
+  if constexpr (!EQUAL_AMOUNTS) {
+#pragma unroll 1
+    for (u32 rest = adds ? alike & (alike - 1) : 0; __any_sync(all, rest); rest &= rest - 1) {
+      const f64 other = __shfl_sync(all, amount, rest ? __ffs(rest) - 1 : lane);
+      if (rest) total += other;
+    }
+  }
+  __syncwarp();  // another lane may have written the place last
+  if (adds) table[place] += total;
 }
 
 // Out of range C++ leaves these undefined. They give what the CPU back end gives.

@@ -16,7 +16,7 @@ from support import DTYPES, HALF_AND_COMPLEX, assert_same, forget_plans, special
 import fuselazy
 from fuselazy.backends.cpu import bands, courses, launch, schedule, stages, tasks, wavefront
 from fuselazy.backends.cuda import launch as gpu_launch
-from fuselazy.backends.cuda import schedule as gpu_schedule
+from fuselazy.backends.cuda import tasks as gpu_tasks
 from fuselazy.frontend import building, reading
 from fuselazy.graph import patches
 from fuselazy.planner import choices
@@ -56,7 +56,7 @@ LIMITS_OF_LARGE_ARRAYS = [
     (wavefront, "MIN_LAPS", 1),
     (wavefront, "WINDOWS_PER_LAP", 1),
     (courses, "SLABS_PER_THREAD", 1),
-    (gpu_schedule, "MIN_ELEMENTS", 2),
+    (gpu_tasks, "MIN_ELEMENTS", 2),
     (gpu_launch, "MAX_BLOCKS", 2),
     (choices, "LONG_ROW", 20),
     (choices, "LONG_COLUMN", 12),

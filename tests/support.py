@@ -58,6 +58,7 @@ def assert_no_spills(text, architecture):
     spills = re.findall(r"(\d+) bytes spill", build.log)
     assert len(spills) >= 2 * text.count("__global__")
     assert set(spills) == {"0"}, architecture
+    return build
 
 
 def build_ahead(results):

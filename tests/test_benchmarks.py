@@ -1,17 +1,19 @@
 """The benchmarks' programs give NumPy's answers, and their harness reports what happened."""
 
 import json
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-import gpu_check
+import gpu_timings
 import numpy
 import pytest
+from applications import PROGRAMS, agrees
+from gpu_peers import Peer
 
 import fuselazy
-from benchmarks.programs import PROGRAMS, agrees
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 
@@ -70,10 +72,23 @@ def test_the_harness_fails_if_fuselazy_passes_the_time_limit(tmp_path):
     assert compare(tmp_path, "--engines", "fuselazy", "--seconds", "0.01") == (1, False)
 
 
-def test_a_gpu_peer_that_dies_without_a_word_is_reported(monkeypatch, capsys):
-    monkeypatch.setattr(gpu_check, "run_together", lambda commands, seconds: [(-11, "")])
-    assert gpu_check.timings("JAX") == {}
-    assert capsys.readouterr().out == "JAX: exit status -11\n"
+@on_linux
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_gpu_harness_tells_right_from_wrong_and_reports_a_peer_that_dies(capsys):
+    def peer(program):
+        return lambda: Peer({"twice": program}, list, len, numpy.asarray, list), 2
+
+    peers = {
+        "right": peer(lambda x: x + x),
+        "wrong": peer(lambda x: x),
+        "refuses": peer(lambda x: x[5]),
+        "dies": peer(lambda x: os._exit(11)),
+    }
+    results = gpu_timings.measure(peers, {"twice": ([numpy.ones(3)], numpy.full(3, 2.0))})
+    cells = [gpu_timings.cell(rows.get("twice", {})) for rows in results.values()]
+    assert results["right"]["twice"]["seconds"] > 0
+    assert cells[1:] == ["wrong", "-", "-"]
+    assert capsys.readouterr().out == "dies: exit status 11\n"
 
 
 def test_the_suite_can_be_collected_with_only_what_the_gpu_check_asks_for():

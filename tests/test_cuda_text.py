@@ -41,12 +41,25 @@ def test_cast_then_subtract_is_one_function_with_128_bit_loads_and_stores():
         lambda x: np.roll(x, 1, 0),
         lambda x: np.concatenate([x, x[1:]]),
         lambda x: np.roll(x, 1, 0).max(1),
+        lambda x: np.roll(x, 4, 1),
+        lambda x: np.pad(x, 4, "edge") * 2,
+        lambda x: np.cumsum(x, 1),
+        lambda x: squared_distances(x, x).argmin(1),
     ],
-    ids=["take", "roll", "concatenate", "reduced"],
+    ids=["take", "roll", "concatenate", "reduced", "within rows", "pad", "scan", "features"],
 )
-def test_a_map_of_whole_rows_loads_128_bits_at_a_time(move):
+def test_what_runs_along_rows_loads_128_bits_at_a_time(move):
     ptx = compiler.build(source(move(computed(random(300, 400, dtype="f4")))), "sm_90").ptx
     assert re.search(r"ld\.global(\.nc)?\.v4", ptx)
+
+
+def test_a_long_formula_is_printed_once():
+    x = computed(random(60_000))
+    y = x
+    for _ in range(10):
+        y = sum(y * k + x for k in range(2, 10))
+    assert "load_pack<" in source(x * x + 1).partition("__global__")[2]
+    assert "load_pack<" not in source(y).partition("__global__")[2]
 
 
 def test_nothing_is_contracted_flushed_or_approximated():

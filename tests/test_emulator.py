@@ -1,18 +1,18 @@
 """The emulated GPU catches planted faults; and what can only be staged on it."""
 
 import ctypes
-import json
 from collections import OrderedDict
 
 import emulator
-import gpu_check
 import gpu_timings
 import numpy
 import pytest
-from support import assert_same, computed, counting, forget_plans, random, small_inputs
+from support import assert_same, computed, counting, forget_plans, random
+from workloads import PAIRWISE, WORKLOADS
 
 import fuselazy as np
 from fuselazy.backends.cuda import launch
+from fuselazy.frontend.routines import samples
 from fuselazy.runtime import devices, gpu, kernel_cache
 
 pytestmark = [pytest.mark.emulated, pytest.mark.usefixtures("no_leftovers")]
@@ -35,8 +35,13 @@ def elementwise(np, x):
     return x[1:-2].astype("f8") * 2
 
 
+def only_stores(np, x):
+    return np.arange(len(x) - 3, dtype="f4") * 2
+
+
 def strided(np, x):
-    return x[::3] * 2
+    x[::3] *= 2
+    return x
 
 
 def row_passes(np, x):
@@ -68,7 +73,8 @@ FAULTS = {
     ),
     "a box too far": (row_passes, "warp < team / WARP", "warp <= team / WARP", "bounds|never written"),
     "a grid bound off by one": (strided, "task < a.tasks", "task <= a.tasks", "out of bounds"),
-    "a pack past the end": (elementwise, "return count == N && ", "return ", "store out of bounds"),
+    "a pack past the end": (only_stores, " + 3) < a.size0", ") < a.size0", "store out of bounds"),
+    "a load of a pack past the end": (elementwise, " + 3) < a.size0", ") < a.size0", "a load out of bounds"),
     "an unaligned pack": (elementwise, "% PIECE_BYTES == 0", "% 4 == 0", "misaligned"),
     "a shuffle beyond the team": (short_rows, "((1u << team) - 1)", "1u", "outside its mask"),
     "a read-only load of an output": (in_place, "load_pack<false", "load_pack<true", "read-only load"),
@@ -106,6 +112,15 @@ def test_a_planted_fault_is_caught(name, backwards, machine, fresh_caches, monke
     with pytest.raises(emulator.Fault if message else AssertionError, match=message or "not equal"):
         run(program)
     machine.queue.clear()
+
+
+def test_a_tally_as_it_is_built_for_gpus_before_volta(fresh_caches, monkeypatch):
+    text_of, labels = gpu.cuda_text, numpy.arange(300) ** 2 % 7
+    monkeypatch.setattr(gpu, "cuda_text", lambda kernel: f"#define __CUDA_ARCH__ 610\n{text_of(kernel)}")
+    monkeypatch.setattr(samples, "MIN_ELEMENTS", 2)
+    with counting() as used, np.config(eager_below=0):
+        assert_same(np.bincount(computed(labels)), numpy.bincount(labels))
+    assert used.fallbacks == 0
 
 
 def test_the_second_barrier_is_needed_when_a_block_takes_several_rows(machine, fresh_caches, monkeypatch):
@@ -197,13 +212,18 @@ def test_a_listed_fallback_runs_in_cupy_on_our_memory(machine, monkeypatch):
 
 
 def test_the_benchmark_harness(monkeypatch, capsys):
-    monkeypatch.setattr(gpu_timings, "ROUNDS", 1)
-    monkeypatch.setattr(gpu_timings, "COPIES", 2)
+    names = list(WORKLOADS)
+    monkeypatch.setattr(gpu_timings, "SIZES", dict.fromkeys(names, 2500))
+    with np.config(device="cpu"):
+        problems = {name: gpu_timings.problem(name) for name in names}
     with np.config(pool_mb=1024):
-        peer = gpu_timings.fuselazy_peer()
-        rows = [gpu_timings.workload_row(peer, name, small_inputs(name)) for name in gpu_timings.WORKLOADS]
-    ours = {row["name"]: json.loads(json.dumps(row)) for row in [gpu_timings.copy_row(1 << 20), *rows]}
-    assert gpu_check.report({"fuselazy": ours, "absent": {}})
-    assert capsys.readouterr().out.count("%") == len(gpu_timings.STREAMING)
-    ours["softmax"]["right"] = False
-    assert not gpu_check.report({"fuselazy": ours})
+        peer = gpu_timings.PEERS["fuselazy"][0]()
+        assert not any(gpu_timings.checked(peer, name, *problems[name]) for name in names)
+        with counting() as used:
+            ours = {name: gpu_timings.timed(peer, name, *problems[name]) for name in names}
+        inputs, want = problems["softmax"]
+        wrong = gpu_timings.checked(peer, "softmax", inputs, want + 1)
+    assert used.kernels_launched
+    assert gpu_timings.report({"fuselazy": ours, "absent": {}}, problems, 1e9)
+    assert capsys.readouterr().out.count("%") == len(WORKLOADS) - len(PAIRWISE)
+    assert not gpu_timings.report({"fuselazy": ours | {"softmax": wrong}}, problems, 1e9)

@@ -1,6 +1,8 @@
 """Devices, memory and schedules on a GPU, real or emulated."""
 
 import gc
+import itertools
+import re
 
 import numpy
 import pytest
@@ -22,7 +24,7 @@ import fuselazy as np
 from fuselazy import system
 from fuselazy.backends.cuda import launch
 from fuselazy.backends.cuda.driver import Driver
-from fuselazy.backends.cuda.printer import kernel_text, preamble
+from fuselazy.backends.cuda.printer import cuda_text, kernel_text, preamble
 from fuselazy.runtime import devices, kernel_cache
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("no_leftovers")]
@@ -42,14 +44,9 @@ def traffic(monkeypatch):
     return moved
 
 
-@pytest.fixture(scope="module")
-def passed():
-    """The texts that have built with no spills. Many cases share some."""
-    return set()
-
-
-@pytest.mark.parametrize("name", [*CASES, *WORKLOADS])
-def test_the_kernels_that_run_build_for_real_gpus_with_no_spills(name, passed, monkeypatch):
+@pytest.fixture
+def kernels(monkeypatch):
+    """Those that run from here on, by their keys."""
     kernels, function_for = {}, kernel_cache.function_for
 
     def recording(device, key, kernel):
@@ -58,6 +55,17 @@ def test_the_kernels_that_run_build_for_real_gpus_with_no_spills(name, passed, m
         return function_for(device, key, kernel)
 
     monkeypatch.setattr(kernel_cache, "function_for", recording)
+    return kernels
+
+
+@pytest.fixture(scope="module")
+def passed():
+    """The texts that have built with no spills. Many cases share some."""
+    return set()
+
+
+@pytest.mark.parametrize("name", [*CASES, *WORKLOADS])
+def test_the_kernels_that_run_build_for_real_gpus_with_no_spills(name, passed, kernels):
     with counting() as used:
         if name in CASES:
             agrees(CASES[name], CASES[name].rtol)
@@ -73,6 +81,15 @@ def test_the_kernels_that_run_build_for_real_gpus_with_no_spills(name, passed, m
     for architecture in ARCHITECTURES if texts else ():
         assert_no_spills(preamble() + "\n".join(texts), architecture)
     passed.update(new)
+
+
+def test_tallies_build_for_real_gpus_with_no_spills_and_no_atomics(kernels):
+    labels = np.arange(300_000) % 7
+    np.bincount(labels), np.bincount(labels, labels * 0.5)
+    texts = [cuda_text(kernel) for kernel in kernels.values() if kernel.selection]
+    assert len(texts) == 2
+    for text, architecture in itertools.product(texts, ARCHITECTURES):
+        assert not re.search(r"\b(atom|red)\.", assert_no_spills(text, architecture).ptx)
 
 
 class TestPlacement:

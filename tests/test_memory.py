@@ -4,11 +4,11 @@ import sys
 
 import numpy
 import pytest
+from applications import conjugate_gradient
 from programs import STEPS, Program, as_if_large, quietly
 from support import agrees, computed, counting, forget_plans, random, run_python
 
 import fuselazy as np
-from benchmarks.programs import conjugate_gradient
 from fuselazy.keops import LazyTensor
 from fuselazy.planner import choices, footprint
 from fuselazy.runtime import budget, riders

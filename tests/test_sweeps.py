@@ -5,13 +5,13 @@ import random as choosing
 
 import numpy
 import pytest
+from applications import conjugate_gradient, diffusion_3d
 from guards import RUBBISH, guard_pages
 from programs import as_if_large
 from support import assert_same, computed, counting, forget_plans, random
 from workloads import heat, life
 
 import fuselazy as np
-from benchmarks.programs import conjugate_gradient, diffusion_3d
 from fuselazy.backends.cpu.launch import Launch
 from fuselazy.backends.cpu.relay import Relay
 from fuselazy.runtime import plan_cache, room

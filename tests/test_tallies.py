@@ -90,6 +90,29 @@ def test_a_histogram_of_distances_stores_no_matrix(part, features, no_leftovers)
         assert used.kernels_launched == kernels or features > 4  # a row's extremes may then come first
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("features", [3, 9])
+def test_on_a_gpu_it_stores_only_tables(features, no_leftovers):
+    host = lattice(700, features, dtype="f8")
+    d, want = distances(np, computed(host)), distances(numpy, host)
+    with counting() as used:
+        got = np.histogram(d[d > 0], 40, (0, 5))
+    assert_same(got, numpy.histogram(want[want > 0], 40, (0, 5)))
+    assert (used.kernels_launched, used.fallbacks) == (1, 0)
+    assert used.peak_bytes < want.nbytes / 10
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("top", [2, 5000, tallies.SHORT_TABLE + 9])
+def test_on_a_gpu_weights_repeat_bit_for_bit(top, any_size):
+    labels, weights = whole(MANY // 4, top=top), random(MANY // 4) ** 2
+    with counting() as used:
+        answers = [numpy.array(np.bincount(computed(labels), computed(weights))) for _ in range(2)]
+    assert used.fallbacks == 0
+    assert_same(*answers)
+    assert_same(answers[0], numpy.bincount(labels, weights), rtol=1e-13)
+
+
 def test_the_few_values_that_a_mask_leaves_are_picked_out():
     x = computed(host := random(MANY))
     with counting() as used:
@@ -97,6 +120,7 @@ def test_the_few_values_that_a_mask_leaves_are_picked_out():
     assert used.kernels_launched == 1
 
 
+@pytest.mark.any_device
 def test_other_sizes_and_bins_compile_nothing():
     np.histogram(computed(random(MANY)) * 2, 10, (0, 1))
     x = computed(random(2 * MANY))
@@ -105,6 +129,7 @@ def test_other_sizes_and_bins_compile_nothing():
     assert (used.kernels_launched, used.kernels_built) == (1, 0)
 
 
+@pytest.mark.any_device
 def test_weights_and_grids():
     table, weights = random(MANY, 3), whole(MANY) - 2.0
 
@@ -164,6 +189,7 @@ def test_add_at(dtype):
     fuses(program)
 
 
+@pytest.mark.any_device
 def test_add_at_is_seen_by_views_and_not_by_earlier_readers():
     def program(np):
         a = np.ones((6, 8000))
@@ -174,6 +200,7 @@ def test_add_at_is_seen_by_views_and_not_by_earlier_readers():
     fuses(program)
 
 
+@pytest.mark.any_device
 def test_memory_that_others_share_is_read_and_written_at_once():
     labels, host = whole(MANY), numpy.zeros(9)
     want = numpy.bincount(labels)
@@ -289,6 +316,7 @@ def random_tally(np, seed):
     return added(np, np.ones((70, m)), values[:, 0], other)
 
 
+@pytest.mark.any_device
 def test_random_tallies_between_guard_pages(any_size, each_cpu, request):
     seeds = range(request.config.getoption("programs") // 4)
     with as_if_large(), guard_pages(), counting() as used:

@@ -3,9 +3,9 @@
 Large results come from NumPy's allocator, which asks for huge pages where Numba's does not.
 """
 
+import applications
 import numba
 import numpy as np
-import programs
 import workloads
 from numba import prange
 
@@ -39,7 +39,7 @@ def _filling(kernel, result=lambda first, *_: np.empty_like(first)):
 _polynomial = scalar(workloads.polynomial)
 _option_price = scalar(workloads.option_price)
 _great_circle = scalar(workloads.great_circle)
-_seawater_density = scalar(programs.seawater_density)
+_seawater_density = scalar(applications.seawater_density)
 
 
 @loops

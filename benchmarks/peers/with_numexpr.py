@@ -6,9 +6,9 @@ A float in an expression is a double, so `float32` programs pass their constants
 from functools import cache
 from types import SimpleNamespace
 
+import applications
 import numexpr
 import numpy as np
-import programs
 from numexpr import evaluate
 
 load = list
@@ -79,7 +79,7 @@ def diffusion_3d(start, conductivity):
 def _density():
     """The whole equation as one expression, built from numexpr's symbols to spare a copy of it here."""
     functions = SimpleNamespace(**numexpr.expressions.functions)
-    formula = programs.seawater_density(functions, numexpr.E.s, numexpr.E.t, numexpr.E.p)
+    formula = applications.seawater_density(functions, numexpr.E.s, numexpr.E.t, numexpr.E.p)
     return numexpr.NumExpr(formula, [(name, np.float64) for name in "stp"])
 
 

@@ -5,11 +5,13 @@ import functools
 from collections.abc import Container, Iterable, Sequence
 
 from ..graph.operations import OPERATIONS
+from ..graph.orders import TALLY
 from ..graph.reducers import REDUCERS, Reducer
 from ..graph.terms import DType
 from .ir import (
     TOP,
     Apply,
+    Cast,
     Constant,
     Gather,
     Kernel,
@@ -21,6 +23,8 @@ from .ir import (
     Value,
     operands_of,
 )
+
+_CUTTING = ("greater_equal", "wrap", "fold")
 
 
 class Phase(enum.IntEnum):
@@ -41,6 +45,8 @@ class Analysis:
         self.parents = list(range(-1, kernel.outer - 1))
         for loop in kernel.loops:
             self.parents += [loop.parent, *loop.axes[:-1]]
+        self.tally = kernel.selection if kernel.selection and kernel.selection.order == TALLY else None
+        self._known_varying: dict[int, list[int]] = {}
         self.homes: list[int] = []
         self.reductions: list[dict[int, Reduce]] = [{} for _ in kernel.loops]
         self.costs = dict.fromkeys(range(TOP, len(self.parents)), 1)  # of one iteration, without inner loops
@@ -96,6 +102,42 @@ class Analysis:
         for axis in reversed(range(len(self.parents))):
             work[self.parents[axis]] += extents[axis] * work[axis]
         return work
+
+    def cuts(self, axis: int) -> list[tuple[int, Apply, Position]]:
+        """What compares a position on this axis with a constant. Between its changes all lanes agree."""
+        found = []
+        for number, value in enumerate(self.kernel.values):
+            if isinstance(value, Apply) and value.operation in _CUTTING and self.homes[number] == axis:
+                position, threshold, *_ = (self.kernel.values[operand] for operand in value.operands)
+                is_fixed = all(self.homes[operand] == TOP for operand in value.operands[1:])
+                if is_fixed and isinstance(position, Position) and isinstance(threshold, Constant | Position):
+                    found.append((number, value, position))
+        return found
+
+    def uniform(self, axis: int) -> list[int]:
+        """What follows from the cuts of an axis alone, and so stays the same between them."""
+        varying = set(self.varying(axis))
+        return [
+            number
+            for number, value in enumerate(self.kernel.values)
+            if isinstance(value, Apply | Cast) and self.homes[number] == axis and number not in varying
+        ]
+
+    def varying(self, axis: int) -> list[int]:
+        """The values that differ from lane to lane. A position counts only through its uses."""
+        if axis in self._known_varying:
+            return self._known_varying[axis]
+        cuts = {number for number, _, _ in self.cuts(axis)}
+        varying: dict[int, None] = {}
+        for number, value in enumerate(self.kernel.values):
+            if number in cuts or axis not in self.dependencies[number] or isinstance(value, Position):
+                continue
+            sources = (each for each in operands_of(value) if axis in self.dependencies[each])
+            if isinstance(value, Load | Gather) or any(
+                each in varying or isinstance(self.kernel.values[each], Position) for each in sources
+            ):
+                varying[number] = None
+        return self._known_varying.setdefault(axis, list(varying))
 
     def stores_inside(self, axis: int) -> list[Store]:
         return [store for store in self.kernel.stores if self.is_inside(store.at.home, axis)]

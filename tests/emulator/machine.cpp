@@ -28,7 +28,7 @@ enum class State { READY, AT_BARRIER, AT_SHUFFLE, DONE };
 struct Fiber {
   void* resume[5];
   State state;
-  unsigned mask;
+  unsigned mask, *alike;
   int source;
   uint64_t offered, received;
 };
@@ -54,7 +54,7 @@ std::vector<Shadow> shadows;
 const Kernel* kernel;
 const char* arguments;
 int current, device, started_fibers;
-unsigned block, grid;
+unsigned block, block_threads, grid;
 long epoch, block_epoch, launch;
 char fault[256];
 
@@ -177,7 +177,7 @@ void machine_forbid(uintptr_t start) { allocations.erase(start); }
 // An empty string, or the first fault.
 const char* machine_launch(const Kernel* code, const char* words, unsigned blocks, int threads, int on,
                            bool backwards) {
-  kernel = code, arguments = words, grid = blocks, device = on, *fault = 0, ++launch;
+  kernel = code, arguments = words, block_threads = threads, grid = blocks, device = on, *fault = 0, ++launch;
   memset(recent, 0, sizeof recent);
   shadows.assign(kernel->end - kernel->shared, Shadow());
   for (; started_fibers < threads; ++started_fibers) start_fiber(started_fibers);
@@ -192,6 +192,7 @@ const char* machine_launch(const Kernel* code, const char* words, unsigned block
 struct Index { unsigned x; };
 Index emulated_thread() { return {unsigned(current)}; }
 Index emulated_block() { return {block}; }
+Index emulated_threads() { return {block_threads}; }
 Index emulated_grid() { return {grid}; }
 void emulated_barrier() { yield(State::AT_BARRIER); }
 
@@ -199,8 +200,10 @@ void emulated_read_only(const void* address, unsigned long size) {
   if (Allocation* found = allocation_of(address, size)) found->read_only = launch;
 }
 
-uint64_t emulated_shuffle(unsigned mask, uint64_t bits, int source) {
+// The bits that the source offers, and in `alike` the lanes that offer the same as this one.
+uint64_t emulated_shuffle(unsigned mask, uint64_t bits, int source, unsigned* alike) {
   Fiber *self = &fibers[current], *warp = &fibers[current / WARP * WARP];
+  self->alike = alike;
   if (!(mask >> current % WARP & 1) || source < 0 || source >= WARP || !(mask >> source & 1))
     fail("a shuffle with a lane outside its mask");
   self->state = State::AT_SHUFFLE, self->mask = mask, self->source = source, self->offered = bits;
@@ -210,8 +213,12 @@ uint64_t emulated_shuffle(unsigned mask, uint64_t bits, int source) {
       return self->received;
     }
   }
-  for (int lane = 0; lane < WARP; ++lane)  // the last to arrive serves them all
-    if (mask >> lane & 1) warp[lane].received = warp[warp[lane].source].offered, warp[lane].state = State::READY;
+  for (int lane = 0; lane < WARP; ++lane) {  // the last to arrive serves them all
+    if (!(mask >> lane & 1)) continue;
+    warp[lane].received = warp[warp[lane].source].offered, warp[lane].state = State::READY;
+    for (int other = 0; warp[lane].alike && other < WARP; ++other)
+      *warp[lane].alike |= (mask >> other & 1 && warp[other].offered == warp[lane].offered ? 1u : 0) << other;
+  }
   return self->received;
 }
 

@@ -11,9 +11,9 @@ struct alignas(16) uint4 { unsigned x, y, z, w; };
 struct Index { unsigned x; };
 
 extern "C" {
-Index emulated_thread(), emulated_block(), emulated_grid();
+Index emulated_thread(), emulated_block(), emulated_threads(), emulated_grid();
 void emulated_barrier();
-unsigned long long emulated_shuffle(unsigned mask, unsigned long long bits, int source);
+unsigned long long emulated_shuffle(unsigned mask, unsigned long long bits, int source, unsigned* alike = 0);
 void emulated_read_only(const void* address, unsigned long size);
 
 #define UNARY(name) double name(double); float name##f(float);
@@ -26,8 +26,11 @@ BINARY(copysign) BINARY(pow) BINARY(fmod) BINARY(atan2) BINARY(hypot)
 
 #define threadIdx emulated_thread()
 #define blockIdx emulated_block()
+#define blockDim emulated_threads()
 #define gridDim emulated_grid()
 #define __popcll __builtin_popcountll
+#define __popc __builtin_popcount
+#define __ffs __builtin_ffs
 #define __syncthreads emulated_barrier
 
 template <class To, class From> static inline To same_bits(From x) { return __builtin_bit_cast(To, x); }
@@ -57,3 +60,12 @@ template <class T> static inline T __shfl_sync(unsigned mask, T value, int sourc
 template <class T> static inline T __shfl_xor_sync(unsigned mask, T value, int distance) {
   return __shfl_sync(mask, value, int(threadIdx.x % 32) ^ distance);
 }
+
+static inline unsigned __match_any_sync(unsigned mask, int value) {
+  unsigned alike = 0;
+  emulated_shuffle(mask, value, threadIdx.x % 32, &alike);
+  return alike;
+}
+
+static inline bool __any_sync(unsigned mask, bool holds) { return __match_any_sync(mask, holds) != mask || holds; }
+static inline void __syncwarp() { emulated_shuffle(~0u, 0, 0); }

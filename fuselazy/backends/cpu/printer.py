@@ -102,7 +102,7 @@ class _Printer(BandPrinter, SelectionPrinter, TallyPrinter, ColumnPrinter, Trans
 
     def _main_loop(self, place: Place, loop: int) -> None:
         if self.kernel.selection is not None:
-            (self._tally if self.schedule.is_tally else self._select)(place, loop, self.kernel.selection)
+            (self._tally if self.schedule.tally else self._select)(place, loop, self.kernel.selection)
             return
         self._compute(place, self.schedule.loop_results(loop))
         states = self._new_states(loop, place.lanes.width)

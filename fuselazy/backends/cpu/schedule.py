@@ -5,7 +5,6 @@ import math
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
-from ...graph.orders import TALLY
 from ...graph.reducers import BLOCK
 from ...graph.terms import BOOL, FLOAT64
 from ...loops.ir import Apply, Cast, Index, Kernel, Load, Reduce, Store
@@ -49,7 +48,6 @@ class Schedule(Widths):
         self.may_have_short_columns = bool(
             main and self.is_tiled and kernel.rows is None and len(main.axes) == 1
         )
-        self.is_tally = kernel.selection is not None and kernel.selection.order == TALLY
         self.states = 0 if self.main_loop is None else len(self.state_dtypes(self.main_loop))
 
         self.first_size = len(Header) + kernel.buffers
@@ -242,7 +240,7 @@ class Schedule(Widths):
             regions["states"] = self.states * 8 * (TILE_LANES if self.has_columns else TILE)
         if kernel.selection is not None:
             places = sizes[kernel.selection.k.slot]
-            if self.is_tally:
+            if self.tally:
                 regions["values"] = (places + PLACE_COPIES * FEW_PLACES + WIDEST) * 8
             else:
                 lanes = 1 if self.vector_axis is None else self.width(self.vector_axis)

@@ -55,7 +55,7 @@ def cut_into_tasks(schedule: Schedule, extents: Sequence[int], most: int = MAX_T
     wanted = 1
     selection = schedule.kernel.selection
     states = (
-        schedule.states if selection is None else extents[selection.k.slot] * (1 if schedule.is_tally else 2)
+        schedule.states if selection is None else extents[selection.k.slot] * (1 if schedule.tally else 2)
     )
     state_bytes = math.prod(extents[:outer]) * states * 8
     if schedule.split_axes:
@@ -66,7 +66,7 @@ def cut_into_tasks(schedule: Schedule, extents: Sequence[int], most: int = MAX_T
         wanted = max(1, min(max(for_threads, box // (4 * MAX_TASK)), MAX_PARTIAL_BYTES // state_bytes))
     if selection is not None:  # each part fills its places anew, so it needs many more elements than that
         length = math.prod(extents[axis] for axis in schedule.split_axes)
-        least = ELEMENTS_PER_SUM if schedule.is_tally else ELEMENTS_PER_PLACE
+        least = ELEMENTS_PER_SUM if schedule.tally else ELEMENTS_PER_PLACE
         wanted = max(1, min(wanted, length // (least * extents[selection.k.slot])))
     splits = 1
     for axis in schedule.split_axes:

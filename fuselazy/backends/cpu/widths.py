@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 from ...graph.operations import OPERATIONS
 from ...graph.terms import BOOL, FLOAT64, DType
 from ...loops.analysis import Analysis, cost_of
-from ...loops.ir import TOP, Apply, Cast, Constant, Gather, Kernel, Load, Position, Store, Value, operands_of
+from ...loops.ir import Apply, Gather, Kernel, Load, Store, Value, operands_of
 from .chains import depths, is_crowded
 from .crossings import Crossing, find_crossing
 from .rounds import Rounds, find_rounds
@@ -22,8 +22,6 @@ HEAVY_BODY = 40
 HUGE_BODY = 400
 FEW_CHAINS = 4  # side by side, which leave the CPU waiting
 FEW_POWERS = 3
-
-_CUTTING = ("greater_equal", "wrap", "fold")
 
 
 def _row_in_each_lane(kernel: Kernel) -> Kernel:
@@ -45,7 +43,6 @@ class Widths(Analysis):
             kernel = kernel._replace(repeats=())
         super().__init__(kernel)
         self._target = target
-        self._known_varying: dict[int, list[int]] = {}
         innermost = kernel.outer - 1
         # The outer axis that is vectorised: the rows, or the innermost unless a reduction wants the lanes.
         self.vector_axis = kernel.rows if kernel.rows is not None and kernel.rows < kernel.outer else None
@@ -59,7 +56,7 @@ class Widths(Analysis):
     def width(self, axis: int) -> int:
         """Doubles take two registers, so the width of a sum does not depend on what is fused with it."""
         kernel = self.kernel
-        inside = [kernel.values[number] for number in self._varying(axis)]
+        inside = [kernel.values[number] for number in self.varying(axis)]
         inside += [kernel.values[store.value] for store in self.stores_inside(axis)]
         wide_state = kernel.selection is not None or any(
             dtype.itemsize > 1
@@ -109,7 +106,7 @@ class Widths(Analysis):
     def hasty_width(self, axis: int) -> int:
         """Four registers for each value. Without masks there are fewer, and a huge body compiles slowly."""
         registers = 4 if self._target.has_masks or self._printed_cost(axis) <= HUGE_BODY else 2
-        has_doubles = any(self.kernel.values[number].dtype.itemsize == 8 for number in self._varying(axis))
+        has_doubles = any(self.kernel.values[number].dtype.itemsize == 8 for number in self.varying(axis))
         return min(WIDEST, self.width(axis) * registers // (2 if has_doubles else 1))
 
     def careful_width(self, axis: int) -> int:
@@ -135,7 +132,7 @@ class Widths(Analysis):
 
     def _goes_by_lanes(self, axis: int) -> bool:
         """Whether some load or store takes its elements one at a time."""
-        kernel, varying = self.kernel, self._varying(axis)
+        kernel, varying = self.kernel, self.varying(axis)
         accesses = [
             each for each in (*kernel.values, *kernel.stores) if isinstance(each, Load | Store | Gather)
         ]
@@ -143,42 +140,6 @@ class Widths(Analysis):
         gathers = [each for each in accesses if isinstance(each, Gather)]
         is_picked = any(each.shift in varying or each.guard in varying for each in gathers)
         return is_picked or not all(isinstance(step, int) for step in steps)
-
-    def cuts(self, axis: int) -> list[tuple[int, Apply, Position]]:
-        """What compares a position on this axis with a constant. Between its changes all lanes agree."""
-        found = []
-        for number, value in enumerate(self.kernel.values):
-            if isinstance(value, Apply) and value.operation in _CUTTING and self.homes[number] == axis:
-                position, threshold, *_ = (self.kernel.values[operand] for operand in value.operands)
-                is_fixed = all(self.homes[operand] == TOP for operand in value.operands[1:])
-                if is_fixed and isinstance(position, Position) and isinstance(threshold, Constant | Position):
-                    found.append((number, value, position))
-        return found
-
-    def uniform(self, axis: int) -> list[int]:
-        """What follows from the cuts of an axis alone, and so stays the same between them."""
-        varying = set(self._varying(axis))
-        return [
-            number
-            for number, value in enumerate(self.kernel.values)
-            if isinstance(value, Apply | Cast) and self.homes[number] == axis and number not in varying
-        ]
-
-    def _varying(self, axis: int) -> list[int]:
-        """The values that differ from lane to lane. A position counts only through its uses."""
-        if axis in self._known_varying:
-            return self._known_varying[axis]
-        cuts = {number for number, _, _ in self.cuts(axis)}
-        varying: dict[int, None] = {}
-        for number, value in enumerate(self.kernel.values):
-            if number in cuts or axis not in self.dependencies[number] or isinstance(value, Position):
-                continue
-            sources = (each for each in operands_of(value) if axis in self.dependencies[each])
-            if isinstance(value, Load | Gather) or any(
-                each in varying or isinstance(self.kernel.values[each], Position) for each in sources
-            ):
-                varying[number] = None
-        return self._known_varying.setdefault(axis, list(varying))
 
     @property
     def _lane_axes(self) -> list[int]:
@@ -188,7 +149,7 @@ class Widths(Analysis):
     @functools.cached_property
     def usual_dtype(self) -> DType:
         """Of the numbers in the kernel's lanes, and so of those that its masks choose between."""
-        numbers = [number for axis in self._lane_axes for number in self._varying(axis)]
+        numbers = [number for axis in self._lane_axes for number in self.varying(axis)]
         counts = Counter(dtype for number in numbers if (dtype := self.kernel.values[number].dtype) != BOOL)
         return max(counts, key=counts.__getitem__, default=BOOL)
 

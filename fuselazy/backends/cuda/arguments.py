@@ -10,7 +10,8 @@ from ...loops.analysis import Phase
 from ...loops.ir import Gather, Kernel, Load
 from ..words import as_words
 from .builder import memory_type
-from .schedule import Schedule, Segment, Tasks
+from .schedule import Schedule, Segment
+from .tasks import Tasks, lengths_of, patch_shift
 
 
 def _output_dtypes(kernel: Kernel) -> dict[int, DType]:
@@ -57,6 +58,7 @@ def _fields(schedule: Schedule) -> list[tuple[str, str, int]]:
         ("i64", "team_shift", 1),
     ]
     fields += [("i64", "parts", 1), ("Divisor", "per_part", 3)]
+    fields += [("i64", "patch_shift", 1)]
     fields += [("i64", f"size{number}", 1) for number in range(kernel.sizes)]
     for segment in schedule.segments:
         fields.append(("i64", count_name(schedule, segment), 1))
@@ -83,8 +85,8 @@ def fixed_words(
 ) -> list[int]:
     """The words after `partials`, for a launch that takes this range of tasks."""
     words = [taken.start, taken.stop, phase.value, team.bit_length() - 1, tasks.parts]
-    words += [*divisor(tasks.counts[schedule.outer[0]]), *sizes]
+    words += [*divisor(tasks.counts[schedule.outer[0]]), patch_shift(schedule, sizes), *sizes]
     for segment in schedule.segments:
         words.append(tasks.counts[segment])
-        words += [word for length in schedule.lengths(segment, sizes)[1:] for word in divisor(length)]
+        words += [word for length in lengths_of(schedule, segment, sizes)[1:] for word in divisor(length)]
     return as_words(words)

@@ -1,23 +1,29 @@
-"""Printing values, stores, and one count of a segment."""
+"""Printing values, stores, and the indices of one count of a segment."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...graph.terms import INT64, DType
 from ...loops import ir
 from ..printing import Printer
 from .arguments import read_only_buffers
-from .builder import Builder, Scalar, from_bits, memory_type, type_name
-from .schedule import Schedule, Segment
+from .builder import Builder, Scalar, from_bits, memory_type
+from .schedule import PATCH, Schedule, Segment
 
 
 class Place(NamedTuple):
     indices: dict[int, str]
     values: dict[int, Scalar]
     alone: bool = False  # whether this thread has the iteration to itself, and not with its whole team
+    targets: Mapping[ir.Store, str] = {}  # the stores that go into a pack first
+
+    @property
+    def guard(self) -> str:
+        """What goes before a store, so that only one thread of a team makes it."""
+        return "" if self.alone else "if (lane == 0) "
 
     def copy(self) -> "Place":
-        return Place(dict(self.indices), dict(self.values), self.alone)
+        return self._replace(indices=dict(self.indices), values=dict(self.values))
 
 
 class ElementPrinter(Printer):
@@ -46,12 +52,12 @@ class ElementPrinter(Printer):
             offset += f" + {place.values[access.shift]}"
         return f"a.buffer{access.buffer} + ({offset})"
 
-    def _read(self, place: Place, read: ir.Load | ir.Gather, width: int = 1, used: str = "") -> str:
-        """One element, or a pack of which so many are used. Under a false guard no address is formed."""
+    def _read(self, place: Place, read: ir.Load | ir.Gather, width: int = 1, aligned: bool = False) -> str:
+        """One element, or a pack. Under a false guard no address is formed."""
         read_only, address = "true" if read.buffer in self._read_only else "false", self._address(place, read)
         call, zero = f"load<{read_only}>({address})", "0"
         if width > 1:
-            call = f"load_pack<{read_only}, {width}>({address}, {used})"
+            call = f"load_pack<{read_only}, {width}, {str(aligned).lower()}>({address})"
             zero = f"Pack<{memory_type(read.dtype)}, {width}>{{}}"
         if isinstance(read, ir.Gather) and read.guard is not None:
             return f"!{place.values[read.guard]} ? {zero} : {call}"
@@ -64,63 +70,35 @@ class ElementPrinter(Printer):
             return self.builder.value(INT64, self._offset(place, value.at))
         return self.builder.value(value.dtype, self._read(place, value))
 
+    def _target(self, place: Place, store: ir.Store) -> str:
+        return place.targets.get(store) or f"*({self._address(place, store)})"
+
     def _store(self, place: Place, homes: Sequence[int]) -> None:
-        guard = "" if place.alone else "if (lane == 0) "
         for store in self.kernel.stores:
             if store.at.home in homes:
-                self.builder.line(f"{guard}*({self._address(place, store)}) = {place.values[store.value]};")
+                self.builder.line(f"{place.guard}{self._target(place, store)} = {place.values[store.value]};")
 
     def _enter(self, place: Place, segment: Segment, count: str) -> Place:
         """The indices for one count. The last is that of the first element in its pack."""
         place = place.copy()._replace(alone=place.alone or segment.shared)
+        within: dict[int, tuple[str, str]] = {}  # a patch's size as a shift, and the place in it
+        if segment.crossed is not None:
+            cell = self.builder.define("int", "cell", f"int({count} % {PATCH})")
+            count = self.builder.define("i64", "patch", f"{count} / {PATCH}")
+            across, down = "a.patch_shift", f"({PATCH.bit_length() - 1} - a.patch_shift)"
+            within[segment.axes[-1]] = across, f"({cell} & ((1 << {across}) - 1))"
+            within[segment.crossed] = down, f"({cell} >> {across})"
         for axis in reversed(segment.axes):
             index = count
             if axis != segment.axes[0]:
                 count = self.builder.define("i64", "rest", f"quotient({index}, a.length{axis})")
                 index = f"{index} - {count} * a.length{axis}.value"
+            if axis in within:
+                shift, inside = within[axis]
+                index = f"(({index}) << {shift}) + {inside}"
             if axis == segment.axes[-1] and segment.width > 1:
                 index = f"({index}) * {segment.width}"
             place.indices[axis] = self.builder.define("i64", "index", index)
+        for axis in within:  # only a kernel without loops has patches, so this goes on to the next task
+            self.builder.line(f"if ({place.indices[axis]} >= a.size{axis}) continue;")
         return place
-
-    def _visit(
-        self, place: Place, segment: Segment, count: str, wanted: Iterable[int], then: Callable[[Place], None]
-    ) -> None:
-        """One count of a segment: compute what is wanted, store what belongs here, and call `then`."""
-        place, wanted = self._enter(place, segment, count), list(wanted)
-        if segment.width == 1:
-            self._compute(place, wanted)
-            self._store(place, segment.axes)
-            then(place)
-            return
-        builder, axis, width = self.builder, segment.axes[-1], segment.width
-        first = place.indices.pop(axis)
-        self._compute(place, wanted)
-        self._store(place, segment.axes[:-1])
-        place.indices[axis] = first
-        used = builder.define("int", "used", f"at_most(a.size{axis} - {first}, {width})")
-        reads, stores = self.schedule.reads_at(axis), {}
-        loads = {
-            number: builder.define("auto", "pack", self._read(place, reads[number], width, used))
-            for number in self.schedule.needed(wanted, place.values)
-            if number in reads
-        }
-        for store in self.kernel.stores:
-            if store.at.home == axis:
-                stores[store] = builder.name("pack")
-                builder.line(
-                    f"Pack<{memory_type(self.kernel.values[store.value].dtype)}, {width}> {stores[store]};"
-                )
-
-        element, item = place.copy(), builder.name("e")
-        with builder.loop(f"(int {item} = 0; {item} < {width}; ++{item}) if ({item} < {used})", unroll=width):
-            element.indices[axis] = f"({first} + {item})"
-            for number, pack in loads.items():
-                dtype = self.kernel.values[number].dtype
-                element.values[number] = builder.value(dtype, f"{type_name(dtype)}({pack}.items[{item}])")
-            self._compute(element, wanted)
-            for store, pack in stores.items():
-                builder.line(f"{pack}.items[{item}] = {element.values[store.value]};")
-            then(element)
-        for store, pack in stores.items():
-            builder.line(f"store_pack({self._address(place, store)}, {pack}, {used});")

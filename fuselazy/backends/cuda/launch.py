@@ -13,7 +13,8 @@ from ...loops.ir import TOP
 from ..progress import progress
 from .arguments import fixed_words
 from .driver import Driver
-from .schedule import FULL_GRID, Schedule
+from .schedule import WARP, Schedule
+from .tasks import FULL_GRID, cut_into_tasks
 
 MAX_BLOCKS = 1 << 20  # a kernel strides over the tasks beyond its grid
 SLICE_WORK = 1 << 37  # in the units of `Operation.cost`
@@ -24,8 +25,7 @@ class Template:
     """The arguments that stay the same from one run of a plan to the next."""
 
     def __init__(self, schedule: Schedule, sizes: Sequence[int]) -> None:
-        tasks = schedule.tasks(sizes)
-        self.threads = schedule.threads
+        tasks = cut_into_tasks(schedule, sizes)
         self.partial_bytes = tasks.partial_bytes
         results = tasks.counts[schedule.outer[0]]
         count = results * tasks.parts
@@ -39,20 +39,20 @@ class Template:
         ]
         self.is_sliced = len(runs) > 1
         if tasks.merging_team:
-            runs.append((Phase.FINISH, range(results), tasks.merging_team))
-        self.launches = [
-            (
-                min(-(-len(taken) * team // self.threads), MAX_BLOCKS),
-                array("Q", fixed_words(schedule, sizes, tasks, phase, taken, team)),
-            )
-            for phase, taken, team in runs
-        ]
+            merged = results if schedule.tally is None else sizes[schedule.tally.k.slot]
+            runs.append((Phase.FINISH, range(merged), tasks.merging_team))
+        self.launches = []
+        for phase, taken, team in runs:
+            threads = team if team > WARP else schedule.threads  # such a team needs the block's barrier
+            blocks = min(-(-len(taken) * team // threads), MAX_BLOCKS)
+            words = array("Q", fixed_words(schedule, sizes, tasks, phase, taken, team))
+            self.launches.append(((blocks,), (threads,), words))
 
 
 @functools.cache
 def _struct_dtype(words: int) -> numpy.dtype[Any]:
     """CuPy passes a NumPy array of one element by value."""
-    return numpy.dtype([("words", "u8", (words,))])
+    return numpy.dtype(f"V{8 * words}")
 
 
 class Launch:
@@ -68,10 +68,10 @@ class Launch:
         self._is_sliced = template.is_sliced
         self._queued: list[None] = []
         self._calls = []
-        for blocks, fixed in template.launches:
+        for grid, block, fixed in template.launches:
             words = array("Q", changing) + fixed
             packed = numpy.frombuffer(words, _struct_dtype(len(words)))
-            self._calls.append(((blocks,), (template.threads,), (packed,), 0, driver.stream))
+            self._calls.append((grid, block, (packed,), 0, driver.stream))
 
     @property
     def started(self) -> bool:

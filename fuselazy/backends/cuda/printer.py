@@ -8,9 +8,11 @@ from ..printing import States, all_variables, get_state, set_state
 from .arguments import struct_text
 from .compiler import hand_written
 from .elements import Place
-from .reductions import EACH_PART, FINISHING, SAVING, Bundle
+from .packs import Bundle
+from .reductions import EACH_PART, FINISHING, SAVING
 from .schedule import BUNDLE
 from .selection import SelectionPrinter
+from .tallies import TallyPrinter
 
 ENTRY = "fused"
 
@@ -29,19 +31,19 @@ def cuda_text(kernel: ir.Kernel) -> str:
     return f"{preamble()}\n{kernel_text(kernel)}"
 
 
-class _Printer(SelectionPrinter):
+class _Printer(SelectionPrinter, TallyPrinter):
     def text(self, entry: str) -> str:
         builder, schedule, threads = self.builder, self.schedule, self.schedule.threads
-        # With no second bound, the compiler would spill a few registers to fit more blocks.
         has_teams = schedule.splits or any(segment.shared for segment in schedule.segments)
+        # With no second bound, the compiler would spill a few registers to fit more blocks.
         with builder.block(
             f'extern "C" __global__ void __launch_bounds__({threads}, 1) {entry}(const Arguments a)'
         ):
             builder.line(f"const int shift = {'int(a.team_shift)' if has_teams else 0};")
             if has_teams:
                 builder.line("const int team = 1 << shift, lane = threadIdx.x & (team - 1);")
-            builder.line(f"const i64 first = (i64(blockIdx.x) * {threads} + threadIdx.x) >> shift;")
-            builder.line(f"const i64 teams = i64(gridDim.x) * {threads} >> shift;")
+            builder.line("const i64 first = (i64(blockIdx.x) * blockDim.x + threadIdx.x) >> shift;")
+            builder.line("const i64 teams = i64(gridDim.x) * blockDim.x >> shift;")
             with builder.loop("(i64 task = a.first_task + first; task < a.tasks; task += teams)"):
                 if schedule.parted is None:
                     builder.line("const i64 item = task;")
@@ -78,7 +80,9 @@ class _Printer(SelectionPrinter):
             rows = self.kernel.outer - 1
             is_live = builder.define("bool", "live", f"{place.indices[rows]} < a.size{rows}")
             place.indices[rows] = builder.define("i64", "index", f"{is_live} ? {place.indices[rows]} : 0")
-        if self.kernel.selection is not None:
+        if schedule.tally is not None:
+            self._tally(place, loop, schedule.tally)
+        elif self.kernel.selection is not None:
             self._select(place, loop, self.kernel.selection, is_live)
         elif schedule.column is not None:
             self._columns(place, loop, schedule.column)

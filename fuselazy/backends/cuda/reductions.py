@@ -12,8 +12,9 @@ from ...loops.analysis import Phase
 from ..printing import States, all_variables, get_state, set_state
 from .arguments import count_name
 from .builder import Scalar, Variable, type_name
-from .elements import ElementPrinter, Place
-from .schedule import BUNDLE, HEAVY_BODY, THREADS, TILE, WARP, Segment
+from .elements import Place
+from .packs import Bundle, PackPrinter
+from .schedule import BUNDLE, LIGHT_BODY, THREADS, TILE, UNROLL, WARP, Segment
 
 FINISHING = f"a.phase == {Phase.FINISH.value}"
 SAVING = f"lane == 0 && a.phase == {Phase.PARTIAL.value}"
@@ -30,15 +31,7 @@ class Block(NamedTuple):
     tile: str | None  # the count at which the tile in shared memory begins
 
 
-class Bundle(NamedTuple):
-    """Iterations that one thread takes through an inner loop together, to share loads and work."""
-
-    member: str  # the variable that numbers them
-    axes: tuple[int, ...]
-    enter: Callable[[Place], Place]  # gives the axes the indices of that member, or else of the last one
-
-
-class ReductionPrinter(ElementPrinter):
+class ReductionPrinter(PackPrinter):
     def _new_states(self, loop: int, bundle: Bundle | None = None) -> States:
         return {
             number: self._variables(self._first_state(self.schedule.outer_reducer(value), value), bundle)
@@ -55,9 +48,6 @@ class ReductionPrinter(ElementPrinter):
         with self._members(bundle):
             set_state(variables, first)
         return variables
-
-    def _members(self, bundle: Bundle | None) -> contextlib.AbstractContextManager[object]:
-        return self.builder.unrolled(BUNDLE, bundle.member) if bundle else contextlib.nullcontext()
 
     def _range(self, segment: Segment) -> tuple[str, str, str]:
         """The counts that this thread takes. Parts and lanes interleave, so neighbours read neighbours."""
@@ -101,7 +91,7 @@ class ReductionPrinter(ElementPrinter):
                 for store in self.kernel.running:
                     if store.value in reductions:
                         so_far = self._results(loop, running)[store.value]
-                        self.builder.line(f"*({self._address(at, store)}) = {so_far};")
+                        self.builder.line(f"{self._target(at, store)} = {so_far};")
 
             self._each_element(block, loop, take, bundle)
             with self._members(bundle):
@@ -176,21 +166,16 @@ class ReductionPrinter(ElementPrinter):
         if bundle is None and (inner := schedule.bundled_loop(segment)) is not None:
             self._each_bundle(block, segment, inner, wanted, take)
             return
-        with builder.loop(f"(int {k} = 0; {k} < {block.steps}; ++{k})", 4 if self._is_light(segment) else 1):
+        unroll = UNROLL if self._is_light(segment) else 1
+        with builder.loop(f"(int {k} = 0; {k} < {block.steps}; ++{k})", unroll):
             place, count = block.place.copy(), f"({block.first} + i64({k}) * {block.step})"
             for number in schedule.staged if block.tile else ():
                 text = f"sites[int({block.first} - {block.tile}) + {k}].value{number}"
                 place.values[number] = builder.value(self.kernel.values[number].dtype, text)
             if bundle is None:
                 self._visit(place, segment, count, wanted, take)
-                return
-            place = self._enter(place, segment, count)
-            needed = schedule.needed(wanted, place.values)
-            self._compute(place, [n for n in needed if schedule.dependencies[n].isdisjoint(bundle.axes)])
-            with self._members(bundle):
-                at = bundle.enter(place)
-                self._compute(at, wanted)
-                take(at)
+            else:
+                self._visit_bundle(place, segment, count, wanted, take, bundle)
 
     def _each_bundle(
         self, block: Block, segment: Segment, inner: int, wanted: list[int], take: Callable[[Place], None]
@@ -214,7 +199,7 @@ class ReductionPrinter(ElementPrinter):
         axis = segment.axes[-1]
         has_inner_loop = any(loop.parent == axis for loop in self.kernel.loops)
         is_plain = segment.width == 1 and not has_inner_loop and self.kernel.selection is None
-        return is_plain and self.schedule.costs[axis] < HEAVY_BODY // 4
+        return is_plain and self.schedule.costs[axis] < LIGHT_BODY
 
     def _merge_team(self, variables: Sequence[Variable], merge: Callable[[list[Scalar]], None]) -> None:
         """Afterwards every thread of the team has the same state."""

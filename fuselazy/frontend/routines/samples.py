@@ -6,10 +6,8 @@ from typing import Any, NamedTuple
 import numpy
 
 from ...graph.buffers import HostArray
-from ...graph.nodes import CPU
 from ...graph.reducers import highest, lowest
-from ...runtime import devices
-from ..array import is_on_gpu, is_pending, is_recorded
+from ..array import is_pending, is_recorded
 from ..building import RAW_ARRAYS, can_change, errors_are_trapped, operand
 from ..masks import array_of, is_same_mask, picks_few, selection_of
 from ..operands import array_or_none
@@ -54,8 +52,7 @@ def borrowed(value: Any) -> Any:
 def can_count(arrays: Sequence[Any]) -> bool:
     if any(each is None or each.dtype.kind not in "biuf" for each in arrays):
         return False
-    is_elsewhere = devices.default() != CPU or any(map(is_on_gpu, arrays))
-    return not (is_elsewhere or errors_are_trapped() or any(map(is_recorded, arrays)))
+    return not (errors_are_trapped() or any(map(is_recorded, arrays)))
 
 
 def samples_of(columns: Sequence[Any], weights: Any) -> Samples | None:

@@ -1,7 +1,6 @@
 """`cumsum`, `cumprod` and `accumulate`, which go through an axis in order, as NumPy does."""
 
 import functools
-import math
 from typing import Any
 
 import numpy
@@ -22,17 +21,28 @@ _REDUCERS = {numpy.add: "sum", numpy.multiply: "prod", numpy.minimum: "min", num
 # A GPU has a thread for each line, so it cuts a few long sums into pieces.
 FEW_LINES = 1024
 LONG_LINE = 4096
+PIECE_STEP = 16  # so that pieces are whole packs
 
 
 def _sum_in_pieces(lines: Any, dtype: Any) -> Any:
-    """Along the last axis."""
+    """Along the last axis, in pieces of pieces.
+
+    What comes before a piece is the very value in which the last one ended, so a sum of positive numbers
+    never falls.
+    """
     *leading, length = lines.shape
-    piece = math.isqrt(length)
+    piece = -(-round(length ** (1 / 3)) // PIECE_STEP) * PIECE_STEP
     zeros = functools.partial(numpy.zeros, dtype=dtype)
-    padded = numpy.concatenate([lines, zeros((*leading, -length % piece))], -1, dtype=dtype, casting="unsafe")
-    within = padded.reshape(*leading, -1, piece).cumsum(-1, dtype)
-    before = numpy.concatenate([-zeros((*leading, 1)), within[..., :-1, -1]], -1).cumsum(-1, dtype)
-    return (before[..., None] + within).reshape(*leading, -1)[..., :length]
+    padding = numpy.broadcast_to(zeros(()), (*leading, -length % piece**2))
+    padded = numpy.concatenate([lines, padding], -1, dtype=dtype, casting="unsafe")
+
+    def before(ends: Any) -> Any:
+        return numpy.concatenate([-zeros((*ends.shape[:-1], 1)), ends[..., :-1]], -1).cumsum(-1, dtype)
+
+    total: Any = padded.reshape(*leading, -1, piece, piece).cumsum(-1, dtype)
+    total = before(total[..., -1])[..., None] + total
+    total = before(total[..., -1, -1])[..., None, None] + total
+    return total.reshape(*leading, -1)[..., :length]
 
 
 @routine("ufunc.accumulate")

@@ -36,12 +36,13 @@ def _store(arrays: Sequence[Any]) -> None:
 
 
 def _sums(places: Any, amounts: Any, count: int) -> HostArray:
-    """Of the amounts at each place. They are computed at once, or a GPU's flush could come to them."""
+    """Of the amounts at each place. They are computed at once, on the CPU if the table is long."""
     # Each thread needs a table of its own. With long ones few take part, so all first compute the inputs.
     if count > min(SHORT_TABLE, places.size // MANY_PER_PLACE):
         _store([places, amounts])
     value = build.tally(operand(places, INT32, True), operand(amounts, FLOAT64, True), count)
-    value[0].device = CPU
+    if count > SHORT_TABLE:  # too few of a GPU's warps could have one
+        value[0].device = CPU
     return evaluate(value)
 
 

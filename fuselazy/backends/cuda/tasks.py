@@ -1,0 +1,96 @@
+"""How many threads a kernel gets, once its sizes are known.
+
+With too few tasks, one more segment is dealt out over several *parts*. If that splits the main loop, a second
+launch merges the parts. Every choice rests on shapes alone, so results repeat on every GPU and in every run.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .schedule import BUNDLE, PATCH, THREADS, TILE, WARP, Schedule, Segment
+
+PATCH_ROWS = 32
+COUNTS_PER_THREAD = 2  # of a team, if there are tasks enough
+ELEMENTS_PER_PLACE = 4  # of a selection, in each thread of a team
+ELEMENTS_PER_STATE = 32
+FULL_GRID = 1 << 18  # threads that fill the largest GPUs
+MIN_ELEMENTS = 32  # for each thread of a segment that is dealt out over parts
+MAX_PARTIAL_BYTES = 8 << 20
+MAX_TABLES_BYTES = 64 << 20  # of a tally
+
+
+class Tasks(NamedTuple):
+    counts: dict[Segment, int]
+    team: int
+    parts: int
+    merging_team: int  # of the second launch, or 0 if there is none
+    partial_bytes: int
+
+
+def _team_for(count: int, tasks: int) -> int:
+    """A few counts for each thread, or just one if the GPU would else be idle."""
+    threads = max(count // COUNTS_PER_THREAD, min(count, FULL_GRID // tasks), 1)
+    return min(THREADS, 1 << threads.bit_length() - 1)
+
+
+def patch_shift(schedule: Schedule, extents: Sequence[int]) -> int:
+    """A patch is 2 to the power of this many packs wide. Where it has few rows, it is wider."""
+    crossed = schedule.outer[0].crossed
+    rows = PATCH if crossed is None else min(extents[crossed], PATCH_ROWS)
+    return (PATCH // rows).bit_length() - 1
+
+
+def lengths_of(schedule: Schedule, segment: Segment, extents: Sequence[int]) -> list[int]:
+    """Of its axes, in packs, bundles or patches, and with rows padded to whole blocks."""
+    lengths = [-(-extents[a] // BUNDLE) if a == schedule.column else extents[a] for a in segment.axes]
+    if schedule.staged and segment == schedule.outer[0]:
+        lengths[-1] += -lengths[-1] % schedule.threads
+    if lengths:
+        lengths[-1] = -(-lengths[-1] // segment.width)
+    if segment.crossed is not None:
+        wide, place = 1 << patch_shift(schedule, extents), segment.axes.index(segment.crossed)
+        lengths[-1], lengths[place] = -(-lengths[-1] // wide), -(-lengths[place] // (PATCH // wide))
+    return lengths
+
+
+def _tables(counts: dict[Segment, int], slots: int, elements: int) -> Tasks:
+    """Each part of a tally has a table, which it must clear and which must be added to the others."""
+    worthwhile = elements // max(WARP * MIN_ELEMENTS, slots * ELEMENTS_PER_PLACE)
+    tables = max(1, min(FULL_GRID // WARP, MAX_TABLES_BYTES // (8 * slots), worthwhile))
+    return Tasks(counts, WARP, tables, WARP, 8 * slots * tables)
+
+
+def cut_into_tasks(schedule: Schedule, extents: Sequence[int]) -> Tasks:
+    counts = {segment: math.prod(lengths_of(schedule, segment, extents)) for segment in schedule.segments}
+    if schedule.outer[0].crossed is not None:
+        counts[schedule.outer[0]] *= PATCH
+    if schedule.tally is not None and schedule.parted is not None:
+        return _tables(counts, extents[schedule.tally.k.slot], counts[schedule.parted])
+    tasks, selection = counts[schedule.outer[0]], schedule.kernel.selection
+    places = 0 if selection is None else extents[selection.k.slot]
+    longest = max((count for segment, count in counts.items() if segment.shared), default=1)
+    team = _team_for(longest // max(1, places * ELEMENTS_PER_PLACE), tasks)
+    if schedule.parted is None:
+        return Tasks(counts, team, 1, 0, 0)
+    steps = counts[schedule.parted] // (team if schedule.parted.shared else 1)
+    if schedule.kernel.ranges is not None:
+        steps = extents[schedule.kernel.ranges.longest.slot]
+    least = TILE if schedule.staged else 1 if schedule.parted.axes[-1] in schedule.anchors else MIN_ELEMENTS
+    states = 2 * places
+    if schedule.main_loop is not None and not places:
+        states = len(schedule.state_dtypes(schedule.main_loop)) * (1 if schedule.column is None else BUNDLE)
+    if places or schedule.kernel.rows is not None:  # the saved states must be small beside the pairs
+        least = max(least, states * ELEMENTS_PER_STATE)
+    parts = min(FULL_GRID // (tasks * team), steps * schedule.parted.width // least)
+    if schedule.main_loop is None:
+        # Each part repeats the reductions, so make them the smaller share of its work.
+        repeated = sum(counts[segments[-1]] for segments in schedule.loops)
+        return Tasks(counts, team, max(1, min(parts, counts[schedule.parted] // (2 * repeated))), 0, 0)
+    state_bytes = tasks * states * 8
+    parts = max(1, min(parts, MAX_PARTIAL_BYTES // state_bytes))
+    heap_bytes = parts * team * state_bytes if selection and not selection.capacity else 0
+    if parts == 1:
+        return Tasks(counts, team, 1, 0, heap_bytes)
+    merging_team = min(_team_for(parts, tasks), schedule.threads)
+    return Tasks(counts, team, parts, merging_team, parts * state_bytes + heap_bytes)
