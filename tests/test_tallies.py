@@ -113,6 +113,16 @@ def test_on_a_gpu_weights_repeat_bit_for_bit(top, any_size):
     assert_same(answers[0], numpy.bincount(labels, weights), rtol=1e-13)
 
 
+@pytest.mark.gpu
+def test_a_result_is_where_its_samples_are(any_size):
+    labels = np.asarray(whole(5000), device="cpu")
+    results = np.bincount(labels), *np.histogram(labels), *np.histogram2d(labels, labels)
+    assert {each.device for each in results} == {"cpu"}
+    labels = labels.to_device("cuda:0")
+    with np.config(device="cpu"):
+        assert np.bincount(labels).device == np.histogram(labels)[0].device == "cuda:0"
+
+
 def test_the_few_values_that_a_mask_leaves_are_picked_out():
     x = computed(host := random(MANY))
     with counting() as used:

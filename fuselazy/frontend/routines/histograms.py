@@ -11,7 +11,6 @@ from ...graph.terms import FLOAT64, INT32
 from ..array import ndarray
 from ..building import host_values
 from ..elementwise import where
-from ..intake import adopt
 from ..unsettled import is_ours
 from .lookups import LONG_STEPS, count_before
 from .samples import Samples, samples_of
@@ -124,7 +123,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
         counts = counts.astype(samples.weights.dtype)
     if density:
         counts = counts / numpy.diff(edges).astype(FLOAT64) / counts.sum()
-    return adopt(counts), bins if is_ours(bins) and bins.ndim else adopt(edges)
+    return samples.adopt(counts), bins if is_ours(bins) and bins.ndim else samples.adopt(edges)
 
 
 def _grid(
@@ -153,7 +152,7 @@ def _grid(
         for widths in numpy.ix_(*map(numpy.diff, edges)):
             counts = counts / widths
         counts /= total
-    return adopt(counts), [adopt(each) for each in edges]
+    return samples.adopt(counts), [samples.adopt(each) for each in edges]
 
 
 @routine("histogramdd")

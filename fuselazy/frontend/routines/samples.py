@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy
 
 from ...graph.buffers import HostArray
+from ...graph.nodes import CPU
 from ...graph.reducers import highest, lowest
-from ..array import is_pending, is_recorded
+from ..array import is_pending, is_recorded, is_stored
 from ..building import RAW_ARRAYS, can_change, errors_are_trapped, operand
+from ..intake import adopt
 from ..masks import array_of, is_same_mask, picks_few, selection_of
 from ..operands import array_or_none
 from ..reading import materialise, read
@@ -23,6 +25,11 @@ class Samples(NamedTuple):
     columns: list[Any]
     weights: Any  # or None
     mask: Any  # of those that count, or None
+
+    def adopt(self, host: HostArray) -> Any:
+        """A result, which belongs where they are."""
+        given = [each.device for each in (*self.columns, self.weights, self.mask) if is_stored(each)]
+        return adopt(host, max(given, key=CPU.__ne__, default=None))
 
     def extremes(self) -> list[HostArray] | None:
         """Of each column, in one pass. None if there are no samples."""

@@ -17,7 +17,6 @@ from ..array import is_stored
 from ..building import host_values, operand
 from ..elementwise import where
 from ..gathering import as_indices, check_bounds, measured_span
-from ..intake import adopt
 from ..operands import common_shape, is_integer, size_of
 from ..reading import evaluate, materialise
 from ..unsettled import is_ours, settled
@@ -91,7 +90,9 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     if low < 0 or not is_few(count, labels.size):
         return None
     sums = tally(samples, labels.astype(INT32), count)
-    return adopt(sums if weights is not None else sums[: max(sums.nonzero()[0][-1] + 1, minlength)].copy())
+    if weights is None:
+        sums = sums[: max(sums.nonzero()[0][-1] + 1, minlength)].copy()
+    return samples.adopt(sums)
 
 
 def _can_add(a: Any, picks: Sequence[Any], amounts: Any) -> bool:
