@@ -62,7 +62,9 @@ def test_every_public_name_has_numpys_signature_and_docstring():
         numpy.dtype("i4, S1", align=True),
         "i4, f8",
         ">f8",
-        numpy.dtype("f8", metadata={"unit": "m"}),
+        IN_METRES := numpy.dtype("f8", metadata={"unit": "m"}),
+        [("a", IN_METRES)],
+        [("a", [("b", IN_METRES, 2)])],
     ],
     ids=str,
 )
@@ -71,11 +73,22 @@ def test_numpy_gets_the_very_dtype_of_our_array(dtype, length):
     x = np.zeros(length, dtype)
     for got in numpy.asarray(x), numpy.array(x):
         assert (repr(got.dtype), got.dtype.metadata) == (repr(x.dtype), x.dtype.metadata)
+        assert got.dtype.descr == x.dtype.descr
 
 
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="needs the buffer protocol")
 def test_the_bytes_of_a_dtype_that_has_no_format():
     assert numpy.frombuffer(np.ones(3, "M8[s]"), "i8").tolist() == [1, 1, 1]
+    with pytest.raises(ValueError, match="cannot include dtype 'M' in a buffer"):
+        memoryview(np.ones(3, "M8[s]"))
+
+
+def test_numpy_copies_a_part_of_what_could_never_be_stored():
+    line = np.arange(3e6)
+    giant = line[:, None] - line
+    assert numpy.array(giant[5, :3]).tolist() == [5, 4, 3]
+    with pytest.raises(MemoryError):
+        numpy.asarray(giant[5, :3])
 
 
 @pytest.mark.parametrize("convert", [numpy.asarray, numpy.array, lambda x: numpy.array([x])[0]])

@@ -33,8 +33,10 @@ def _call_site() -> tuple[int, int] | None:
 
 def _survives_buffer(host: HostArray) -> bool:
     """A record's format also depends on whether this array happens to be aligned."""
+    data, dtype = host.data, host.dtype
     try:
-        return repr(numpy.asarray(host.data).dtype) == repr(host.dtype) and host.dtype.metadata is None
+        back = numpy.asarray(data).dtype
+        return (repr(back), back.descr, back.metadata) == (repr(dtype), dtype.descr, dtype.metadata)
     except (RuntimeError, ValueError):
         return False
 
@@ -43,6 +45,8 @@ def as_buffer(self: ndarray, flags: int, /) -> memoryview:
     _dropped.error = None
     try:
         host: Any = export(self)
+    except MemoryError:  # it will come again, unless a copy of a small part is all that NumPy wants
+        raise
     except BaseException as error:
         _dropped.error, _dropped.call = error, _call_site()
         raise
