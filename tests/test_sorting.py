@@ -1,5 +1,7 @@
 """Sorts and partitions that are read at one end."""
 
+import inspect
+
 import numpy
 import pytest
 from support import agrees, assert_same, computed, counting, lattice, random, squared_distances
@@ -58,6 +60,14 @@ def test_the_rest_of_a_descending_sort_agrees_with_its_front():
     assert order[:, :3].tolist() == want[:, :3].tolist()
     assert order[:, -3:].tolist() == want[:, -3:].tolist()
     assert_same(order, want)
+
+
+@pytest.mark.skipif(not CAN_DESCEND, reason="NumPy has no descending sorts before 2.5")
+def test_the_default_in_the_signature_does_not_descend():
+    default = inspect.signature(numpy.sort).parameters["descending"].default
+    assert_same(
+        fuselazy.sort(distances(fuselazy), descending=default)[:, :3], numpy.sort(distances(numpy))[:, :3]
+    )
 
 
 @pytest.mark.parametrize(("kth", "end"), [(7, slice(7)), ([2, 6], slice(7)), (-7, slice(-7, None))])

@@ -92,6 +92,7 @@ def _lazy(name: str, array: ndarray, options: dict[str, Any]) -> ndarray | None:
         or as_input(array) is None
         or not wants_kernel([array])
         or not options.keys() <= {*_PARAMETERS[name], "stable", "descending"}
+        or type(options.get("descending", False)) is not bool
     ):
         return None
     # A trial on one element raises NumPy's errors.
