@@ -187,3 +187,15 @@ def test_gradcheck(name):
 @pytest.mark.parametrize("name", ["broadcasting", "rows", "writes", "logsumexp", "kmin", "nearest", "cumsum"])
 def test_gradients_of_gradients(name):
     assert torch.autograd.gradgradcheck(both(name)[0], leaves((6, 5), (6,)), fast_mode=True)
+
+
+def test_ties_over_several_axes_share_evenly(all_lazy):
+    def blocks(t, x):
+        return t.amax(x.reshape(3, 8, 5, 8), (1, 3))
+
+    def pairs(t, x):
+        return t.amax((x[:40, None] + x[40:48]) * (x[100:140, None] == x[50:58]), (0, 1))
+
+    for program in blocks, pairs:
+        x = torch.tensor(numpy.random.default_rng(0).integers(1, 3, 960) * 1.0, requires_grad=True)
+        assert_like_torch(fuselazy.fuse(lambda x, f=program: f(np, x)), lambda x, f=program: f(torch, x), [x])

@@ -3,7 +3,7 @@ import math
 
 import numpy
 import pytest
-from support import DTYPES, agrees, assert_same, computed, counting, random, special_values
+from support import DTYPES, agrees, assert_same, computed, counting, lattice, random, special_values
 
 import fuselazy
 
@@ -32,6 +32,28 @@ def test_every_dtype(name, all_lazy, each_cpu):
         host = rng.integers(0, 120, (37, 150)).astype(dtype)
         for axis in (0, 1):
             check(name, host, 1e-5 if dtype == "f4" else 1e-12, axis=axis)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("arg")])
+def test_blocks_that_lie_side_by_side(name, all_lazy):
+    for shape in (7, 8, 30, 8), (2, 70, 9, 5), (6, 5, 7, 127):
+        host = numpy.random.default_rng(1).uniform(0.9, 1.1, shape) * (random(*shape) < 3)
+        check(name, host, axis=(1, 3))
+        check(name, host.T, axis=(0, 2), keepdims=True)
+        check(name, host.transpose(2, 0, 3, 1)[::-1], axis=(2, 3))
+
+
+@pytest.mark.parametrize(("height", "stages", "stored"), [(4, 1, 0), (8, 2, 0), (100, 2, 1)])
+def test_narrow_blocks_go_down_their_columns_first(height, stages, stored, no_leftovers):
+    host = lattice(6, height, 400, 8, dtype="f8")
+    x = computed(host)
+    with counting() as used:
+        total = x.sum(axis=(1, 3))
+        text = str(fuselazy.explain(total))
+        fuselazy.flush(total)
+    assert (text.count("float_sum"), used.kernels_launched) == (stages, 1 + stored)
+    assert used.peak_bytes < host.nbytes / 20
+    assert_same(total, host.sum(axis=(1, 3)))
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,6 +1,7 @@
 """Making pending nodes. Each function takes operands, and gives a node with the view that shows it."""
 
 import functools
+import itertools
 import math
 import sys
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ Operand = tuple[Node, View]
 
 SHORT_AXIS = 4  # an axis up to this length is unrolled
 SHORT_ROW = 32
+WIDE_BLOCK = 128
 
 
 @functools.cache
@@ -111,11 +113,17 @@ def _reduce_form(name: str, dtype: DType, view: View, axes: Shape, keepdims: boo
     return interned(form), result if keepdims else result.transpose(sorted(kept))
 
 
+def _may_regroup(name: str, node: Node) -> bool:
+    """Whether its axes can go one after another. Tied extremes would then not share a gradient evenly."""
+    reducer = REDUCERS[name]
+    return not (reducer.indexed or reducer.serial) and (reducer.rounds or not node.is_recorded)
+
+
 def _goes_by_rows(name: str, operand: Operand, axes: Shape) -> bool:
     """Short rows of pairs, and pairs with many features, are quick only if whole rows share the lanes."""
-    reducer, (node, view) = REDUCERS[name], operand
+    node, view = operand
     lengths = [view.shape[axis] for axis in axes if view.shape[axis] > SHORT_AXIS]
-    if reducer.indexed or reducer.serial or len(lengths) < 2:
+    if len(lengths) < 2 or not _may_regroup(name, node):
         return False
     if lengths[-1] < SHORT_ROW <= lengths[-2]:
         return True
@@ -143,6 +151,25 @@ def reduce(name: str, dtype: DType, operand: Operand, axes: Shape, keepdims: boo
         form, _ = _reduce_form(name, dtype, whole, tuple(range(len(whole.shape))), False)
     _mark_fed(node)
     return Node(form, (node,)), result
+
+
+@functools.lru_cache(maxsize=FORMS_KEPT)
+def _down_blocks(view: View, axes: Shape) -> Shape:
+    """If narrow blocks lie side by side, as in `image.reshape(h, 8, w, 8)`: the axes that go down them."""
+    order = [axis for axis in iteration_order([view.broadcast(view.shape)]) if view.shape[axis] > 1]
+    along = list(itertools.takewhile(axes.__contains__, reversed(order)))
+    down = tuple([axis for axis in order if axis in axes and axis not in along])
+    width, height = (math.prod([view.shape[axis] for axis in each]) for each in (along, down))
+    return down if SHORT_AXIS < width < WIDE_BLOCK and height > SHORT_AXIS else ()
+
+
+def reduce_by_stages(name: str, dtype: DType, operand: Operand, axes: Shape, keepdims: bool) -> Operand:
+    """As `reduce`. Narrow blocks first go down their columns, which reads whole rows in whole vectors."""
+    node, view = operand
+    down = _down_blocks(view, axes) if len(axes) > 1 else ()
+    if down and not node.is_expansion and _may_regroup(name, node):
+        operand = reduce(name, dtype, operand, down, keepdims=True)
+    return reduce(name, dtype, operand, axes, keepdims)
 
 
 def _on_rows(view: View, ranges: Ranges) -> View:
