@@ -111,6 +111,23 @@ def test_short_columns(dtype, each_cpu):
         check(lambda a: a.cumsum(axis=-2), dtype, shape)
 
 
+@pytest.mark.parametrize("dtype", ["?", "f4", "f8"])
+def test_rows_that_crowd_the_cache(dtype, each_cpu):
+    columns = target.host().tuning.crowding_pitch // numpy.dtype(dtype).itemsize
+    for shape in (12, columns), (13, columns), (2, 24, columns), (32, 3 * columns), (171, columns):
+        check(lambda a: a.sum(axis=-2) + a.argmax(axis=-2) * a.min(axis=-2), dtype, shape)
+        check(lambda a: a[..., 3:-2].cumsum(axis=-2), dtype, shape)
+    check(lambda a: a[:, :21].sum(axis=(0, 1)), dtype, (7, 22, columns))
+
+
+@pytest.mark.parametrize("rows", [13, 16, 24, 41, 64])
+def test_half_blocks_of_rows_keep_the_bits_of_a_sum(rows, each_cpu):
+    pitch = target.host().tuning.crowding_pitch // 4
+    host = numpy.random.default_rng(0).random((rows, pitch), "f4")
+    crowded, apart = computed(host)[:, :300], computed(host[:, :300])
+    assert_same(crowded.sum(axis=0), numpy.asarray(apart.sum(axis=0)))
+
+
 def test_short_and_long_columns_share_a_kernel():
     def run(rows):
         host = numpy.random.default_rng(0).random((rows, 5000))

@@ -7,14 +7,20 @@ from collections.abc import Sequence
 
 from ..loops.analysis import Analysis
 from ..loops.ir import TOP, Gather, Kernel, Load
+from ..loops.joins import find_join
 from . import choices
+
+
+def _is_worth_turning(analysis: Analysis, sizes: Sequence[int]) -> bool:
+    """Of elementwise work. Rows that can be joined are quicker so."""
+    return choices.turns_elements(analysis) and not ((join := find_join(analysis)) and join.is_used(sizes))
 
 
 def has_short_rows(kernel: Kernel, sizes: Sequence[int]) -> bool:
     """Whether any loops hang on one axis, within which every access runs along a short row."""
     if kernel.rows is not None or kernel.selection or kernel.running:
         return False
-    if not kernel.loops and not choices.turns_elements(Analysis(kernel)):
+    if not kernel.loops and not _is_worth_turning(Analysis(kernel), sizes):
         return False
     rows = kernel.loops[0].parent if kernel.loops else kernel.outer - 2
     if rows <= TOP or rows < kernel.outer - 2:

@@ -165,7 +165,7 @@ class AxisPrinter(RepeatPrinter):
                 first = self._offset(place.enter(axis, self.zero), access.at)[0] + moved
                 pointer = builder.element(self.buffers[access.buffer], dtype, first)
                 origins[access.buffer, access.at, shift] = builder.result(f"freeze ptr {pointer}")
-        return place._replace(origins=origins)
+        return place._replace(origins={**origins, **place.origins})
 
     def _until_aligned(self, place: Place, axis: int, span: tuple[Vector, Vector]) -> Vector:
         """The elements before a long row's stores stop straddling cache lines."""

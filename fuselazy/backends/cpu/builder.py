@@ -218,10 +218,12 @@ class Builder:
             left.set(now & (now - 1))
 
     @contextlib.contextmanager
-    def count(self, start: Vector, stop: Vector, step: int = 1) -> Iterator[Vector]:
+    def count(self, start: Vector, stop: Vector, step: int | Vector = 1) -> Iterator[Vector]:
         counter = self.variable(start)
         with self.repeat() as go_on_if:
             index = counter.get()
             go_on_if(index < stop)
             yield index
-            counter.set(self.value(INT64, 1, f"add nsw {index}, {step}"))
+            counter.set(
+                self.value(INT64, 1, f"add nsw {index}, {step if isinstance(step, int) else step.text}")
+            )

@@ -1,14 +1,15 @@
 """Printing a reduction down columns.
 
 It goes through a tile of columns a block of rows at a time, so that memory is read along the rows. The states
-wait in scratch memory. A short column goes in one piece, with its states in registers.
+wait in scratch memory. A short column goes in one piece, with its states in registers. Rows that would push
+each other out of the cache go half a block at a time.
 """
 
 import contextlib
 import itertools
 from collections.abc import Callable
 
-from ...graph.formulas import maximum
+from ...graph.formulas import maximum, minimum
 from ...graph.reducers import BLOCK
 from ...graph.terms import BOOL, INT64, DType
 from ...loops import ir
@@ -17,7 +18,7 @@ from ..printing import States, all_variables, get_state, set_state
 from .elements import AHEAD, InMemory, Lead, Place, Table
 from .memory import Lanes
 from .reductions import ReductionPrinter
-from .schedule import SHORT_COLUMN, TILE, TILE_LANES
+from .schedule import TILE, TILE_LANES
 from .vectors import Vector
 
 LONG_PITCH = 3072  # bytes from one row to the next
@@ -28,7 +29,10 @@ class ColumnPrinter(ReductionPrinter):
     def _tiled_loop(self, place: Place, loop: int) -> None:
         builder, axes = self.builder, self.kernel.loops[loop].axes
         may_be_short = self.schedule.may_have_short_columns
-        is_short = self.sizes[axes[-1]] <= SHORT_COLUMN if may_be_short else builder.literal(False, BOOL)
+        is_short = builder.literal(False, BOOL) | self.schedule.has_short_columns(self.sizes)
+        height = builder.literal(BLOCK)
+        if self.schedule.pitches:
+            height = self.schedule.has_crowded_rows(self.sizes).where(BLOCK // 2, height)
         reduces = ~self._in_phase(Phase.FINISH)
 
         def begin(at: Place) -> None:
@@ -39,7 +43,7 @@ class ColumnPrinter(ReductionPrinter):
             self._compute(at, self.schedule.loop_results(loop))
             self._store(at, axes[:-1])
             at = at._replace(leads=self._leads(at, axes[-1], rows[0]))
-            self._reduce_block(at, loop, rows, self._saved_states(at, loop))
+            self._reduce_rows(at, loop, rows, span)
 
         def finish(at: Place) -> None:
             states = self._new_states(loop, at.lanes.width)
@@ -54,10 +58,32 @@ class ColumnPrinter(ReductionPrinter):
         with builder.when(reduces & ~is_short), contextlib.ExitStack() as nest:
             self._each_column(place, begin)
             inner = nest.enter_context(self._scalars(place, axes[:-1])) if len(axes) > 1 else place
-            rows = nest.enter_context(self._blocks(loop, always=True))
+            span = nest.enter_context(self._spans(loop))
+            top = nest.enter_context(builder.count(*span, height))
+            rows = top, minimum(top + height, span[1])
             inner = self._tabulate(inner, self.schedule.shared, Table(axes[-1:], [rows]))
             self._each_column(inner, add_rows, is_hot=True)
         self._each_column(place, finish)
+
+    def _reduce_rows(
+        self, place: Place, loop: int, rows: tuple[Vector, Vector], span: tuple[Vector, Vector]
+    ) -> None:
+        """A block, or half of one. The second half takes up the first's states, so sums keep their bits."""
+        builder, states = self.builder, self._saved_states(place, loop)
+        if not self.schedule.pitches:
+            self._reduce_block(place, loop, rows, states)
+            return
+        running = self._begin_block(place, loop, states)
+        halfway = all_variables(self._in_scratch(place, "halfway", running))
+        starts_midway, stops_midway = [(each - span[0]) & (BLOCK - 1) != 0 for each in rows]
+        with builder.when(starts_midway):
+            set_state(all_variables(running), get_state(halfway))
+        self._run_block(place, loop, rows, running)
+        pauses = stops_midway & (rows[1] < span[1])
+        with builder.when(pauses):
+            set_state(halfway, get_state(all_variables(running)))
+        with builder.when(~pauses):
+            self._end_block(loop, running, states)
 
     def _each_column(self, place: Place, body: Callable[[Place], None], is_hot: bool = False) -> None:
         """Where masks are cheap, only a hot loop is worth the time to compile two bodies."""
@@ -78,16 +104,19 @@ class ColumnPrinter(ReductionPrinter):
                 body(at)
 
     def _saved_states(self, place: Place, loop: int) -> States:
+        return self._in_scratch(place, "states", self._new_states(loop, 1))
+
+    def _in_scratch(self, place: Place, region: str, like: States) -> States:
         builder, column, has_columns = self.builder, self.kernel.outer - 1, self.schedule.has_columns
         starts = itertools.count(0, TILE_LANES if has_columns else TILE)
         index = (place.indices[column] - self.ranges[column][0]) * (place.lanes.width if has_columns else 1)
         lanes = place.lanes if self.schedule.cuts(column) and not has_columns else Lanes(place.lanes.width)
 
         def saved(dtype: DType) -> InMemory:
-            row = builder.element(self.regions["states"], INT64, builder.literal(next(starts)))
+            row = builder.element(self.regions[region], INT64, builder.literal(next(starts)))
             return InMemory(builder, dtype, builder.element(row, dtype, index), lanes)
 
-        return {n: [saved(v.dtype) for v in state] for n, state in self._new_states(loop, 1).items()}
+        return {n: [saved(v.get().dtype) for v in state] for n, state in like.items()}
 
     def _leads(self, place: Place, axis: int, top: Vector) -> dict[ir.Index, Lead]:
         """For a block of rows, of each load that goes down it."""

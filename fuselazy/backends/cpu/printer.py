@@ -11,6 +11,7 @@ from .bands import BandPrinter
 from .columns import ColumnPrinter
 from .elements import Place
 from .entry import SIGNATURE, Header, taking_tasks
+from .joining import JoiningPrinter
 from .selection import SelectionPrinter
 from .tallies import TallyPrinter
 from .target import Target
@@ -22,7 +23,7 @@ def llvm_text(kernel: ir.Kernel, target: Target) -> str:
     return _Printer(kernel, target).text()
 
 
-class _Printer(BandPrinter, SelectionPrinter, TallyPrinter, ColumnPrinter, TransposePrinter):
+class _Printer(BandPrinter, SelectionPrinter, TallyPrinter, ColumnPrinter, TransposePrinter, JoiningPrinter):
     def text(self) -> str:
         with taking_tasks(self.builder) as task:
             self._find_box(task)
@@ -75,6 +76,8 @@ class _Printer(BandPrinter, SelectionPrinter, TallyPrinter, ColumnPrinter, Trans
             self._tiles(place, schedule.crossing)
         elif inner == kernel.outer - 1 and schedule.main_loop is not None and schedule.is_tiled:
             self._tiled_loop(place, schedule.main_loop)
+        elif schedule.join and inner == schedule.join.axis:
+            self._joined_rows(place, schedule.join, lambda at: self._outer_level(at, [inner + 1]))
         elif inner == schedule.vector_axis:
             with self._runs(inner) as span:
                 self._vectors(place, inner, span, lambda at: self._outer_level(at, [inner]))

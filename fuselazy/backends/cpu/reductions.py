@@ -80,7 +80,8 @@ class ReductionPrinter(AxisPrinter):
         builder, span = self.builder, self.ranges[self.kernel.loops[loop].axes[-1]]
         sums = {n: Variable(builder, value.dtype, place.lanes.width) for n, value in reductions.items()}
         with builder.when(span[1] <= BLOCK):
-            set_state(sums.values(), get_state(all_variables(self._run_block(place, loop, span, {}))))
+            self._run_block(place, loop, span, running := self._begin_block(place, loop, {}))
+            set_state(sums.values(), get_state(all_variables(running)))
         with builder.when(span[1] > BLOCK):
             set_state(sums.values(), tuple(self._whole_loop(place, loop).values()))
         return dict(zip(sums, get_state(sums.values())))
@@ -155,11 +156,11 @@ class ReductionPrinter(AxisPrinter):
             yield maximum(start, self._from_ranges(span)), minimum(stop, self._from_ranges(span + 1))
 
     @contextlib.contextmanager
-    def _blocks(self, loop: int, always: bool = False) -> Iterator[tuple[Vector, Vector]]:
+    def _blocks(self, loop: int) -> Iterator[tuple[Vector, Vector]]:
         """The ranges of a loop's last axis that are reduced in one go."""
         _, axes, across, _ = self.kernel.loops[loop]
         with self._spans(loop) as (start, stop):
-            if always or any(REDUCERS[v.reducer].total for v in self.schedule.reductions[loop].values()):
+            if any(REDUCERS[v.reducer].total for v in self.schedule.reductions[loop].values()):
                 length = BLOCK * (self.schedule.width(axes[-1]) if across else 1)
                 with self.builder.count(start, stop, length) as first:
                     yield first, minimum(first + length, stop)
@@ -185,20 +186,27 @@ class ReductionPrinter(AxisPrinter):
         with self.builder.count(start, stop) as index:
             body(place.enter(axes[-1], index))
 
-    def _run_block(
-        self, place: Place, loop: int, span: tuple[Vector, Vector], states: States, ahead: Ahead = ()
-    ) -> States:
-        """The block's own states. Those that simply run on start from the loop's."""
+    def _block_width(self, place: Place, loop: int) -> int:
         _, axes, across, _ = self.kernel.loops[loop]
-        axis, reductions = axes[-1], self.schedule.reductions[loop]
-        width = self.schedule.width(axis) if across else place.lanes.width
+        return self.schedule.width(axes[-1]) if across else place.lanes.width
+
+    def _begin_block(self, place: Place, loop: int, states: States) -> States:
+        """The block's own states. Those that simply run on start from the loop's."""
+        across, width = self.kernel.loops[loop].across, self._block_width(place, loop)
         running: States = {}
-        for number, value in reductions.items():
+        for number, value in self.schedule.reductions[loop].items():
             reducer = REDUCERS[value.reducer]
             first = (
                 self._first_state(reducer, value) if across or reducer.total else get_state(states[number])
             )
             running[number] = [self._holder(each, width) for each in first]
+        return running
+
+    def _run_block(
+        self, place: Place, loop: int, span: tuple[Vector, Vector], running: States, ahead: Ahead = ()
+    ) -> None:
+        _, axes, across, _ = self.kernel.loops[loop]
+        axis, reductions, width = axes[-1], self.schedule.reductions[loop], self._block_width(place, loop)
 
         def body(at: Place) -> None:
             at.values.update({number: variable.get() for number, variable in ahead[:1]})
@@ -221,7 +229,6 @@ class ReductionPrinter(AxisPrinter):
             self._vectors(place, axis, span, lambda at: self._each_lane(place, at, loop, body))
         else:
             self._each_element(place, loop, span, body)
-        return running
 
     def _each_lane(self, place: Place, at: Place, loop: int, body: Callable[[Place], None]) -> None:
         """Compute a vector of terms, and give them to the body one by one."""
@@ -244,7 +251,11 @@ class ReductionPrinter(AxisPrinter):
     def _reduce_block(
         self, place: Place, loop: int, span: tuple[Vector, Vector], states: States, ahead: Ahead = ()
     ) -> None:
-        running, across = self._run_block(place, loop, span, states, ahead), self.kernel.loops[loop].across
+        self._run_block(place, loop, span, running := self._begin_block(place, loop, states), ahead)
+        self._end_block(loop, running, states)
+
+    def _end_block(self, loop: int, running: States, states: States) -> None:
+        across = self.kernel.loops[loop].across
         for number, value in self.schedule.reductions[loop].items():
             reducer, state = REDUCERS[value.reducer], get_state(running[number])
             while across and state[0].lanes > 1:

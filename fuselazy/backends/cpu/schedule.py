@@ -2,12 +2,14 @@
 
 import functools
 import math
+import operator
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from ...graph.reducers import BLOCK
 from ...graph.terms import BOOL, FLOAT64
-from ...loops.ir import Apply, Cast, Index, Kernel, Load, Reduce, Store
+from ...loops.ir import Apply, Cast, Index, Kernel, Load, Reduce, Size, Store
+from ...loops.joins import LONGEST_JOINED, Join, find_join
 from .chains import chain_cuts, levels
 from .crossings import BAND_BYTES, MAX_SQUARE, find_banded
 from .entry import Header
@@ -20,12 +22,15 @@ from .widths import HEAVY_BODY, LIGHT_BODY, WIDEST, Widths
 TILE = 1024  # columns whose states stay in cache during a column reduction
 TILE_LANES = 16 * TILE  # the same in a pairwise kernel, where each column has a vector of rows
 SHORT_COLUMN = 32  # elements; it needs no tiles, and is too short to be split
+SHORT_CROWDED_COLUMN = 12
 COPIES = 4
 FEW_PLACES = 1024  # of a tally, which then has copies of each
 PLACE_COPIES = 4  # a power of two
 STREAMED_BYTES = 24 << 20  # results of this size would not be in the cache when they are next read
 KEPT_ROW = 1 << 18  # bytes of a value that one pass keeps for another
 LONG_ROW = 256  # elements; four times that where a vector is half a cache line
+JOINED_ROWS = 16  # a group has a multiple of them, so that it is made of whole cache lines
+LARGEST_GROUP = JOINED_ROWS * LONGEST_JOINED  # elements
 ALIGNED_ROW = 256  # elements; a shorter one would lose more by its masked start than it gains
 
 
@@ -77,6 +82,34 @@ class Schedule(Widths):
             return bool(self._levels) and any(value.dtype == FLOAT64 for value in self.kernel.values)
         return bool(self._levels) or any(self.is_hasty(a) or self.is_doubled(a) for a in self._lane_axes)
 
+    @functools.cached_property
+    def pitches(self) -> set[tuple[int, int]]:
+        """Of the loads that take whole vectors down a tile: the slot of the stride, and the itemsize."""
+        if not self.is_tiled or self.main_loop is None or self.kernel.rows is not None:
+            return set()
+        axis = self.kernel.loops[self.main_loop].axes[-1]
+        return {
+            (step.slot, load.dtype.itemsize)
+            for load in self.kernel.values
+            if isinstance(load, Load) and load.at.home == axis and (self.vector_axis, 1) in load.at.steps
+            if isinstance(step := load.at.steps[-1][1], Size)
+        }
+
+    def has_crowded_rows(self, sizes: Sequence[Any]) -> Any:
+        """Whether a block's rows share one set of a cache, from numbers or from the kernel's own terms."""
+        way = self._target.tuning.crowding_pitch
+        are_aligned = [sizes[slot] * itemsize & (way - 1) == 0 for slot, itemsize in sorted(self.pitches)]
+        return functools.reduce(operator.or_, are_aligned) if are_aligned else False
+
+    def has_short_columns(self, sizes: Sequence[Any]) -> Any:
+        """Likewise, whether they go in one piece."""
+        if not self.may_have_short_columns:
+            return False
+        length = sizes[self.kernel.outer]
+        return (length <= SHORT_CROWDED_COLUMN) | (length <= SHORT_COLUMN) & (
+            self.has_crowded_rows(sizes) ^ True
+        )
+
     def streamed(self) -> list[Store]:
         """The stores that can fill whole cache lines, one after another, and so need not read them first."""
         axis = self.kernel.outer - 1
@@ -107,7 +140,8 @@ class Schedule(Widths):
     def should_stream(self, sizes: Sequence[int]) -> bool:
         """Whether they are large, and their rows are long or are made of whole cache lines."""
         total, outer = 0, self.kernel.outer
-        is_long = sizes[outer - 1] >= LONG_ROW * (1 if self._target.has_masks else 4) if outer else False
+        length = math.prod(sizes[outer - 1 - self.joins_rows(sizes) : outer])
+        is_long = length >= LONG_ROW * (1 if self._target.has_masks else 4)
         for store in self.streamed():
             itemsize = self.kernel.values[store.value].dtype.itemsize
             starts = [store.at.offset, *(step for _, step in store.at.steps[:-1])]
@@ -149,6 +183,15 @@ class Schedule(Widths):
         else:
             vectors = self.hasty_width(inner) // self.width(inner) if self.is_hasty(inner) else 1
         return find_gates(self, vectors, self.halo)
+
+    @functools.cached_property
+    def join(self) -> Join | None:
+        if (join := find_join(self)) is None or self.rounds:
+            return None
+        return None if any(self.homes[gate.test.flags] == join.axis for gate in self.gates) else join
+
+    def joins_rows(self, sizes: Sequence[int]) -> bool:
+        return self.join is not None and self.join.is_used(sizes)
 
     @functools.cached_property
     def halo(self) -> Halo | None:
@@ -238,6 +281,8 @@ class Schedule(Widths):
         kernel, regions = self.kernel, dict[str | int | Load | Store, Any]()
         if self.is_tiled:
             regions["states"] = self.states * 8 * (TILE_LANES if self.has_columns else TILE)
+        if self.pitches:
+            regions["halfway"] = regions["states"]
         if kernel.selection is not None:
             places = sizes[kernel.selection.k.slot]
             if self.tally:
@@ -248,6 +293,8 @@ class Schedule(Widths):
         if not self.turns_rows:
             regions |= dict.fromkeys(self.kept, KEPT_ROW)
         regions |= dict.fromkeys(self.banded, BAND_BYTES)
+        for number in (*self.join.of_columns, *self.join.of_rows) if self.join else ():
+            regions[number] = (LARGEST_GROUP + WIDEST) * kernel.values[number].dtype.itemsize
         if self.crossing:
             for number in self.crossing.loads:
                 regions[number] = (

@@ -15,6 +15,7 @@ class Tuning(NamedTuple):
     # Where the hardware follows a stream by itself, a prefetch here and there may throw it off.
     prefetches_row_ends: bool = True  # also of rows that have whole vectors
     prefetches_long_blocks: bool = True  # the next block of rows, however long they are
+    crowding_pitch: int = 1 << 16  # rows that lie a multiple of these bytes apart go eight at a time
     divides_slowly: bool = False
     interleaves_chains: bool = False  # in heavy formulas, whose chains it does not overlap by itself
     turns_tall_tiles: bool = False  # of a transposed operand; others are quicker with low bands
@@ -36,6 +37,7 @@ _TUNINGS = dict.fromkeys(["skylake-avx512", "cascadelake", "cooperlake"], _SKYLA
 _TUNINGS["znver2"] = _TUNINGS["znver3"] = Tuning(
     prefetch_tries=1,
     next_columns=256,
+    crowding_pitch=1 << 12,
     prefetches_row_ends=False,
     prefetches_long_blocks=False,
     interleaves_chains=True,

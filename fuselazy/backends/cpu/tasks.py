@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...loops.ir import TOP, Gather, Load, Size
 from .crossings import BAND_ROWS
 from .memory import CACHE_LINE
-from .schedule import SHORT_COLUMN, TILE, TILE_LANES, Schedule
+from .schedule import JOINED_ROWS, TILE, TILE_LANES, Schedule
 from .widths import WIDEST
 
 MIN_TASK = 1 << 14  # elements
@@ -141,8 +141,7 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
             iterations //= chunks[axis]
             continue
         if axis == schedule.vector_axis:
-            is_short = schedule.may_have_short_columns and extents[outer] <= SHORT_COLUMN
-            if schedule.is_tiled and not schedule.has_columns and not is_short:
+            if schedule.is_tiled and not schedule.has_columns and not schedule.has_short_columns(extents):
                 # Wide tiles read long runs of each row, but heavy loops need more tasks.
                 chunk = TILE if schedule.split_axes else min(TILE, max(chunk, n // FEW_TASKS))
                 if n >= FEW_TASKS * TILE:  # too many columns to split the rows, so this bounds a task
@@ -152,6 +151,8 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
                 chunk = _ceil_div(_ceil_div(n, _ceil_div(n, chunk)), unit) * unit
         elif axis in schedule.banded.values():
             chunk = _ceil_div(chunk, BAND_ROWS) * BAND_ROWS
+        elif axis == outer - 2 and chunk > JOINED_ROWS and schedule.joins_rows(extents):
+            chunk -= chunk % JOINED_ROWS
         chunks[axis] = max(chunks[axis], min(n, chunk))
         iterations = chunk // n
     return chunks

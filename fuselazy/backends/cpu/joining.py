@@ -1,0 +1,82 @@
+"""Printing short rows as long ones. `loops/joins.py` says when that can be done."""
+
+from collections.abc import Callable, Iterable
+
+from ...graph.formulas import maximum, minimum
+from ...loops import ir
+from ...loops.joins import Join
+from . import memory
+from .axes import AxisPrinter
+from .elements import Place
+from .memory import Lanes
+from .schedule import JOINED_ROWS, LARGEST_GROUP
+from .vectors import Vector
+from .widths import WIDEST
+
+USUAL_GROUP = LARGEST_GROUP // 2
+
+
+class JoiningPrinter(AxisPrinter):
+    _moving_bits: Vector  # of the index into what is written out for a group. Rows that stay apart have none.
+
+    def _joined_rows(self, place: Place, join: Join, body: Callable[[Place], None]) -> None:
+        """The index along the first row runs on through a whole group."""
+        builder, column = self.builder, join.axis + 1
+        (start, stop), (left, right), length = self.ranges[join.axis], self.ranges[column], self.sizes[column]
+        are_joined = join.is_used(self.sizes) & (right - left == length)
+        steps = maximum(builder.literal(USUAL_GROUP // JOINED_ROWS) / length, builder.literal(1))
+        height = are_joined.where(steps * JOINED_ROWS, 1)
+        self._moving_bits = are_joined.where(builder.literal(-1), 0)
+        rows = are_joined.where(minimum(height, stop - start), 0)
+        origins = dict(place.origins)
+        for number in join.of_columns:
+            load = self.kernel.values[number]
+            assert isinstance(load, ir.Load)
+            first = self._offset(place.enter(column, self.zero), load.at)[0]
+            own = builder.element(self.buffers[load.buffer], load.dtype, first)
+            self._repeat_row(number, own, rows, length)
+            origins[load.buffer, load.at, None] = builder.result(
+                f"select {are_joined}, ptr {self.regions[number]}, ptr {own}"
+            )
+        with builder.count(start, stop, height) as top:
+            rows = minimum(height, stop - top)
+            if join.of_rows:
+                with builder.count(self.zero, rows) as row:
+                    at = place.enter(join.axis, top + row)
+                    self._repeat_values(at, join, row * length, are_joined.where(length, WIDEST))
+            at = place.enter(join.axis, top)._replace(origins=origins)
+            self._vectors(at, column, (left, right + (rows - 1) * length), body)
+
+    def _repeat_row(self, number: int, source: str, rows: Vector, length: Vector) -> None:
+        """Whole vectors are stored. What they spill past a row is overwritten by the next."""
+        builder, dtype = self.builder, memory.in_memory(self.kernel.values[number].dtype)
+        width = self.target.vector_bytes // dtype.itemsize
+        with builder.count(self.zero, rows) as row, builder.count(self.zero, length, width) as index:
+            lanes = Lanes(width, minimum(length - index, builder.literal(width)))
+            part = memory.load(builder, dtype, builder.element(source, dtype, index), 1, lanes)
+            memory.store(
+                part, builder.element(self.regions[number], dtype, row * length + index), 1, Lanes(width)
+            )
+
+    def _repeat_values(self, place: Place, join: Join, start: Vector, length: Vector) -> None:
+        """Likewise, for the values of one row."""
+        builder = self.builder
+        self._compute(place, join.of_rows)
+        values = {number: place.values[number] for number in join.of_rows}
+        width = self.target.vector_bytes // max(value.dtype.itemsize for value in values.values())
+        with builder.count(start, start + length, width) as index:
+            for number, value in values.items():
+                memory.store(
+                    value, builder.element(self.regions[number], value.dtype, index), 1, Lanes(width)
+                )
+
+    def _compute(self, place: Place, wanted: Iterable[int]) -> None:  # type: ignore[override]
+        if (join := self.schedule.join) and (index := place.indices.get(join.axis + 1)) is not None:
+            for number in join.of_rows:
+                if number not in place.values:
+                    dtype = self.kernel.values[number].dtype
+                    pointer = self.builder.element(self.regions[number], dtype, index & self._moving_bits)
+                    place.values[number] = memory.load(
+                        self.builder, dtype, pointer, 1, Lanes(place.lanes.width)
+                    )
+        super()._compute(place, wanted)

@@ -1,0 +1,95 @@
+"""Short rows that a broadcast operand keeps apart, which the CPU joins into long ones."""
+
+import numpy
+import pytest
+from guards import guard_pages
+from support import assert_same, computed, counting, lattice
+
+import fuselazy
+from fuselazy.backends.cpu import target
+from fuselazy.backends.cpu.schedule import Schedule
+from fuselazy.graph.outline import outline_of
+from fuselazy.loops.joins import LONGEST_JOINED
+from fuselazy.planner.plan import make_plan
+
+pytestmark = pytest.mark.usefixtures("all_lazy")
+
+
+def _in_place(np, x, across, down):
+    x *= down
+    x[1:] += across
+    return x
+
+
+def _copies(np, x, across, down):
+    x[...] = down
+    return x, np.broadcast_to(across, x.shape).copy()
+
+
+PROGRAMS = {
+    "columns": lambda np, x, across, down: x * across + across,
+    "rows": lambda np, x, across, down: np.where(down > 2, x, down * down),
+    "outer": lambda np, x, across, down: (down == across) | (down * 0.5 > across),
+    "heavy": lambda np, x, across, down: np.exp(x * 0.5 + across) + down,
+    "gated": lambda np, x, across, down: np.where(x > down, np.cosh(x * 1.5 + across), down),
+    "lookup": lambda np, x, across, down: across.reshape(-1)[(x + down).astype(int) % 5] + across,
+    "sliced": lambda np, x, across, down: x[..., 1:] * across[..., 1:] + down,
+    "reversed": lambda np, x, across, down: x[..., ::-1, :] * down[..., ::-1, :] + across,
+    "in place": _in_place,
+    "copies": _copies,
+}
+
+
+def check(program, dtype, shape):
+    rtol = 1e-6 if program in (PROGRAMS["heavy"], PROGRAMS["gated"]) else 0
+    shapes = shape, (*shape[:-2], 1, shape[-1]), (*shape[:-1], 1)
+    hosts = [lattice(*each, dtype=dtype, seed=seed) for seed, each in enumerate(shapes)]
+    with guard_pages():
+        assert_same(program(fuselazy, *map(computed, hosts)), program(numpy, *hosts), rtol)
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "f4", "f8"])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_rows_around_every_limit(name, dtype, each_cpu):
+    for shape in (2, 6), (193, 6), (7001, 10), (70, 33), (35, LONGEST_JOINED), (35, LONGEST_JOINED + 1):
+        check(PROGRAMS[name], dtype, shape)
+
+
+@pytest.mark.parametrize("dtype", ["i2", "f2", "c8"])
+def test_planes_with_operands_of_their_own(dtype, each_cpu):
+    for shape in (7, 5, 9), (5, 411, 7), (6, 5, 40, 17):
+        check(lambda np, x, across, down: (x - across) * down, dtype, shape)
+
+
+def test_rows_of_every_length_share_a_kernel(each_cpu):
+    check(PROGRAMS["heavy"], "f8", (300, 500))
+    with counting() as used:
+        for length in range(5, LONGEST_JOINED + 3):
+            check(PROGRAMS["heavy"], "f8", (150, length))
+    assert used.kernels_built == 0
+
+
+def test_joined_rows_in_a_sweep_and_past_the_caches():
+    def program(np, x, across, down):
+        for _ in range(3):
+            x = (x[1:] + x[:-1]) * across + down[: len(x) - 1]
+        return x
+
+    check(program, "f8", (330_000, 10))
+
+
+@pytest.mark.parametrize(
+    ("program", "is_joined"),
+    [
+        (lambda x, wide: x - x[0], True),
+        (lambda x, wide: x / wide[:, :1], True),
+        (lambda x, wide: fuselazy.sin(x) * fuselazy.log(x + x[0]), True),
+        (lambda x, wide: wide - wide[0], False),
+        (lambda x, wide: wide[:, :10] - x[0], False),
+        (lambda x, wide: x ** wide[:, :1], False),
+    ],
+)
+def test_which_rows_are_joined(program, is_joined):
+    result = program(*[computed(numpy.ones((307, length))) for length in (10, 500)])
+    (step,) = make_plan(outline_of([result._storage.node])[0]).steps
+    assert Schedule(step.lowered.kernel, target.host()).joins_rows(step.lowered.sizes) == is_joined
