@@ -133,8 +133,12 @@ class Analysis:
             if number in cuts or axis not in self.dependencies[number] or isinstance(value, Position):
                 continue
             sources = (each for each in operands_of(value) if axis in self.dependencies[each])
-            if isinstance(value, Load | Gather) or any(
-                each in varying or isinstance(self.kernel.values[each], Position) for each in sources
+            # A loop's result may not be known before a later phase, so nothing is computed from it early.
+            is_looped = isinstance(value, Reduce) and value.loop is not None
+            if (
+                is_looped
+                or isinstance(value, Load | Gather)
+                or any(each in varying or isinstance(self.kernel.values[each], Position) for each in sources)
             ):
                 varying[number] = None
         return self._known_varying.setdefault(axis, list(varying))
