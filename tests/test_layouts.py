@@ -67,6 +67,18 @@ def test_transposed_operands(dtype, each_cpu):
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f8"])
+def test_a_rotated_operand_is_turned_in_tiles(dtype, each_cpu):
+    def program(a, b):
+        return a[:, ::-1].T * numpy.arange(a.shape[1], dtype=dtype)[:, None] + b
+
+    for rows, columns in (5, 300), (300, 7), (291, 333):
+        check(program, dtype, (rows, columns), (columns, rows))
+    a = fuselazy.asarray(numpy.ones((300, 300), dtype))
+    (kernel,) = fuselazy.explain(program(a, a + 1))._kernels
+    assert Schedule(kernel, target.host()).crossing.loads
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f8"])
 def test_an_operand_beside_its_own_transpose(dtype, each_cpu):
     for side in 256, 257, 512, 781:
         check(lambda a, b: a * 2 - a.T + b.T, dtype, (side, side), (side, side))

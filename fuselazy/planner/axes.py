@@ -31,7 +31,10 @@ class Axes:
         self.outer = len(outer)
         self.rows = self.numbers[pairing.rows] if pairing else None
         # The strides that may be in the kernel's text.
-        self.widths = {*self.unrolled.values(), *choices.interleaving(group)}
+        self.widths = {n for n in self.unrolled.values() if n <= choices.SHORT_AXIS} | choices.interleaving(
+            group
+        )
+        self.backward = self._backward_axes(outer)
         self.loop_of = {scope: number for number, scope in enumerate(loops)}
         self.loops = [
             Loop(
@@ -48,6 +51,13 @@ class Axes:
         last = next(each for each in range(axis, len(self._lengths)) if each in self.numbers)
         return last, math.prod(self._group.extents[axis + 1 : last + 1])
 
+    def _backward_axes(self, outer: Sequence[int]) -> dict[int, int]:
+        """Those to run from their last index, so that an operand such as `rot90(a)` is simply transposed."""
+        if self._group.scopes or self._group.boxes:
+            return {}
+        steps = {axis: {each.get(axis) for each in self._strides if outer[-1] in each} for axis in outer[:-1]}
+        return {axis: self._lengths[axis] - 1 for axis, seen in steps.items() if -1 in seen and 1 not in seen}
+
     def _outer_axes(self) -> list[int]:
         group = self._group
         whole = int(group.ranges is not None)  # a table of ranges is indexed by the first axis
@@ -58,7 +68,8 @@ class Axes:
         copies = math.prod(self._lengths[axis] for axis in outer[len(outer) - short :])
         if group.picks is not None or not choices.may_unroll_outer(group, copies):
             short = 0
-        return [*range(whole), *self._keep(outer, short)]
+        has_others = len(outer) > (not self._anchors)  # some axis must be left for the lanes
+        return [*range(whole), *self._keep(outer, short or (has_others and self._is_stack(outer[-1])))]
 
     def _axes_of_run(self, run: Run) -> list[int]:
         last = self._group.outer - 1
@@ -71,7 +82,12 @@ class Axes:
             return self._merge(axes)
         # What rounds must be added in an order that does not depend on how the operands lie in memory.
         merged = list(axes) if scope.fixed or not choices.has_loop(scope.shape) else self._merge(axes)
-        return self._keep(merged, choices.unrolled_axes([self._lengths[axis] for axis in merged]))
+        short = choices.unrolled_axes([self._lengths[axis] for axis in merged])
+        has_others = len(merged) > 1 and not scope.fixed
+        return self._keep(merged, short or (has_others and self._is_stack(merged[-1])))
+
+    def _is_stack(self, axis: int) -> bool:
+        return choices.unrolls_stack(self._group, axis, self._lengths[axis])
 
     def _merge(self, axes: range) -> list[int]:
         """The axes that are left when each is folded into the next wherever every access allows."""

@@ -91,6 +91,15 @@ def unrolled_axes(shape: Sequence[int]) -> int:
     return count
 
 
+def unrolls_stack(group: Group, axis: int, length: int) -> bool:
+    """Whether to unroll a longer last axis, since a stack's parts lie along it. Each would have one lane."""
+    is_stacked = any(index.home == axis for index in group.stack_indices.values())
+    if not is_stacked or length > MAX_UNROLL or group.boxes or group.picks is not None:
+        return False
+    repeated = sum(weight for home, weight in group.weights.items() if home >= axis)  # the parts are not
+    return group.weight + repeated * (length - 1) <= UNROLLED_ALLOWANCE * MAX_WEIGHT
+
+
 def turns_first_axis(outline: Outline, entry: int, shape: Shape) -> bool:
     """Whether to unroll a short first axis innermost, since its elements share work, as in `xyz / norm`."""
     first = next((axis for axis, n in enumerate(shape) if n > 1), None)

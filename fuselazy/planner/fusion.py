@@ -198,7 +198,8 @@ class Fusion:
             ]
             group.has_lone_scope |= scope.parent < group.outer and choices.needs_own_kernel(group, scope)
         group.inlined[entry, access] = tuple(zip(operands, accesses))
-        group.weight += (choices.own_cost(form) + 1) * self._copies(group, access)
+        group.weight += (weight := (choices.own_cost(form) + 1) * self._copies(group, access))
+        group.weights[access.home] = group.weights.get(access.home, 0) + weight
         for operand, each in zip(operands, accesses):
             self._uses[operand][group, each] = None
 

@@ -55,6 +55,7 @@ class Group:
         self.search: Search | None = None  # if a spatial index can stand in for the kernel
         self.ranges: tuple[int, int] | None = None  # the entry of the table, and `Form.longest`
         self.weight = 0
+        self.weights: dict[int, int] = {}  # the same, by the home of each use
         self.leaves = 0  # a bit for each input, to tell which groups would share loads
 
     def _add_axes(self, parent: int, shape: Sequence[int]) -> range:

@@ -156,6 +156,9 @@ class _Lowering:
         numbers, access = self.axes.numbers, access.unboxed() if access.box else access
         offset = access.offset + sum(stride * choice.get(axis, 0) for axis, stride in access.steps)
         steps = sorted([(numbers[axis], stride) for axis, stride in access.steps if axis in numbers])
+        for axis, last in self.axes.backward.items():
+            offset += dict(access.steps).get(axis, 0) * last
+            steps = [(each, -stride if each == numbers[axis] else stride) for each, stride in steps]
         return Access(offset, tuple(steps))
 
     def _size(self, number: int) -> ir.Size:

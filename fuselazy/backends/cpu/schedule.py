@@ -147,7 +147,10 @@ class Schedule(Widths):
             starts = [store.at.offset, *(step for _, step in store.at.steps[:-1])]
             steps = [each if isinstance(each, int) else sizes[each.slot] for each in starts]
             is_ragged = any(step * itemsize % CACHE_LINE for step in [*steps, sizes[outer - 1]])
-            if self.cuts(outer - 1) and self.width(outer - 1) * itemsize < CACHE_LINE:
+            if (
+                self.cuts(outer - 1)
+                and min(self.width(outer - 1) * itemsize, self._target.vector_bytes) < CACHE_LINE
+            ):
                 is_ragged = True  # a line that is half streamed takes as long as a short row
             if is_ragged and (not is_long or self.kernel.loops):
                 return False

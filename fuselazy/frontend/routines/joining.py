@@ -34,6 +34,7 @@ MAX_PIECES = 8
 MAX_WASTED_COST = 64
 # Past this, a short slowest axis is left for the planner to unroll, which wastes nothing.
 MIN_STACKED_COST = 8
+MIN_SLIVERED = 1 << 18  # elements; with fewer, one kernel in place of several makes up for it
 
 _ALL = slice(None)
 
@@ -103,6 +104,14 @@ def _piece_by_piece(pieces: Sequence[ndarray], axis: int, dtype: DType, layout: 
     return joined
 
 
+def _are_slivers(pieces: Sequence[ndarray], axis: int, layout: View) -> bool:
+    """Whether one kernel would cut each of many rows into parts that are too short for a vector."""
+    count, length = len(pieces), layout.shape[axis]
+    is_narrow = layout.strides[axis] == 1 and max(count, SHORT_AXIS) < length <= count * SHORT_AXIS
+    is_pairs = any(is_pending(each) and each._storage.node.is_expansion for each in pieces)
+    return is_narrow and layout.size >= MIN_SLIVERED and not is_pairs
+
+
 def _join(arrays: list[ndarray], axis: Any, dtype: Any, casting: Any) -> ndarray | None:
     """None also for whatever NumPy should refuse."""
     if (axis := axis_or_none(axis, arrays[0].ndim)) is None or errors_are_trapped():
@@ -131,7 +140,7 @@ def _join(arrays: list[ndarray], axis: Any, dtype: Any, casting: Any) -> ndarray
     most = MIN_STACKED_COST if may_stack else MAX_WASTED_COST
     is_wasteful = any(cost * (len(pieces) - 1) > most for cost in costs)
     is_stack = may_stack and is_wasteful
-    if len(pieces) > MAX_PIECES or (is_wasteful and not may_stack):
+    if len(pieces) > MAX_PIECES or (is_wasteful and not may_stack) or _are_slivers(pieces, axis, layout):
         return _piece_by_piece(pieces, axis, dtype, layout)
 
     def make(at_once: bool) -> Operand:
