@@ -1,4 +1,4 @@
-"""Short rows that a broadcast operand keeps apart, which the CPU joins into long ones."""
+"""Short rows that a broadcast operand or a seam keeps apart, which the CPU joins into long ones."""
 
 import numpy
 import pytest
@@ -21,6 +21,12 @@ def _in_place(np, x, across, down):
     return x
 
 
+def _overlaid(np, x, across, down):
+    products = np.zeros_like(x)
+    products[1:] = x[1:] * x[:-1]
+    return products + down
+
+
 def _copies(np, x, across, down):
     x[...] = down
     return x, np.broadcast_to(across, x.shape).copy()
@@ -35,6 +41,10 @@ PROGRAMS = {
     "lookup": lambda np, x, across, down: across.reshape(-1)[(x + down).astype(int) % 5] + across,
     "sliced": lambda np, x, across, down: x[..., 1:] * across[..., 1:] + down,
     "reversed": lambda np, x, across, down: x[..., ::-1, :] * down[..., ::-1, :] + across,
+    "rolled": lambda np, x, across, down: np.roll(x, 1, 0) * np.roll(x * down, -37, 0) + across,
+    "appended": lambda np, x, across, down: np.vstack([x * across, x[1:], x[:1] * down[:1]]),
+    "mirrored": lambda np, x, across, down: np.pad(x, ((1, 1), (0, 0)), "reflect") * across,
+    "overlaid": _overlaid,
     "in place": _in_place,
     "copies": _copies,
 }
@@ -84,6 +94,8 @@ def test_joined_rows_in_a_sweep_and_past_the_caches():
         (lambda x, wide: x - x[0], True),
         (lambda x, wide: x / wide[:, :1], True),
         (lambda x, wide: fuselazy.sin(x) * fuselazy.log(x + x[0]), True),
+        (lambda x, wide: fuselazy.vstack([x, fuselazy.roll(x, 5, 0)]), True),
+        (lambda x, wide: fuselazy.roll(x, 5, 1), False),
         (lambda x, wide: wide - wide[0], False),
         (lambda x, wide: wide[:, :10] - x[0], False),
         (lambda x, wide: x ** wide[:, :1], False),

@@ -71,13 +71,23 @@ def test_the_lanes_go_down_stacked_columns(name, count):
     assert_same(got, COLUMNS[name](numpy, numpy.column_stack([host * 2 for host in hosts])))
 
 
+def test_the_lanes_go_down_stacked_points():
+    def corners(np, low, high):
+        return np.stack([low + (high - low) * np.array(corner) for corner in numpy.ndindex(2, 2, 2)], 1)
+
+    hosts = random(2, 40_001, 3)
+    got = corners(np, *map(computed, hosts))
+    assert [kernel.outer for kernel in np.explain(got)._kernels] == [1]
+    assert_same(got, corners(numpy, *hosts))
+
+
 def test_heavy_columns_count_once_towards_a_kernels_size():
     table = np.column_stack([np.sin(x := computed(host)) * np.exp(x) for host in random(8, 40_000)])
     assert [kernel.outer for kernel in np.explain(table)._kernels] == [1]
 
 
 def test_what_follows_a_sum_of_stacked_parts_waits_for_all_of_it(all_lazy, monkeypatch):
-    monkeypatch.setattr(choices, "MAX_UNROLL", 4)
+    monkeypatch.setattr(choices, "MAX_STACKED", 0)
     hosts = [lattice(200_000, dtype="f8", seed=seed) for seed in range(6)]
     agrees(lambda np: np.column_stack([np.asarray(host) for host in hosts]).mean(0))
 

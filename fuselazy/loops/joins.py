@@ -1,7 +1,8 @@
 """Finding elementwise kernels whose short rows can be joined, as in `(table - mean) * w[:, None]`.
 
-Only the broadcast operands keep such rows apart. Once those are written out for a group of rows, the loop
-along its first row can run on through the others. The sizes decide that, in one kernel with one body.
+Only broadcast operands, or a seam between two rows, keep them apart. Once those operands are written out for
+a group of rows, the loop along its first row can run on through the others. The sizes decide that, in one
+kernel with one body.
 """
 
 import functools
@@ -10,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .analysis import Analysis, cost_of
-from .ir import Gather, Index, Load, Position, Size, Value, operands_of
+from .ir import Gather, Load, Position, Size, Value, operands_of
 
 LONGEST_JOINED = 128  # elements of a row
 MAX_WRITTEN_OUT = 8  # operands
@@ -44,21 +45,25 @@ def find_join(analysis: Analysis) -> Join | None:
     if kernel.loops or kernel.rows is not None or axis < 0:
         return None
     inner = {number: value for number, value in enumerate(kernel.values) if homes[number] == column}
-    for value in inner.values():
-        if isinstance(value, Position) or (isinstance(value, Gather) and value.at.home >= axis):
-            return None
-        if _gains_by_a_scalar(value) and any(homes[each] == axis for each in operands_of(value)):
-            return None
+    if any(isinstance(value, Position) for value in inner.values()):
+        return None
+    # A group ends where a roll or a join of rows has its seam, so what follows from that holds for all of it.
+    changing = {number for number, home in enumerate(homes) if home == axis} - {*analysis.uniform(axis)}
+    if any(_gains_by_a_scalar(each) and changing.intersection(operands_of(each)) for each in inner.values()):
+        return None
     loads = {number: value.at for number, value in inner.items() if isinstance(value, Load)}
-    accesses: list[Index] = [*loads.values(), *(store.at for store in kernel.stores)]
-    if any(at.steps[-1:] != ((column, 1),) for at in accesses):
+    gathers = [value.at for value in inner.values() if isinstance(value, Gather) and value.at.home >= axis]
+    accesses = [*loads.values(), *gathers, *(store.at for store in kernel.stores)]
+    if any(at.steps[-1:] != ((column, 1),) for at in accesses) or any(
+        axis not in dict(at.steps) for at in gathers
+    ):
         return None
     read = [each for value in inner.values() for each in operands_of(value)]
-    read += [store.value for store in kernel.stores]
     join = Join(
         axis,
         pitches=tuple({step: None for at in accesses for each, step in at.steps if each == axis}),
         of_columns=tuple([number for number, at in loads.items() if axis not in dict(at.steps)]),
-        of_rows=tuple(sorted({each for each in read if homes[each] == axis})),
+        of_rows=tuple(sorted(changing.intersection([*read, *(store.value for store in kernel.stores)]))),
     )
-    return join if 0 < len(join.of_columns) + len(join.of_rows) <= MAX_WRITTEN_OUT else None
+    count = len(join.of_columns) + len(join.of_rows)
+    return join if (count or analysis.cuts(axis)) and count <= MAX_WRITTEN_OUT else None

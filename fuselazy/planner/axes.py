@@ -68,8 +68,9 @@ class Axes:
         copies = math.prod(self._lengths[axis] for axis in outer[len(outer) - short :])
         if group.picks is not None or not choices.may_unroll_outer(group, copies):
             short = 0
-        has_others = len(outer) > (not self._anchors)  # some axis must be left for the lanes
-        return [*range(whole), *self._keep(outer, short or (has_others and self._is_stack(outer[-1])))]
+        elif len(outer) - short > (not self._anchors):  # else no axis would be left for the lanes
+            short += self._is_stack(outer[-1 - short], copies)
+        return [*range(whole), *self._keep(outer, short)]
 
     def _axes_of_run(self, run: Run) -> list[int]:
         last = self._group.outer - 1
@@ -83,11 +84,12 @@ class Axes:
         # What rounds must be added in an order that does not depend on how the operands lie in memory.
         merged = list(axes) if scope.fixed or not choices.has_loop(scope.shape) else self._merge(axes)
         short = choices.unrolled_axes([self._lengths[axis] for axis in merged])
-        has_others = len(merged) > 1 and not scope.fixed
-        return self._keep(merged, short or (has_others and self._is_stack(merged[-1])))
+        if not short and len(merged) > 1 and not scope.fixed:
+            short += self._is_stack(merged[-1], 1)
+        return self._keep(merged, short)
 
-    def _is_stack(self, axis: int) -> bool:
-        return choices.unrolls_stack(self._group, axis, self._lengths[axis])
+    def _is_stack(self, axis: int, copies: int) -> bool:
+        return choices.unrolls_stack(self._group, axis, self._lengths[axis], copies)
 
     def _merge(self, axes: range) -> list[int]:
         """The axes that are left when each is folded into the next wherever every access allows."""

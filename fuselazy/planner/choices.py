@@ -22,6 +22,7 @@ from .groups import Group, Scope
 from .nearest import Search
 
 MAX_UNROLL = 12  # copies of a loop's body
+MAX_STACKED = 24  # the same, for the parts of a stack
 MIN_TURNED = 4096  # elements
 OPERAND_SEARCH = 64  # how many a choice may look at
 
@@ -91,13 +92,13 @@ def unrolled_axes(shape: Sequence[int]) -> int:
     return count
 
 
-def unrolls_stack(group: Group, axis: int, length: int) -> bool:
-    """Whether to unroll a longer last axis, since a stack's parts lie along it. Each would have one lane."""
+def unrolls_stack(group: Group, axis: int, length: int, copies: int) -> bool:
+    """Whether to unroll one more axis around so many copies, since a stack's parts lie along it."""
     is_stacked = any(index.home == axis for index in group.stack_indices.values())
-    if not is_stacked or length > MAX_UNROLL or group.boxes or group.picks is not None:
+    if not is_stacked or length * copies > MAX_STACKED or group.boxes or group.picks is not None:
         return False
     repeated = sum(weight for home, weight in group.weights.items() if home >= axis)  # the parts are not
-    return group.weight + repeated * (length - 1) <= UNROLLED_ALLOWANCE * MAX_WEIGHT
+    return (group.weight + repeated * (length - 1)) * copies <= UNROLLED_ALLOWANCE * MAX_WEIGHT
 
 
 def turns_first_axis(outline: Outline, entry: int, shape: Shape) -> bool:

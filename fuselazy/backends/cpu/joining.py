@@ -8,7 +8,7 @@ from ...loops.joins import Join
 from . import memory
 from .axes import AxisPrinter
 from .elements import Place
-from .memory import Lanes
+from .memory import ONE_LANE, Lanes
 from .schedule import JOINED_ROWS, LARGEST_GROUP
 from .vectors import Vector
 from .widths import WIDEST
@@ -38,13 +38,20 @@ class JoiningPrinter(AxisPrinter):
             origins[load.buffer, load.at, None] = builder.result(
                 f"select {are_joined}, ptr {self.regions[number]}, ptr {own}"
             )
-        with builder.count(start, stop, height) as top:
-            rows = minimum(height, stop - top)
+        reached = builder.variable(start)
+        with builder.repeat() as go_on_if:
+            top = reached.get()
+            go_on_if(top < stop)
+            group = place.enter(join.axis, top, ONE_LANE)
+            rows, is_sloped = self._until_cut(group, join.axis, minimum(height, stop - top))
+            rows = rows if is_sloped is None else is_sloped.where(1, rows)
+            reached.set(top + rows)
+            self._compute(group, self.schedule.uniform(join.axis))
             if join.of_rows:
                 with builder.count(self.zero, rows) as row:
                     at = place.enter(join.axis, top + row)
                     self._repeat_values(at, join, row * length, are_joined.where(length, WIDEST))
-            at = place.enter(join.axis, top)._replace(origins=origins)
+            at = place.enter(join.axis, top)._replace(values=group.values, origins=origins)
             self._vectors(at, column, (left, right + (rows - 1) * length), body)
 
     def _repeat_row(self, number: int, source: str, rows: Vector, length: Vector) -> None:

@@ -191,7 +191,7 @@ class Schedule(Widths):
     def join(self) -> Join | None:
         if (join := find_join(self)) is None or self.rounds:
             return None
-        return None if any(self.homes[gate.test.flags] == join.axis for gate in self.gates) else join
+        return None if any(gate.test.flags in join.of_rows for gate in self.gates) else join
 
     def joins_rows(self, sizes: Sequence[int]) -> bool:
         return self.join is not None and self.join.is_used(sizes)
