@@ -2,7 +2,7 @@
 
 import numpy
 import pytest
-from support import agrees
+from support import agrees, lattice
 
 pytestmark = [pytest.mark.any_device, pytest.mark.usefixtures("all_lazy")]
 
@@ -18,11 +18,13 @@ def expression(np, rng, shape, depth):
         left, right = (expression(np, rng, shape, depth - 1) for _ in range(2))
         return left + right if choice else np.where(left > 1, right, 1)
     x = expression(np, rng, shape, depth - 1)
-    name = rng.choice(["sum", "sum", "max", "argmin", "argsort"])
+    name = rng.choice(["sum", "sum", "max", "argmin", "argsort", "cumsum"])
     axes = rng.permutation(len(shape))[: rng.integers(1, 3)].tolist()
     if name == "argsort":
         place = rng.integers(x.shape[axes[0]])
         reduced = x.argsort(axes[0], stable=True)[(slice(None),) * axes[0] + (slice(place, place + 1),)] % 5
+    elif name == "cumsum":
+        reduced = x.cumsum(axes[0]) % 5
     else:
         reduced = getattr(x, name)(axes[0] if name == "argmin" else tuple(axes), keepdims=True) % 5
     return reduced if choice == 2 else reduced + x if choice == 3 else reduced * expression(np, rng, shape, 0)
@@ -42,3 +44,9 @@ def test_nests(batch, pytestconfig):
             return seed, results
 
         agrees(program)
+
+
+@pytest.mark.parametrize("finish", [lambda np, x: np.sort(x, 1)[:, :3], lambda np, x: x.cumsum(1)])
+def test_a_long_sum_beneath_a_short_one_is_not_put_beside_a_main_loop(finish):
+    a, b = lattice(50, 300, dtype="f8"), lattice(50, 3, 40, dtype="f8")
+    agrees(lambda np: finish(np, np.asarray(a) * np.asarray(b).sum(-1).max(-1, keepdims=True)))

@@ -70,6 +70,8 @@ class Analysis:
         outermost = [number for number, loop in enumerate(kernel.loops) if loop.parent < kernel.outer]
         is_main = len(outermost) == 1 and kernel.loops[outermost[0]].parent == kernel.outer - 1
         self.main_loop = outermost[0] if is_main else None
+        if not is_main and (kernel.selection or kernel.running or kernel.ranges):  # it would store nothing
+            raise SystemError("fuselazy has a bug: a selection or a scan is not its kernel's main loop")
 
     @functools.cached_property
     def dependencies(self) -> list[frozenset[int]]:

@@ -193,17 +193,25 @@ def needs_own_kernel(group: Group, scope: Scope) -> bool:
     return length > LONG_COLUMN
 
 
+def _is_in_no_loop(group: Group, scope: Scope) -> bool:
+    """Whether any reductions around it are unrolled, which leaves it beside the kernel's main loop."""
+    around = set(group.path(scope.parent))
+    return not any(
+        around.intersection(axes) and (has_loop(other.shape) or (group.dedicated and not number))
+        for number, (other, axes) in enumerate(group.scopes.items())
+    )
+
+
 def refuse_scope(group: Group, scope: Scope) -> str | None:
     if scope in group.scopes or not has_loop(scope.shape):
         return None
-    outermost = scope.parent < group.outer
-    if outermost and group.has_lone_scope:
+    if group.has_lone_scope and _is_in_no_loop(group, scope):
         return "its reader's kernel is tiled or split for another reduction"
     if not needs_own_kernel(group, scope):
         return None
     below = group.extents[scope.parent + 1 : group.outer]
-    alone = not any(other.parent < group.outer and has_loop(other.shape) for other in group.scopes)
-    if outermost and alone and unrolled_axes(below) == len(below):
+    alone = not any(has_loop(other.shape) and _is_in_no_loop(group, other) for other in group.scopes)
+    if scope.parent < group.outer and alone and unrolled_axes(below) == len(below):
         return None
     return "it is a long reduction that must finish first, tiled or split over the threads"
 
