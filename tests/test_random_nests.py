@@ -48,5 +48,11 @@ def test_nests(batch, pytestconfig):
 
 @pytest.mark.parametrize("finish", [lambda np, x: np.sort(x, 1)[:, :3], lambda np, x: x.cumsum(1)])
 def test_a_long_sum_beneath_a_short_one_is_not_put_beside_a_main_loop(finish):
-    a, b = lattice(50, 300, dtype="f8"), lattice(50, 3, 40, dtype="f8")
+    a, b = lattice(500, 300, dtype="f8"), lattice(500, 3, 40, dtype="f8")
     agrees(lambda np: finish(np, np.asarray(a) * np.asarray(b).sum(-1).max(-1, keepdims=True)))
+
+    def of_pairs(np):
+        pairs = np.asarray(a[:, :1, None]) * np.asarray(b[0])
+        return finish(np, np.asarray(a) * pairs.max(-1).sum(-1, keepdims=True))
+
+    agrees(of_pairs)

@@ -193,9 +193,9 @@ def needs_own_kernel(group: Group, scope: Scope) -> bool:
     return length > LONG_COLUMN
 
 
-def _is_in_no_loop(group: Group, scope: Scope) -> bool:
+def _is_in_no_loop(group: Group, home: int) -> bool:
     """Whether any reductions around it are unrolled, which leaves it beside the kernel's main loop."""
-    around = set(group.path(scope.parent))
+    around = set(group.path(home))
     return not any(
         around.intersection(axes) and (has_loop(other.shape) or (group.dedicated and not number))
         for number, (other, axes) in enumerate(group.scopes.items())
@@ -205,12 +205,12 @@ def _is_in_no_loop(group: Group, scope: Scope) -> bool:
 def refuse_scope(group: Group, scope: Scope) -> str | None:
     if scope in group.scopes or not has_loop(scope.shape):
         return None
-    if group.has_lone_scope and _is_in_no_loop(group, scope):
+    if group.has_lone_scope and _is_in_no_loop(group, scope.parent):
         return "its reader's kernel is tiled or split for another reduction"
     if not needs_own_kernel(group, scope):
         return None
     below = group.extents[scope.parent + 1 : group.outer]
-    alone = not any(has_loop(other.shape) and _is_in_no_loop(group, other) for other in group.scopes)
+    alone = not any(has_loop(other.shape) and _is_in_no_loop(group, other.parent) for other in group.scopes)
     if scope.parent < group.outer and alone and unrolled_axes(below) == len(below):
         return None
     return "it is a long reduction that must finish first, tiled or split over the threads"
@@ -533,6 +533,9 @@ class Estimates:
         form, _, flags = self.outline[entry]
         if not self.outline[entry][1] or self.is_free(entry):
             return None
+        is_long = self.is_long_reduction(entry)
+        if is_long and any(group.dedicated and _is_in_no_loop(group, access.home) for group, access in uses):
+            return "its reader is a selection or a scan, beside which a kernel has no other loop"
         # Past a few reductions, one built on the other, it is the state of a loop, and each would redo all.
         in_loop = (
             self.levels[entry] - self.first_levels[entry] > MAX_AGE and form.nbytes <= MAX_STORED_EXPANSION
@@ -553,7 +556,7 @@ class Estimates:
                 self.overfull.add(group)
         if transient or is_offset or self._is_stepwise[entry]:  # in memory, lanes would not be seen to agree
             return None
-        if self.is_long_reduction(entry):
+        if is_long:
             if len(uses) > 1:  # a sum that rounds must also have the same bits for all its readers
                 return "it is a reduction that is read in several places"
             group, access = uses[0]
