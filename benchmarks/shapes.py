@@ -1,0 +1,48 @@
+"""Narrow tables, blocks and other shapes that suit vectors or caches badly, beside NumPy in the same run.
+
+python benchmarks/shapes.py
+"""
+
+from functools import partial
+
+import numpy
+from timing import best_times
+
+import fuselazy
+
+ROWS = 400_000
+
+# Each with the shapes of its inputs.
+PROGRAMS = {
+    "scaling 10 columns": (lambda np, x, a, b: (x - a) / b, (ROWS, 10), 10, 10),
+    "exp of 10 columns, weighted by rows": (lambda np, x, w: np.exp(-x) * w, (ROWS, 10), (ROWS, 1)),
+    "gradient down 10 columns": (lambda np, x: np.gradient(x, axis=0), (ROWS, 10)),
+    "column_stack of 6": (lambda np, *columns: np.column_stack(columns), *[ROWS] * 6),
+    "hstack of 3 and 3 columns": (lambda np, x, y: np.hstack([x, y]), (ROWS, 3), (ROWS, 3)),
+    "hstack of 10 columns and 1": (lambda np, x, y: np.hstack([x, y]), (ROWS, 10), (ROWS, 1)),
+    "padding 10 columns": (lambda np, x: np.pad(x, 1), (ROWS, 10)),
+    "means of 8 x 8 blocks": (lambda np, x: x.reshape(256, 8, 256, 8).mean((1, 3)), (2048, 2048)),
+    "means of groups of 10 channels": (lambda np, x: x.mean((1, 3)), (8, 1600, 32, 10)),
+    "sums down 128 planes of 128 x 128": (lambda np, x: x.sum(1), (4, 128, 128, 128)),
+    "rot90(a) + b": (lambda np, a, b: np.rot90(a) + b, (2048, 2048), (2048, 2048)),
+}
+
+
+def answer(program, np, inputs):
+    return numpy.asarray(program(np, *inputs))
+
+
+def main():
+    fuselazy.config(device="cpu")
+    rng = numpy.random.default_rng(0)
+    for name, (program, *shapes) in PROGRAMS.items():
+        hosts = [rng.random(shape, numpy.float32) for shape in shapes]
+        arrays = [fuselazy.array(host) for host in hosts]
+        calls = partial(answer, program, fuselazy, arrays), partial(answer, program, numpy, hosts)
+        assert numpy.allclose(*(call() for call in calls), rtol=1e-5, atol=0), f"{name} is wrong"
+        ours, theirs = best_times(*calls)
+        print(f"{name:38}{ours * 1e3:6.1f} ms{theirs / ours:6.1f} times NumPy")
+
+
+if __name__ == "__main__":
+    main()
