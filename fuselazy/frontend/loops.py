@@ -139,9 +139,10 @@ def _may_fuse(write: Node) -> bool:
     return False
 
 
-def _is_piece(array: ndarray) -> bool:
+def _is_piecemeal(array: ndarray, write: Node) -> bool:
     size = math.prod(array._view.shape)
-    return size < settings.eager_below or size * MAX_FIELDS < array._storage.node.form.size
+    is_piece = size < settings.eager_below or size * MAX_FIELDS < write.form.size
+    return is_piece and not _is_amid_large_writes(write)
 
 
 def may_be_too_deep(array: ndarray) -> bool:
@@ -149,14 +150,13 @@ def may_be_too_deep(array: ndarray) -> bool:
     node = array._storage.node
     if node.form.kind is not _ASSIGN:
         return node.depth > DEEP
-    return node.depth > MAX_WRITE_DEPTH or _is_piece(array)
+    return node.depth > MAX_WRITE_DEPTH or _is_piecemeal(array, node)
 
 
 def bound_depth(array: ndarray) -> None:
     node = array._storage.node
     if ends_a_kernel := node.form.kind is _ASSIGN and not _may_fuse(node):
-        is_piecemeal = _is_piece(array) and not _is_amid_large_writes(node)
-        limit = SHALLOW if is_piecemeal else MAX_WRITE_DEPTH
+        limit = SHALLOW if _is_piecemeal(array, node) else MAX_WRITE_DEPTH
     else:
         limit = DEEP if node.depth > DEEP and _has_come_round(node) else MAX_DEPTH
     if node.depth > limit and node.is_expansion:
