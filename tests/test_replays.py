@@ -64,7 +64,11 @@ def stepped(np, x, k):
     return u
 
 
-LOOPS = [lagged, later_points, eliminated, shifted_onto_itself, rolled, bordered, nearest, stepped]
+def stacked(np, x, k):
+    return np.column_stack([x[k:, column] * 2 for column in range(0, 42, 7)]) + x[k:, 50:56]
+
+
+LOOPS = [lagged, later_points, eliminated, shifted_onto_itself, rolled, bordered, nearest, stepped, stacked]
 
 
 def run(loop, np, lags):

@@ -34,9 +34,8 @@ class Join(NamedTuple):
 
 def _gains_by_a_scalar(reader: Value) -> bool:
     """Whether it would be slower with an operand in every lane, as a power or a division of integers is."""
-    return isinstance(reader, Gather) or cost_of(reader) >= (
-        POWER_COST if reader.dtype.kind == "f" else DIVISION_COST
-    )
+    least = POWER_COST if reader.dtype.kind == "f" else DIVISION_COST
+    return isinstance(reader, Gather) or cost_of(reader) >= least
 
 
 def find_join(analysis: Analysis) -> Join | None:
@@ -54,9 +53,9 @@ def find_join(analysis: Analysis) -> Join | None:
     loads = {number: value.at for number, value in inner.items() if isinstance(value, Load)}
     gathers = [value.at for value in inner.values() if isinstance(value, Gather) and value.at.home >= axis]
     accesses = [*loads.values(), *gathers, *(store.at for store in kernel.stores)]
-    if any(at.steps[-1:] != ((column, 1),) for at in accesses) or any(
-        axis not in dict(at.steps) for at in gathers
-    ):
+    if any(at.steps[-1:] != ((column, 1),) for at in accesses):
+        return None
+    if any(axis not in dict(at.steps) for at in gathers):  # only a plain load is written out
         return None
     read = [each for value in inner.values() for each in operands_of(value)]
     join = Join(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..graph.access import Access
 from ..loops.ir import TOP, Loop
-from . import choices
+from . import choices, tracing
 from .groups import Group, Scope
 from .halos import Run
 from .pairs import Pairs
@@ -31,9 +31,8 @@ class Axes:
         self.outer = len(outer)
         self.rows = self.numbers[pairing.rows] if pairing else None
         # The strides that may be in the kernel's text.
-        self.widths = {n for n in self.unrolled.values() if n <= choices.SHORT_AXIS} | choices.interleaving(
-            group
-        )
+        self.widths = {n for n in self.unrolled.values() if n <= choices.SHORT_AXIS}
+        self.widths |= choices.interleaving(group)
         self.backward = self._backward_axes(outer)
         self.loop_of = {scope: number for number, scope in enumerate(loops)}
         self.loops = [
@@ -108,5 +107,5 @@ class Axes:
     def _keep(self, axes: list[int], short: int) -> list[int]:
         """Unroll the last `short` axes, and return the others."""
         kept = axes[: len(axes) - short]
-        self.unrolled.update({axis: self._lengths[axis] for axis in axes[len(kept) :]})
+        self.unrolled.update({axis: tracing.decide(int, self._lengths[axis]) for axis in axes[len(kept) :]})
         return kept

@@ -224,6 +224,4 @@ class Builder:
             index = counter.get()
             go_on_if(index < stop)
             yield index
-            counter.set(
-                self.value(INT64, 1, f"add nsw {index}, {step if isinstance(step, int) else step.text}")
-            )
+            counter.set(self.value(INT64, 1, f"add nsw {index}, {index.coerce(step).text}"))

@@ -7,7 +7,7 @@ from ...loops import ir
 from ...loops.joins import Join
 from . import memory
 from .axes import AxisPrinter
-from .elements import Place
+from .elements import InMemory, Place
 from .memory import ONE_LANE, Lanes
 from .schedule import JOINED_ROWS, LARGEST_GROUP
 from .vectors import Vector
@@ -54,6 +54,10 @@ class JoiningPrinter(AxisPrinter):
             at = place.enter(join.axis, top)._replace(values=group.values, origins=origins)
             self._vectors(at, column, (left, right + (rows - 1) * length), body)
 
+    def _written_out(self, number: int, index: Vector, width: int) -> InMemory:
+        builder, dtype = self.builder, self.kernel.values[number].dtype
+        return InMemory(builder, dtype, builder.element(self.regions[number], dtype, index), Lanes(width))
+
     def _repeat_row(self, number: int, source: str, rows: Vector, length: Vector) -> None:
         """Whole vectors are stored. What they spill past a row is overwritten by the next."""
         builder, dtype = self.builder, memory.in_memory(self.kernel.values[number].dtype)
@@ -61,9 +65,7 @@ class JoiningPrinter(AxisPrinter):
         with builder.count(self.zero, rows) as row, builder.count(self.zero, length, width) as index:
             lanes = Lanes(width, minimum(length - index, builder.literal(width)))
             part = memory.load(builder, dtype, builder.element(source, dtype, index), 1, lanes)
-            memory.store(
-                part, builder.element(self.regions[number], dtype, row * length + index), 1, Lanes(width)
-            )
+            self._written_out(number, row * length + index, width).set(part)
 
     def _repeat_values(self, place: Place, join: Join, start: Vector, length: Vector) -> None:
         """Likewise, for the values of one row."""
@@ -73,17 +75,12 @@ class JoiningPrinter(AxisPrinter):
         width = self.target.vector_bytes // max(value.dtype.itemsize for value in values.values())
         with builder.count(start, start + length, width) as index:
             for number, value in values.items():
-                memory.store(
-                    value, builder.element(self.regions[number], value.dtype, index), 1, Lanes(width)
-                )
+                self._written_out(number, index, width).set(value)
 
     def _compute(self, place: Place, wanted: Iterable[int]) -> None:  # type: ignore[override]
         if (join := self.schedule.join) and (index := place.indices.get(join.axis + 1)) is not None:
             for number in join.of_rows:
                 if number not in place.values:
-                    dtype = self.kernel.values[number].dtype
-                    pointer = self.builder.element(self.regions[number], dtype, index & self._moving_bits)
-                    place.values[number] = memory.load(
-                        self.builder, dtype, pointer, 1, Lanes(place.lanes.width)
-                    )
+                    written = self._written_out(number, index & self._moving_bits, place.lanes.width)
+                    place.values[number] = written.get()
         super()._compute(place, wanted)
