@@ -3,10 +3,8 @@
 python benchmarks/counting.py
 """
 
-from functools import partial
-
 import numpy
-from timing import best_times
+from beside_numpy import print_speed_up
 
 import fuselazy
 
@@ -39,20 +37,12 @@ PROGRAMS = {
 }
 
 
-def answer(program, np, inputs):
-    return numpy.asarray(program(np, *inputs))
-
-
 def main():
     fuselazy.config(device="cpu")
     rng = numpy.random.default_rng(0)
     hosts = rng.random(VALUES), rng.integers(16, size=VALUES), rng.random((POINTS, 3))
-    arrays = [fuselazy.asarray(host) for host in hosts]
     for name, program in PROGRAMS.items():
-        calls = partial(answer, program, fuselazy, arrays), partial(answer, program, numpy, hosts)
-        assert numpy.allclose(*(call() for call in calls), rtol=1e-11, atol=0), f"{name} is wrong"
-        ours, theirs = best_times(*calls)
-        print(f"{name:24}{ours * 1e3:6.1f} ms{theirs / ours:6.1f} times NumPy")
+        print_speed_up(name, program, hosts, rtol=1e-11)
 
 
 if __name__ == "__main__":

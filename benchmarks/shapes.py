@@ -3,10 +3,8 @@
 python benchmarks/shapes.py
 """
 
-from functools import partial
-
 import numpy
-from timing import best_times
+from beside_numpy import print_speed_up
 
 import fuselazy
 
@@ -28,20 +26,11 @@ PROGRAMS = {
 }
 
 
-def answer(program, np, inputs):
-    return numpy.asarray(program(np, *inputs))
-
-
 def main():
     fuselazy.config(device="cpu")
     rng = numpy.random.default_rng(0)
     for name, (program, *shapes) in PROGRAMS.items():
-        hosts = [rng.random(shape, numpy.float32) for shape in shapes]
-        arrays = [fuselazy.array(host) for host in hosts]
-        calls = partial(answer, program, fuselazy, arrays), partial(answer, program, numpy, hosts)
-        assert numpy.allclose(*(call() for call in calls), rtol=1e-5, atol=0), f"{name} is wrong"
-        ours, theirs = best_times(*calls)
-        print(f"{name:38}{ours * 1e3:6.1f} ms{theirs / ours:6.1f} times NumPy")
+        print_speed_up(name, program, [rng.random(shape, numpy.float32) for shape in shapes], rtol=1e-5)
 
 
 if __name__ == "__main__":
