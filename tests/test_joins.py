@@ -1,5 +1,7 @@
 """Short rows that a broadcast operand or a seam keeps apart, which the CPU joins into long ones."""
 
+import itertools
+
 import numpy
 import pytest
 from guards import guard_pages
@@ -13,6 +15,8 @@ from fuselazy.loops.joins import LONGEST_JOINED
 from fuselazy.planner.plan import make_plan
 
 pytestmark = pytest.mark.usefixtures("all_lazy")
+
+DTYPES = ["?", "u1", "f4", "f8"]
 
 
 def _in_place(np, x, across, down):
@@ -58,8 +62,14 @@ def check(program, dtype, shape):
         assert_same(program(fuselazy, *map(computed, hosts)), program(numpy, *hosts), rtol)
 
 
-@pytest.mark.parametrize("dtype", ["?", "u1", "f4", "f8"])
-@pytest.mark.parametrize("name", PROGRAMS)
+# The loads and stores of scratch memory differ by dtype and by CPU, and the rest by the program.
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        *itertools.product(["columns", "rows"], DTYPES),
+        *zip(list(PROGRAMS)[2:], itertools.cycle(DTYPES[::-1])),
+    ],
+)
 def test_rows_around_every_limit(name, dtype, each_cpu):
     for shape in (2, 6), (193, 6), (7001, 10), (70, 33), (35, LONGEST_JOINED), (35, LONGEST_JOINED + 1):
         check(PROGRAMS[name], dtype, shape)

@@ -52,7 +52,7 @@ def test_narrow_blocks_go_down_their_columns_first(height, stages, stored, no_le
         text = str(fuselazy.explain(total))
         fuselazy.flush(total)
     assert (text.count("float_sum"), used.kernels_launched) == (stages, 1 + stored)
-    assert used.peak_bytes < host.nbytes / 20
+    assert used.peak_bytes < host.nbytes / (20 if x.device == "cpu" else 10)  # a GPU also splits the columns
     assert_same(total, host.sum(axis=(1, 3)))
 
 
