@@ -19,6 +19,7 @@ from fuselazy.backends.cuda import launch as gpu_launch
 from fuselazy.backends.cuda import tasks as gpu_tasks
 from fuselazy.frontend import building, reading
 from fuselazy.graph import patches
+from fuselazy.loops import counters
 from fuselazy.planner import choices
 from fuselazy.runtime.sweeps import drafts
 
@@ -58,6 +59,7 @@ LIMITS_OF_LARGE_ARRAYS = [
     (courses, "SLABS_PER_THREAD", 1),
     (gpu_tasks, "MIN_ELEMENTS", 2),
     (gpu_launch, "MAX_BLOCKS", 2),
+    (counters, "MAX_COUNT", 100),
     (choices, "LONG_ROW", 20),
     (choices, "LONG_COLUMN", 12),
     (choices, "MAX_WEIGHT", 60),

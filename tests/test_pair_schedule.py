@@ -29,6 +29,9 @@ PROGRAMS = {
         + (y * y).sum(-1)[..., None, :]
         - 2 * (x[..., None, :] * y[..., None, :, :]).sum(-1)
     ).max(-1),
+    "signed too": lambda np, x, y: (lambda d: (abs(d) + d * d + d).sum(-1).argmax(-1))(
+        x[..., :, None, :] - y[..., None, :, :]
+    ),
     "hamming": lambda np, x, y: ((x[..., None, :] > 2) != (y[..., None, :, :] > 2)).sum(-1).argmin(-1),
 }
 SHAPES = {

@@ -50,7 +50,7 @@ def test_any_axis_of_any_layout(axis, k, all_lazy):
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f4", "f8"])
-@pytest.mark.parametrize(("rows", "k"), [(40, 30), (2, 30), (2, 60)])
+@pytest.mark.parametrize(("rows", "k"), [(40, 30), (40, 33), (2, 30), (2, 60)])
 def test_special_values_keep_their_order(dtype, rows, k, both_modes):
     rng = numpy.random.default_rng(0)
     host = rng.choice(special_values(dtype), (rows, 60))
@@ -58,6 +58,16 @@ def test_special_values_keep_their_order(dtype, rows, k, both_modes):
     host[1, 5:] = host[0, 0]
     assert_same(fuselazy.kmin_argkmin(host, k), smallest(host, k))
     assert_same(fuselazy.kmax_argkmax(host, k), largest(host, k))
+
+
+def test_many_places_for_many_rows(each_cpu):
+    """Each row has a queue of hits. One that falls all the way fills it again and again, alone."""
+    host = lattice(37, 3000, side=200)
+    host[3], host[20, ::2], host[36] = -numpy.arange(3000), numpy.nan, numpy.arange(3000)
+    x = computed(host)
+    for k in (33, 64, 65, 1024):
+        assert_same(fuselazy.kmin_argkmin(x, k), smallest(host, k))
+    assert_same(fuselazy.argsort(x + 1, stable=True)[:, -70:], numpy.argsort(host, stable=True)[:, -70:])
 
 
 def test_each_part_alone_is_lazy_and_feeds_further_work():

@@ -245,7 +245,8 @@ NARROW = re.compile(
         lambda x: x.argmax(keepdims=True),
         lambda x: x.cumsum(1, "i1"),
         lambda x: np.roll(x, 3, 1),
-        lambda x: np.argkmin(x, 3),
+        lambda x: np.argkmin(x.ravel(), 3),
+        lambda x: np.argkmin(x * 1.0, 3),  # beside narrower elements, the positions in a row would be i32
         written,
     ],
 )

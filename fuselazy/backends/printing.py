@@ -79,7 +79,7 @@ class Printer(ABC):
                 known.update(self._loop(place, value.loop))
 
     def _first_state(self, reducer: Reducer, value: ir.Reduce) -> State:
-        return tuple([self._literal(*start) for start in reducer.init(self.schedule.element_dtype(value))])
+        return tuple([self._literal(*start) for start in self.schedule.first_state(reducer, value)])
 
     def _step(self, place: Place, value: ir.Reduce, state: State) -> State:
         for term in value.terms:

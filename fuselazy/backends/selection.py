@@ -27,7 +27,7 @@ class Places(Protocol):
     def set(self, place: Any, item: Item) -> None: ...
 
 
-def _either(condition: Term, a: Item, b: Item) -> Item:
+def either(condition: Term, a: Item, b: Item) -> Item:
     return condition.where(a[0], b[0]), condition.where(a[1], b[1])
 
 
@@ -39,8 +39,8 @@ def insert_sorted(
     with each_place as place:
         held = places.get(place)
         moves = before(item, held)
-        places.set(place, _either(moves, get_state(carried), held))
-        set_state(carried, _either(moves, held, item))
+        places.set(place, either(moves, get_state(carried), held))
+        set_state(carried, either(moves, held, item))
 
 
 def replace_root(builder: Control, order: Order, places: Places, size: Term, item: Item) -> None:
@@ -51,7 +51,7 @@ def replace_root(builder: Control, order: Order, places: Places, size: Term, ite
         right = (left + 1 < size).where(left + 1, left)
         children = places.get(left), places.get(right)
         right_is_later = order.before(*children)
-        later = _either(right_is_later, children[1], children[0])
+        later = either(right_is_later, children[1], children[0])
         go_on_if(order.before(item, later))
         places.set(hole.get(), later)
         hole.set(right_is_later.where(right, left))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .reducers import highest, lowest
-from .terms import DType, Term
+from .terms import INT64, DType, Term
 
 TALLY = "tally"  # in the place of an order, where the K places keep sums
 
@@ -18,10 +18,12 @@ class Order(NamedTuple):
     padding: Callable[[DType], float]  # what a place shows, with position 0, if nothing came to fill it
     later_wins: bool = False  # a tie
 
-    @property
-    def nowhere(self) -> int:
-        """The position of an empty place, which loses every tie."""
-        return -1 if self.later_wins else (1 << 63) - 1
+    def empty(self, values: DType, positions: DType) -> tuple[float, float]:
+        """What an empty place holds. Its position loses every tie."""
+        return self.last(values), -1 if self.later_wins else highest(positions)
+
+    def is_empty(self, item: Item) -> Any:
+        return item[1] == self.empty(item[0].dtype, item[1].dtype)[1]
 
     def before(self, a: Item, b: Item) -> Any:
         wins_tie = a[1] > b[1] if self.later_wins else a[1] < b[1]
@@ -31,11 +33,11 @@ class Order(NamedTuple):
         """A cheaper `before`, for an item that lies after all that have been seen."""
         if self.later_wins:
             return ~self.precedes(kept[0], new[0])
-        return self.precedes(new[0], kept[0]) | (kept[1] == self.nowhere if is_empty is None else is_empty)
+        return self.precedes(new[0], kept[0]) | (self.is_empty(kept) if is_empty is None else is_empty)
 
     def shown(self, item: Item) -> Item:
-        empty = item[1] == self.nowhere
-        return empty.where(self.padding(item[0].dtype), item[0]), empty.where(0, item[1])
+        empty = self.is_empty(item)
+        return empty.where(self.padding(item[0].dtype), item[0]), empty.where(0, item[1]).cast(INT64)
 
 
 def _smaller(a: Term, b: Term) -> Term:

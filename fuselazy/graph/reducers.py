@@ -73,15 +73,18 @@ _LEAST, _MOST = _keeping(operator.lt, operator.and_), _keeping(operator.gt, oper
 
 def _extreme_index(
     name: str,
-    keep: _Binary,
+    keep: _Binary | None,
     no_better: _Binary,
     start: Callable[[DType], float],
 ) -> Reducer:
+    """With no `keep`, the value goes by its position's test: the least work, and the longest wait."""
+
     def beats(x: Term, best: Term) -> Term:
         return ~no_better(x, best) & (best == best)  # NaN beats any number, and nothing beats NaN
 
     def step(state: State, x: Term, position: Term) -> State:
-        return keep(state[0], x), beats(x, state[0]).where(position, state[1])
+        wins = beats(x, state[0])
+        return keep(state[0], x) if keep else wins.where(x, state[0]), wins.where(position, state[1])
 
     def merge(a: State, b: State) -> State:
         take = beats(b[0], a[0]) | (~beats(a[0], b[0]) & (b[1] < a[1]))
@@ -196,6 +199,8 @@ _ROWS = [
     _extreme_index("argmax", _MOST, operator.le, lowest),
     _extreme_index("lean_argmin", _keeping_leanly(operator.lt), operator.ge, highest),
     _extreme_index("lean_argmax", _keeping_leanly(operator.gt), operator.le, lowest),
+    _extreme_index("swapping_argmin", None, operator.ge, highest),
+    _extreme_index("swapping_argmax", None, operator.le, lowest),
     _plain("fmin", _LEAST, highest),
     _plain("fmax", _MOST, lowest),
     _plain("float_fmin", formulas.fmin, lambda dtype: numpy.nan)._replace(

@@ -179,10 +179,15 @@ class Analysis:
         reducer = REDUCERS[value.reducer]
         return reducer.total(self.element_dtype(value)) if reducer.total else reducer
 
+    def first_state(self, reducer: Reducer, value: Reduce) -> Sequence[tuple[float, DType]]:
+        """As `Reducer.init`, but a position is kept in the dtype in which it comes."""
+        state = reducer.init(self.element_dtype(value))
+        return (*state[:-1], (state[-1][0], value.dtype)) if reducer.indexed else state
+
     def state_dtypes(self, loop: int) -> list[DType]:
         """Of all the reductions of a loop, one after another."""
         return [
             dtype
             for value in self.reductions[loop].values()
-            for _, dtype in self.outer_reducer(value).init(self.element_dtype(value))
+            for _, dtype in self.first_state(self.outer_reducer(value), value)
         ]

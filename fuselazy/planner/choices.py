@@ -232,7 +232,7 @@ def selects_sooner(count: int, length: int, source: Node) -> bool:
 
 def selects_across(form: Form, count: int) -> bool:
     """On a short axis most time goes into insertions, which results that lie side by side can share."""
-    is_short = capacity_for(count) and math.prod(reduced_shape(form)) <= 16 * count * (count + 4)
+    is_short = math.prod(reduced_shape(form)) <= 16 * count * (count + 4)
     is_shared = is_short and math.prod(form.results[-1:]) >= MANY_ROWS
     return count > MANY_PLACES or (runs_across(form.views[0], len(form.results)) and not is_shared)
 

@@ -13,6 +13,7 @@ from ..graph.terms import BOOL, INT64, DType
 from ..graph.views import contiguous
 from ..loops import ir
 from ..loops.basic import in_basic_dtypes
+from ..loops.counters import with_short_counters
 from ..loops.narrowing import narrowed
 from . import choices
 from .axes import Axes
@@ -99,7 +100,7 @@ class _Lowering:
             running=tuple(stores) if Kind.SCAN in kinds else (),
         )
         kernel, sizes = in_basic_dtypes(kernel, self.sizes)
-        kernel = narrowed(kernel)
+        kernel = with_short_counters(narrowed(kernel), sizes)
         if has_short_rows(kernel, sizes):
             kernel = kernel._replace(short_rows=True)
         kernel = kernel._replace(repeats=find_repeats(kernel, sizes))

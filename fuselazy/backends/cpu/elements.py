@@ -222,8 +222,11 @@ class ElementPrinter(Printer):
             )
         first, stride = self._offset(place, value.at)
         if stride is None or place.lanes.width == 1:
-            return first
-        return first + memory.lane_numbers(self.builder, place.lanes.width) * stride
+            return first.cast(value.dtype)
+        step = stride if isinstance(stride, int) else stride.cast(value.dtype)
+        return (
+            first.cast(value.dtype) + memory.lane_numbers(self.builder, place.lanes.width, value.dtype) * step
+        )
 
     def _store(self, place: Place, homes: Sequence[int]) -> None:
         woven = self.schedule.woven if place.lanes.width > 1 and place.lanes.used is None else {}

@@ -165,6 +165,12 @@ class Schedule(Widths):
         is_light = self.kernel.rows is not None and not self.turns_rows and self.costs[axis] <= LIGHT_BODY
         return COPIES if is_light and is_innermost and not selects else 1
 
+    @property
+    def has_queues(self) -> bool:
+        """Whether each lane selects so many places that hits are better sorted in than inserted."""
+        selection = self.kernel.selection
+        return selection is not None and not selection.capacity and self.vector_axis is not None
+
     def may_stop_early(self, loop: int) -> bool:
         """Whether it does nothing but `any` and `all`, which one element can decide."""
         _, axes, across, _ = self.kernel.loops[loop]
@@ -292,7 +298,8 @@ class Schedule(Widths):
                 regions["values"] = (places + PLACE_COPIES * FEW_PLACES + WIDEST) * 8
             else:
                 lanes = 1 if self.vector_axis is None else self.width(self.vector_axis)
-                regions["positions"] = regions["values"] = places * lanes * 8
+                # With queues the places are rounded up to a power of two, and as many wait behind them.
+                regions["positions"] = regions["values"] = places * lanes * 8 * (4 if self.has_queues else 1)
         if not self.turns_rows:
             regions |= dict.fromkeys(self.kept, KEPT_ROW)
         regions |= dict.fromkeys(self.banded, BAND_BYTES)

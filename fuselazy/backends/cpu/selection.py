@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from ...graph.formulas import maximum
 from ...graph.orders import ORDERS, Item
 from ...graph.terms import BOOL, INT64, DType
 from ...loops import ir
@@ -12,11 +13,14 @@ from ..printing import get_state, set_state
 from ..selection import Before, insert_sorted, replace_root, sort_heap
 from . import memory
 from .builder import Flags, Variable
-from .elements import Place
+from .elements import InMemory, Place
 from .entry import Header
-from .memory import Lanes
+from .memory import ONE_LANE, Lanes
+from .network import merge_by_network
 from .reductions import ReductionPrinter
 from .vectors import Vector
+
+Offer = Callable[[Place, Item, Before], None]
 
 
 class _Places(NamedTuple):
@@ -43,8 +47,6 @@ class _Places(NamedTuple):
             memory.overwrite(part.splat(self.width), pointer)
 
     def lane(self, number: Vector) -> "_Places":
-        if self.width == 1:
-            return self
         pointers = [number.builder.element(p, dtype, number) for p, dtype in zip(self.pointers, self.dtypes)]
         return self._replace(pointers=pointers, width=1)
 
@@ -56,51 +58,101 @@ class SelectionPrinter(ReductionPrinter):
 
     def _select(self, place: Place, loop: int, selection: ir.Selection) -> None:
         builder, order, width = self.builder, ORDERS[selection.order], place.lanes.width
-        count, dtypes = self.sizes[selection.k.slot], [self.kernel.values[selection.value].dtype, INT64]
+        count = self.sizes[selection.k.slot]
+        dtypes = [self.kernel.values[each].dtype for each in (selection.value, selection.position)]
         self._selection = selection
         self._places = _Places([self.regions["values"], self.regions["positions"]], dtypes, width, width)
-        empty = builder.literal(order.last(dtypes[0]), dtypes[0]), builder.literal(order.nowhere)
+        empty = tuple(map(builder.literal, order.empty(*dtypes), dtypes))
         with builder.count(self.zero, count) as slot:
             self._places.set(slot, empty)
         self._threshold = [builder.variable(part, width) for part in empty]
 
         self._compute(place, self.schedule.loop_results(loop))
-        with builder.when(~self._in_phase(Phase.FINISH)):
-            self._scan(place, loop)
-        splits = self._in_phase(Phase.FINISH).where(self._argument(Header.SPLITS), 0)
-        with builder.count(self.zero, splits) as split, builder.count(self.zero, count) as slot:
-            value, position = (
-                memory.load(builder, dtype, self._partial(place, 2 * slot + n, split, dtype), 1, place.lanes)
-                for n, dtype in enumerate(dtypes)
-            )
-            self._offer(place, (value, position), order.before)
-
-        if not selection.capacity:
-            with builder.count(self.zero, place.lanes.in_use(builder)) as lane:
-                sort_heap(builder, order, self._places.lane(lane), count)
+        has_queues = self.schedule.has_queues
+        with self._queues(place, empty) if has_queues else contextlib.nullcontext(self._offer) as offer:
+            with builder.when(~self._in_phase(Phase.FINISH)):
+                self._scan(place, loop, offer)
+            splits = self._in_phase(Phase.FINISH).where(self._argument(Header.SPLITS), 0)
+            with builder.count(self.zero, splits) as split, builder.count(self.zero, count) as slot:
+                saved = [
+                    memory.load(
+                        builder, dtype, self._partial(place, 2 * slot + n, split, dtype), 1, place.lanes
+                    )
+                    for n, dtype in enumerate(dtypes)
+                ]
+                offer(place, tuple(saved), order.before)
+        if not selection.capacity and not has_queues:
+            sort_heap(builder, order, self._places, count)
         with builder.count(self.zero, count) as slot:
             self._put_out(place, slot)
 
-    def _scan(self, place: Place, loop: int) -> None:
+    def _scan(self, place: Place, loop: int, offer: Offer) -> None:
         selection = self._selection
-
-        def offer(at: Place, item: Item) -> None:
-            self._offer(at, item, ORDERS[selection.order].displaces)
 
         def visit(at: Place) -> None:
             self._compute(at, self.schedule.loop_results(loop))
-            take(at, (at.values[selection.value], at.values[selection.position]))
+            item = at.values[selection.value], at.values[selection.position]
+            take(at, item, ORDERS[selection.order].displaces)
 
-        in_batches = selection.capacity and place.lanes.width > 1 and not self.kernel.loops[loop].across
-        with (
-            self._batches(place) if in_batches else contextlib.nullcontext(offer) as take,
-            self._leading_axes(place, loop) as inner,
-            self._blocks(loop) as span,
-        ):
+        taking: contextlib.AbstractContextManager[Offer] = contextlib.nullcontext(offer)
+        if self.kernel.loops[loop].across:
+            taking = contextlib.nullcontext(self._sieve(self._block_width(place, loop)))
+        elif place.lanes.width > 1 and not self.schedule.has_queues:
+            taking = self._batches(place)
+        with taking as take, self._leading_axes(place, loop) as inner, self._blocks(loop) as span:
             self._each_element(inner, loop, span, visit)
 
+    def _sieve(self, width: int) -> Offer:
+        """For lanes that share one result. Its threshold is spread over them only when it changes."""
+        builder, order = self.builder, ORDERS[self._selection.order]
+        limit = builder.variable(self._threshold[0].get(), width)
+        has_room = Flags(builder.literal(True, BOOL), width, limit.dtype)
+
+        def take(at: Place, item: Item, before: Before) -> None:
+            with builder.when(order.displaces(item, (limit.get(),), has_room.get()).any(), rarely=True):
+                self._offer(at, item, before)
+                limit.set(self._threshold[0].get())
+                has_room.set(order.is_empty(get_state(self._threshold)))
+
+        return take
+
     @contextlib.contextmanager
-    def _batches(self, place: Place) -> Iterator[Callable[[Place, Item], None]]:
+    def _queues(self, place: Place, empty: Item) -> Iterator[Offer]:
+        """A hit joins its lane's queue, behind the places. When one is full, all are sorted in together."""
+        builder, width, places = self.builder, place.lanes.width, self._places
+        order, count = ORDERS[self._selection.order], self.sizes[self._selection.k.slot]
+        length = builder.literal(1) << 64 - builder.call("llvm.ctlz.i64", INT64, 1, count - 1, "i1 false")
+        ends = builder.variable(length, width)
+        in_use = Flags(place.lanes.mask(builder), width, empty[0].dtype)
+
+        def clear(start: Vector) -> None:
+            with builder.count(start, 2 * length) as slot:
+                places.set(slot, empty)
+            ends.set(length)
+
+        def merge() -> None:
+            merge_by_network(order, places, length)
+            set_state(self._threshold, places.get(count - 1))
+            clear(length)
+
+        def offer(at: Place, item: Item, before: Before) -> None:
+            hits = before(item, get_state(self._threshold)) & in_use.get()
+            with builder.when(hits.any()):
+                longest = builder.variable(self.zero)
+                with builder.true_lanes(hits) as lane:
+                    end = InMemory(builder, INT64, builder.element(ends.pointer, INT64, lane), ONE_LANE)
+                    places.lane(lane).set(end.get(), (item[0].lane(lane), item[1].lane(lane)))
+                    end.set(reached := end.get() + 1)
+                    longest.set(maximum(longest.get(), reached))
+                with builder.when(longest.get() == 2 * length, rarely=True):
+                    merge()
+
+        clear(count)
+        yield offer
+        merge()
+
+    @contextlib.contextmanager
+    def _batches(self, place: Place) -> Iterator[Offer]:
         """An insertion serves all lanes for the price of one. So a hit waits, until its lane has a second."""
         builder, width, order = self.builder, place.lanes.width, ORDERS[self._selection.order]
         count = self.sizes[self._selection.k.slot]
@@ -116,9 +168,9 @@ class SelectionPrinter(ReductionPrinter):
 
             insert_sorted(builder, before, self._places, builder.count(self.zero, count), get_state(held))
             set_state(self._threshold, self._places.get(count - 1))
-            has_room.set(self._threshold[1].get() == order.nowhere)
+            has_room.set(order.is_empty(get_state(self._threshold)))
 
-        def take(at: Place, item: Item) -> None:
+        def take(at: Place, item: Item, _: Before) -> None:
             hits.set(order.displaces(item, get_state(self._threshold), has_room.get()) & in_use.get())
             with builder.when((hits.get() & waiting.get()).any(), rarely=True):
                 insert()
@@ -141,12 +193,12 @@ class SelectionPrinter(ReductionPrinter):
                 insert_sorted(builder, before, places, builder.count(self.zero, count), whole)
             else:
                 with builder.true_lanes(hits) as lane:
-                    one, own = (item[0].lane(lane), item[1].lane(lane)), places.lane(lane)
+                    one = item[0].lane(lane), item[1].lane(lane)
                     if selection.capacity:
-                        insert_sorted(builder, before, own, builder.count(self.zero, count), one)
+                        insert_sorted(builder, before, places, builder.count(self.zero, count), one)
                     else:
-                        with builder.when(before(one, own.get(self.zero))):
-                            replace_root(builder, order, own, count, one)
+                        with builder.when(before(one, places.get(self.zero))):
+                            replace_root(builder, order, places, count, one)
             set_state(self._threshold, places.get(count - 1 if selection.capacity else self.zero))
 
     def _put_out(self, place: Place, slot: Vector) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ...graph.operations import COMPARED_ROOTS, OPERATIONS, PAIRED, PRIMITIVE_PREFIX, SHARED_ROOTS
 from ...graph.terms import FLOAT64
 from ...loops.analysis import Analysis
-from ...loops.ir import Apply, Kernel, Reduce, Value
+from ...loops.ir import Apply, Kernel, Load, Reduce, Value, operands_of
 from .chains import is_crowded
 from .target import Target
 
@@ -30,15 +30,17 @@ def _compare_squares(value: Value, values: Sequence[Value]) -> Value:
     return value
 
 
+def _is_square(value: Value) -> bool:
+    return (
+        isinstance(value, Apply) and value.operation in ("square", "multiply") and len({*value.operands}) == 1
+    )
+
+
 def _sum_from_first_term(value: Value, values: Sequence[Value]) -> Value:
     """A sum starts from 0.0, which only matters if every term is -0.0. No square is."""
     if not isinstance(value, Reduce) or value.loop is not None or value.reducer != "float_sum":
         return value
-    term = values[value.terms[0][0]]
-    is_square = (
-        isinstance(term, Apply) and term.operation in ("square", "multiply") and len({*term.operands}) == 1
-    )
-    return value._replace(reducer="running_sum") if is_square else value
+    return value._replace(reducer="running_sum") if _is_square(values[value.terms[0][0]]) else value
 
 
 def _pair_with_other(value: Value, values: Sequence[Value]) -> Value:
@@ -50,11 +52,29 @@ def _pair_with_other(value: Value, values: Sequence[Value]) -> Value:
     return value._replace(operation=PAIRED[name].name) if is_paired else value
 
 
-def _lean_search(value: Value, kernel: Kernel) -> Value:
+def _lean_search(value: Value, kernel: Kernel, target: Target) -> Value:
     """Where each lane has a result of its own, other work fills the time for which a step waits."""
     if not isinstance(value, Reduce) or value.reducer not in ("argmin", "argmax") or value.loop is None:
         return value
-    return value if kernel.loops[value.loop].across else value._replace(reducer=f"lean_{value.reducer}")
+    kind = "lean" if target.has_masks else "swapping"
+    return value if kernel.loops[value.loop].across else value._replace(reducer=f"{kind}_{value.reducer}")
+
+
+def _subtract_rows_last(kernel: Kernel) -> Kernel:
+    """Only its second operand can come straight from memory. A distance is the same either way round."""
+    values = list(kernel.values)
+    signed = {store.value for store in kernel.stores}
+    if kernel.selection is not None:
+        signed.add(kernel.selection.value)
+    for value in values:
+        if not _is_square(value) and not (isinstance(value, Apply) and value.operation == "absolute"):
+            signed.update(operands_of(value))
+    for number, value in enumerate(values):
+        if isinstance(value, Apply) and value.operation == "subtract" and number not in signed:
+            first = values[value.operands[0]]
+            if value.dtype.kind == "f" and isinstance(first, Load) and kernel.rows in dict(first.at.steps):
+                values[number] = value._replace(operands=value.operands[::-1])
+    return kernel._replace(values=tuple(values))
 
 
 def _share_of_roots(kernel: Kernel, target: Target, dividing: int, cost: int) -> float:
@@ -93,5 +113,7 @@ def with_shortcuts(kernel: Kernel, target: Target) -> Kernel:
     values = kernel.values
     for rule in _compare_squares, _sum_from_first_term, _pair_with_other:
         values = tuple([rule(value, values) for value in values])
-    kernel = kernel._replace(values=tuple([_lean_search(value, kernel) for value in values]))
+    kernel = kernel._replace(values=tuple([_lean_search(value, kernel, target) for value in values]))
+    if kernel.rows is not None:
+        kernel = _subtract_rows_last(kernel)
     return _share_roots(kernel, target)

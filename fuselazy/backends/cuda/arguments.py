@@ -15,11 +15,11 @@ from .tasks import Tasks, lengths_of, patch_shift
 
 
 def _output_dtypes(kernel: Kernel) -> dict[int, DType]:
-    written = {store.buffer: store.value for store in kernel.stores + kernel.running}
+    written = {store.buffer: kernel.values[store.value].dtype for store in kernel.stores + kernel.running}
     if (selection := kernel.selection) is not None:
-        parts = (selection.values, selection.value), (selection.positions, selection.position)
-        written |= {buffer: value for buffer, value in parts if buffer is not None}
-    return {buffer: kernel.values[value].dtype for buffer, value in written.items()}
+        parts = (selection.values, kernel.values[selection.value].dtype), (selection.positions, INT64)
+        written |= {buffer: dtype for buffer, dtype in parts if buffer is not None}
+    return written
 
 
 def _buffer_dtypes(schedule: Schedule) -> list[DType]:

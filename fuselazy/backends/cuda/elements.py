@@ -67,7 +67,7 @@ class ElementPrinter(Printer):
         if isinstance(value, ir.Constant):
             return self.builder.value(value.dtype, from_bits(value.dtype, f"a.constant{value.slot}"))
         if isinstance(value, ir.Position):
-            return self.builder.value(INT64, self._offset(place, value.at))
+            return self.builder.value(INT64, self._offset(place, value.at)).cast(value.dtype)
         return self.builder.value(value.dtype, self._read(place, value))
 
     def _target(self, place: Place, store: ir.Store) -> str:

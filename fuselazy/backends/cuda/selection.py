@@ -105,8 +105,8 @@ class _Heap:
 class SelectionPrinter(ReductionPrinter):
     def _select(self, place: Place, loop: int, selection: ir.Selection, is_live: str) -> None:
         builder, order = self.builder, ORDERS[selection.order]
-        dtypes = self.kernel.values[selection.value].dtype, INT64
-        empty = builder.literal(order.last(dtypes[0]), dtypes[0]), builder.literal(order.nowhere, INT64)
+        dtypes = [self.kernel.values[each].dtype for each in (selection.value, selection.position)]
+        empty = tuple(map(builder.literal, order.empty(*dtypes), dtypes))
         places = (_Registers if selection.capacity else _Heap)(builder, selection, empty)
         threshold = [builder.variable(part) for part in empty]
         each_slot = f"(i64 slot = 0; slot < a.size{selection.k.slot}; ++slot)"

@@ -1,0 +1,48 @@
+"""Positions and counts, which kernels keep in int32 where they can."""
+
+import numpy
+import pytest
+from support import agrees, computed, forget_plans, lattice, squared_distances
+
+import fuselazy
+from fuselazy.graph.outline import outline_of
+from fuselazy.loops import counters, ir
+from fuselazy.planner.plan import make_plan
+
+pytestmark = [pytest.mark.any_device, pytest.mark.usefixtures("no_leftovers", "all_lazy")]
+
+
+def counter_of(array):
+    (step,) = make_plan(outline_of([array._storage.node])[0]).steps
+    kernel = step.lowered.kernel
+    if kernel.selection:
+        return kernel.values[kernel.selection.position].dtype
+    return [value.dtype for value in kernel.values if isinstance(value, ir.Reduce)][-1]
+
+
+@pytest.mark.parametrize(
+    "reduce",
+    [lambda d: d.argmin(1), lambda d: ((d > 1) & (d < 3)).sum(1), lambda d: fuselazy.argkmin(d, 3, 1)],
+)
+@pytest.mark.parametrize(
+    ("dtype", "length", "want"), [("f4", 2**31 - 1, "i4"), ("f4", 2**31, "i8"), ("f8", 50, "i8")]
+)
+def test_the_width_of_a_counter(reduce, dtype, length, want):
+    column = computed(lattice(40, 1, dtype=dtype))
+    reduced = reduce(column - fuselazy.broadcast_to(computed(lattice(1, dtype=dtype)), length))
+    assert (counter_of(reduced), reduced.dtype) == (want, numpy.intp)
+
+
+@pytest.mark.parametrize("most", [counters.MAX_COUNT, 0])
+def test_both_widths_agree_with_numpy(most, monkeypatch):
+    forget_plans(monkeypatch)
+    monkeypatch.setattr(counters, "MAX_COUNT", most)
+
+    def program(np):
+        x = np.asarray(lattice(70, 300, 3, side=50))
+        d = squared_distances(x[:, 0], x[0])
+        is_near = d < 900  # it is counted, and also read as a number
+        mixed = is_near.sum(1) + (is_near * np.arange(300)).sum(1) + d.argmin(1)
+        return mixed, x.argmax(), x.argmax(2), np.argsort(d, stable=True)[:, :5]
+
+    agrees(program)
