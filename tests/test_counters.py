@@ -1,4 +1,4 @@
-"""Positions and counts, which kernels keep in int32 where they can."""
+"""Positions, counts and sums of bytes, which kernels keep in narrow integers where they can."""
 
 import numpy
 import pytest
@@ -43,6 +43,19 @@ def test_both_widths_agree_with_numpy(most, monkeypatch):
         d = squared_distances(x[:, 0], x[0])
         is_near = d < 900  # it is counted, and also read as a number
         mixed = is_near.sum(1) + (is_near * np.arange(300)).sum(1) + d.argmin(1)
-        return mixed, x.argmax(), x.argmax(2), np.argsort(d, stable=True)[:, :5]
+        return mixed, is_near.mean(0), x.argmax(), x.argmax(2), np.argsort(d, stable=True)[:, :5]
+
+    agrees(program)
+
+
+@pytest.mark.parametrize(("dtype", "extreme"), [("u1", 255), ("i1", -128), ("?", True)])
+def test_sums_of_bytes_do_not_overflow(dtype, extreme, each_cpu):
+    host = numpy.full((150, 4200, 4), extreme, dtype)
+    host[7, ::3] = 0
+
+    def program(np):
+        x = np.asarray(host)
+        rows = x.reshape(150, -1)
+        return rows.sum(1), rows.mean(0), x[..., :3].sum(), (rows[:40, None] ^ ~rows[:9]).sum(-1)
 
     agrees(program)

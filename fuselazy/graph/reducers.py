@@ -1,5 +1,6 @@
 """The table of reducers. One row defines one, over a state of one or several values."""
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,12 +9,13 @@ import numpy
 
 from . import complexes, derivatives, encodings, formulas
 from .complexes import Complex
-from .terms import BOOL, FLOAT64, INT64, DType, Term
+from .terms import BOOL, FLOAT64, INT32, INT64, DType, Term
 
 State = tuple[Any, ...]  # of terms
 _Binary = Callable[[Term, Term], Term]
 
 BLOCK = 16  # elements that one lane or thread adds up before its sum joins the compensated total
+SHORT_BLOCK = 128  # bytes whose sum fits in int16
 
 
 class Reducer(NamedTuple):
@@ -114,12 +116,14 @@ _COMPENSATED_SUM = Reducer(
 )
 
 
-_WIDE_SUM = Reducer(
-    "wide_sum",
-    init=lambda dtype: ((0.0, FLOAT64),),
-    step=lambda state, x: (state[0] + x.cast(FLOAT64),),
-    merge=lambda a, b: (a[0] + b[0],),
-)
+@functools.cache
+def _wide_sum(wide: DType) -> Reducer:
+    return Reducer(
+        "wide_sum",
+        init=lambda dtype: ((0, wide),),
+        step=lambda state, x: (state[0] + x.cast(wide),),
+        merge=lambda a, b: (a[0] + b[0],),
+    )
 
 
 def _rescaled(a: State, b: State) -> State:
@@ -178,8 +182,12 @@ _ROWS = [
     _plain("sum", formulas.add, lambda dtype: 0),
     _plain("float_sum", operator.add, lambda dtype: 0)._replace(
         rounds=True,
-        total=lambda dtype: _COMPENSATED_SUM if dtype == FLOAT64 else _WIDE_SUM,
+        total=lambda dtype: _COMPENSATED_SUM if dtype == FLOAT64 else _wide_sum(FLOAT64),
         slope=derivatives.same,
+    ),
+    # Of bytes, which come as int16.
+    _plain("short_sum", operator.add, lambda dtype: 0)._replace(
+        finalise=lambda state: state[0].cast(INT32), total=lambda dtype: _wide_sum(INT64)
     ),
     # Adding to -0.0 changes nothing, not even the sign of a zero.
     _plain("running_sum", operator.add, lambda dtype: -0.0)._replace(rounds=True, serial=True),

@@ -10,6 +10,7 @@ DType = numpy.dtype[Any]
 
 BOOL = numpy.dtype("bool")
 BYTE = numpy.dtype("uint8")
+INT16 = numpy.dtype("int16")
 INT32 = numpy.dtype("int32")
 INT64 = numpy.dtype("int64")
 UINT64 = numpy.dtype("uint64")

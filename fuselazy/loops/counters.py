@@ -9,10 +9,11 @@ from collections.abc import Sequence
 
 from ..graph.orders import TALLY
 from ..graph.reducers import REDUCERS
-from ..graph.terms import BOOL, INT32, INT64
+from ..graph.terms import BOOL, FLOAT64, INT32, INT64
 from . import ir
 
 MAX_COUNT = (1 << 31) - 1
+_SUMS = (("sum", INT64), ("float_sum", FLOAT64))  # the second is a mean's, and is as exact
 
 
 def with_short_counters(kernel: ir.Kernel, sizes: Sequence[int]) -> ir.Kernel:
@@ -38,8 +39,9 @@ def with_short_counters(kernel: ir.Kernel, sizes: Sequence[int]) -> ir.Kernel:
             values.append(value._replace(dtype=INT32))
         elif number in reductions and isinstance(value, ir.Reduce):
             terms = tuple([(*others, counter - 1) for *others, counter in value.terms])
-            values.append(value._replace(dtype=INT32, terms=terms))
-            value = ir.Cast(INT64, (len(values) - 1,))
+            reducer = value.reducer if REDUCERS[value.reducer].indexed else "sum"
+            values.append(ir.Reduce(INT32, reducer, value.loop, terms))
+            value = ir.Cast(value.dtype, (len(values) - 1,))
         moved.append(len(values))
         values.append(value)
     kernel = ir.with_values(kernel, values, moved)
@@ -62,21 +64,24 @@ def _finds_position(kernel: ir.Kernel, value: ir.Reduce) -> bool:
 
 def _counts(kernel: ir.Kernel, value: ir.Reduce) -> bool:
     """Whether it sums bools that come from short elements. Ranges may visit one any number of times."""
-    if value.reducer != "sum" or value.dtype != INT64 or kernel.running or kernel.ranges:
+    if (value.reducer, value.dtype) not in _SUMS or kernel.running or kernel.ranges:
         return False
     casts = [kernel.values[each] for each in value.operands]
-    return all(isinstance(each, ir.Cast) and _is_short_test(kernel, each.operands[0]) for each in casts)
+    return all(
+        isinstance(each, ir.Cast)
+        and kernel.values[each.operands[0]].dtype == BOOL
+        and lane_bytes(kernel, each.operands[0]) <= INT32.itemsize
+        for each in casts
+    )
 
 
-def _is_short_test(kernel: ir.Kernel, number: int) -> bool:
-    """Whether it is a bool, and all that is compared to make it is short."""
+def lane_bytes(kernel: ir.Kernel, number: int) -> int:
+    """Of a value in a vector. A bool is as wide as what was compared to make it."""
     found = [number]
     for each in found:
         if (value := kernel.values[each]).dtype == BOOL:
             found += [operand for operand in ir.operands_of(value) if operand not in found]
-        elif each == number or not _is_short(value):
-            return False
-    return True
+    return max(kernel.values[each].dtype.itemsize for each in found)
 
 
 def _selects_short_items(kernel: ir.Kernel, sizes: Sequence[int]) -> bool:

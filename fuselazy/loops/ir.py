@@ -191,11 +191,15 @@ def with_values(kernel: Kernel, values: Sequence[Value], moved: Numbering) -> Ke
     return kernel._replace(values=tuple(values), stores=stores, running=running, selection=selection)
 
 
+def results_of(kernel: Kernel) -> set[int]:
+    """The values that it stores or selects from."""
+    results = {store.value for store in (*kernel.stores, *kernel.running)}
+    return results | {kernel.selection.value, kernel.selection.position} if kernel.selection else results
+
+
 def pruned(kernel: Kernel) -> Kernel:
     """Without the values that no result needs."""
-    needed = {store.value for store in (*kernel.stores, *kernel.running)}
-    if kernel.selection is not None:
-        needed |= {kernel.selection.value, kernel.selection.position}
+    needed = results_of(kernel)
     for number in reversed(range(len(kernel.values))):
         if number in needed:
             needed.update(operands_of(kernel.values[number]))

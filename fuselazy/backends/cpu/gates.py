@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...graph.operations import OPERATIONS, PRIMITIVE_PREFIX
 from ...graph.terms import BOOL
 from ...loops.analysis import Analysis
-from ...loops.ir import TOP, Apply, Cast, Gather, Index, Kernel, Position, operands_of
+from ...loops.ir import TOP, Apply, Cast, Gather, Index, Kernel, Position, operands_of, results_of
 from .vectors import WORD
 
 MIN_SAVING = 32  # about what a wrong guess of the branch costs
@@ -79,9 +79,7 @@ class _Finder:
         for number, value in enumerate(kernel.values):
             for operand in operands_of(value):
                 self._readers[operand].add(number)
-        self._wanted = {store.value for store in kernel.stores}.union(*kernel.repeats)
-        if kernel.selection is not None:
-            self._wanted |= {kernel.selection.value, kernel.selection.position}
+        self._wanted = results_of(kernel).union(*kernel.repeats)
 
     def gates(self, last: int) -> Iterator[Gate]:
         """The parts of a complex number are chosen one after the other, and share their gate."""

@@ -160,8 +160,8 @@ class ReductionPrinter(AxisPrinter):
         """The ranges of a loop's last axis that are reduced in one go."""
         _, axes, across, _ = self.kernel.loops[loop]
         with self._spans(loop) as (start, stop):
-            if any(REDUCERS[v.reducer].total for v in self.schedule.reductions[loop].values()):
-                length = BLOCK * (self.schedule.width(axes[-1]) if across else 1)
+            if block := self.schedule.block(loop):
+                length = block * (self.schedule.width(axes[-1]) if across else 1)
                 with self.builder.count(start, stop, length) as first:
                     yield first, minimum(first + length, stop)
             else:
@@ -258,6 +258,8 @@ class ReductionPrinter(AxisPrinter):
         across = self.kernel.loops[loop].across
         for number, value in self.schedule.reductions[loop].items():
             reducer, state = REDUCERS[value.reducer], get_state(running[number])
+            if reducer.name == "short_sum":  # that of all lanes would not fit
+                state = (reducer.finalise(state),)
             while across and state[0].lanes > 1:
                 state = reducer.merge(*zip(*[each.halves() for each in state]))
             if reducer.total:

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
-from ...graph.reducers import BLOCK
+from ...graph.reducers import BLOCK, REDUCERS, SHORT_BLOCK
 from ...graph.terms import BOOL, FLOAT64
 from ...loops.ir import Apply, Cast, Index, Kernel, Load, Reduce, Size, Store
 from ...loops.joins import LONGEST_JOINED, Join, find_join
@@ -177,6 +177,14 @@ class Schedule(Widths):
         kinds = {(value.reducer, value.dtype) for value in self.reductions[loop].values()}
         is_pure = not self.stores_inside(axes[0]) and all(self.homes[each] not in axes for each in self.kept)
         return across and is_pure and bool(kinds) and kinds <= {("max", BOOL), ("min", BOOL)}
+
+    def block(self, loop: int) -> int | None:
+        """How many steps a lane may take before its sums have to join their totals."""
+        blocked = [value for value in self.reductions[loop].values() if REDUCERS[value.reducer].total]
+        lengths = [
+            SHORT_BLOCK // len(each.terms) if each.reducer == "short_sum" else BLOCK for each in blocked
+        ]
+        return min(lengths, default=None)
 
     def may_be_one_block(self, loop: int) -> bool:
         """Whether a light sum over features gets a second body, for when they are few."""

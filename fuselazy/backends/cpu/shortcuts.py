@@ -1,14 +1,18 @@
 """Cheaper ways to the same bits. Each rule replaces one value of a kernel, so all keep their numbers."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 
 from ...graph.operations import COMPARED_ROOTS, OPERATIONS, PAIRED, PRIMITIVE_PREFIX, SHARED_ROOTS
-from ...graph.terms import FLOAT64
+from ...graph.reducers import BLOCK, SHORT_BLOCK
+from ...graph.terms import FLOAT64, INT16
 from ...loops.analysis import Analysis
-from ...loops.ir import Apply, Kernel, Load, Reduce, Value, operands_of
+from ...loops.counters import lane_bytes
+from ...loops.ir import Apply, Cast, Kernel, Load, Reduce, Value, operands_of, results_of
 from .chains import is_crowded
 from .target import Target
+from .vectors import WORD
 
 _MIRRORED = {"less": "greater", "less_equal": "greater_equal"}
 _MIRRORED |= {mirrored: name for name, mirrored in _MIRRORED.items()}
@@ -63,9 +67,7 @@ def _lean_search(value: Value, kernel: Kernel, target: Target) -> Value:
 def _subtract_rows_last(kernel: Kernel) -> Kernel:
     """Only its second operand can come straight from memory. A distance is the same either way round."""
     values = list(kernel.values)
-    signed = {store.value for store in kernel.stores}
-    if kernel.selection is not None:
-        signed.add(kernel.selection.value)
+    signed = set(results_of(kernel))
     for value in values:
         if not _is_square(value) and not (isinstance(value, Apply) and value.operation == "absolute"):
             signed.update(operands_of(value))
@@ -74,6 +76,31 @@ def _subtract_rows_last(kernel: Kernel) -> Kernel:
             first = values[value.operands[0]]
             if value.dtype.kind == "f" and isinstance(first, Load) and kernel.rows in dict(first.at.steps):
                 values[number] = value._replace(operands=value.operands[::-1])
+    return kernel._replace(values=tuple(values))
+
+
+def _sum_bytes_in_blocks(kernel: Kernel) -> Kernel:
+    """NumPy sums them as int64, or as doubles for a mean. A block's sum fits in int16, and both are exact."""
+    values = list(kernel.values)
+    readers = Counter(operand for value in values for operand in operands_of(value))
+    readers.update(itertools.chain(results_of(kernel), *kernel.repeats))
+
+    def is_byte(number: int) -> bool:
+        term = values[number]
+        return isinstance(term, Cast) and readers[number] == 1 and lane_bytes(kernel, term.operands[0]) == 1
+
+    for number, value in enumerate(kernel.values):
+        if not isinstance(value, Reduce) or value.loop is None or len(value.terms) * BLOCK > SHORT_BLOCK:
+            continue
+        is_exact = (
+            value.dtype.itemsize >= WORD
+            if value.reducer == "sum"
+            else (value.reducer, value.dtype) == ("float_sum", FLOAT64)
+        )
+        if is_exact and all(map(is_byte, value.operands)):
+            values[number] = value._replace(reducer="short_sum")
+            for term in value.operands:
+                values[term] = values[term]._replace(dtype=INT16)
     return kernel._replace(values=tuple(values))
 
 
@@ -116,4 +143,6 @@ def with_shortcuts(kernel: Kernel, target: Target) -> Kernel:
     kernel = kernel._replace(values=tuple([_lean_search(value, kernel, target) for value in values]))
     if kernel.rows is not None:
         kernel = _subtract_rows_last(kernel)
+    if not kernel.running:
+        kernel = _sum_bytes_in_blocks(kernel)
     return _share_roots(kernel, target)

@@ -56,6 +56,8 @@ class Widths(Analysis):
     def width(self, axis: int) -> int:
         """Doubles take two registers, so the width of a sum does not depend on what is fused with it."""
         kernel = self.kernel
+        if axis == self._axis_of_byte_sums:
+            return self._target.vector_bytes
         inside = [kernel.values[number] for number in self.varying(axis)]
         inside += [kernel.values[store.value] for store in self.stores_inside(axis)]
         wide_state = kernel.selection is not None or any(
@@ -67,6 +69,20 @@ class Widths(Analysis):
         widest = 4 if wide_state else max((value.dtype.itemsize for value in inside), default=1)
         width = self._target.vector_bytes // min(widest, 4)
         return min(WIDEST, width * self._row_vectors(inside)) if axis == kernel.rows else width
+
+    @functools.cached_property
+    def _axis_of_byte_sums(self) -> int | None:
+        """That of the lanes, if the only loop sums bytes and has nothing wider. The rest is little work."""
+        kernel = self.kernel
+        if len(kernel.loops) != 1 or kernel.rows is not None:
+            return None
+        (_, axes, across, _), reductions = kernel.loops[0], self.reductions[0].values()
+        sums = [value for value in reductions if value.reducer == "short_sum"]
+        apart = {*sums, *(kernel.values[term] for value in sums for term in value.operands)}
+        looped = [*reductions, *(kernel.values[number] for number in self.varying(axes[-1]))]
+        if not sums or any(value.dtype.itemsize > 1 and value not in apart for value in looped):
+            return None
+        return axes[-1] if across else self.vector_axis
 
     def _row_vectors(self, values: Sequence[Value]) -> int:
         """Several share each load and hide each other's latency, but any of them sets off an insertion."""
