@@ -149,6 +149,17 @@ def test_a_whole_sort_is_numpys(axis, both_modes):
     agrees(program)
 
 
+@pytest.mark.parametrize(
+    ("rows", "name", "is_selected"), [(40, "argsort", True), (40, "sort", False), (4, "argsort", False)]
+)
+def test_many_rows_select_more_places(rows, name, is_selected):
+    host = random(rows, 40_000 // rows)
+    key = slice(None), slice(host.shape[1] // 3)
+    with fuselazy.config(device="cpu"), counting() as used:
+        assert_same(getattr(fuselazy, name)(computed(host))[key], getattr(numpy, name)(host)[key])
+    assert (used.kernels_launched, used.fallbacks) == (is_selected, not is_selected)
+
+
 def test_much_of_a_stored_axis_goes_to_numpy():
     x = computed(random(50_000))
     with counting() as used:

@@ -10,8 +10,8 @@ from ..graph.access import Access, seen_through
 from ..graph.build import SHORT_AXIS as SHORT_AXIS
 from ..graph.build import SHORT_ROW
 from ..graph.maps import gather_cost
+from ..graph.nodes import CPU, SHARED_ASSIGN, Form, Kind, Node
 from ..graph.nodes import MAX_STORED_EXPANSION as MAX_STORED_EXPANSION
-from ..graph.nodes import SHARED_ASSIGN, Form, Kind, Node
 from ..graph.operations import OPERATIONS
 from ..graph.outline import AGE_SHIFT, EXPANSION, HELD, MAX_AGE, ROOT, Outline
 from ..graph.reducers import REDUCERS
@@ -71,6 +71,8 @@ MIN_SITES = 2048
 SITES_PER_PLACE = 32
 MANY_PLACES = 1024  # past this a task takes one result at a time, whose heap then stays in cache
 CAPACITIES = (8, 16, 32)
+# Of an axis: the places that the CPU selects for many rows in about the time of NumPy's routine.
+QUEUED_SHARES = {"argsort": 2, "sort": 8, "argpartition": 32, "partition": 128}
 MAX_HALO = 8  # elements from the end of a row to the start of the next
 MAX_HALO_COST = 16  # of one operation; the costlier ones are slow on odd values, such as a halo's zeros
 MAX_OVERLAYS = 8  # writes, one on top of the other
@@ -221,13 +223,15 @@ def capacity_for(count: int) -> int:
     return next((capacity for capacity in CAPACITIES if count <= capacity), 0)
 
 
-def selects_sooner(count: int, length: int, source: Node) -> bool:
-    """Whether to keep `count` places of an axis, and not to store and sort all of it."""
+def selects_sooner(count: int, length: int, rows: int, source: Node, routine: str) -> bool:
+    """Whether to keep `count` places of an axis, and not to store all of it for this routine."""
     if source.is_expansion:
-        return count < length and (
-            count <= max(length // 16, 256) or source.form.nbytes > MAX_STORED_EXPANSION
-        )
-    return count <= max(length // 1024, CAPACITIES[-1] if source.buffer else 256) and count < length
+        most = length if source.form.nbytes > MAX_STORED_EXPANSION else max(length // 16, 256)
+    else:
+        most = max(length // 1024, CAPACITIES[-1] if source.buffer else 256)
+    if source.device == CPU and rows >= MANY_ROWS:
+        most = max(most, min(length // QUEUED_SHARES[routine], MANY_PLACES))
+    return count <= most and count < length
 
 
 def selects_across(form: Form, count: int) -> bool:

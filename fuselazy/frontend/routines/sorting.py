@@ -57,7 +57,7 @@ class _Sort(Deferred):
         front = max(bounds, default=0) + 1, "kmax" if self._descends else "kmin"
         back = length - min(bounds, default=0), "klast"  # only of a sort that ascends
         k, order = front if self._descends else min(front, back)
-        if not choices.selects_sooner(k, length, source):
+        if not choices.selects_sooner(k, length, self.layout.size // length, source, self._name):
             if self.gives_positions or not source.is_recorded:
                 return None
             k, order = length, front[1]  # a selection has a derivative
