@@ -99,6 +99,25 @@ def test_the_columns_of_a_product_share_the_work_of_each_pair():
         assert [kernel.values[number].operation for number in Schedule(kernel, host()).shared] == ["exp"]
 
 
+@pytest.mark.parametrize(("rows", "others"), [(300, 500), (8, 200_000), (200_000, 40)])
+def test_a_total_over_distances_gives_the_lanes_to_rows(rows, others):
+    hosts = lattice(rows, 3), lattice(others, 3, seed=1)
+    total = (distances(*map(computed, hosts)) < 9).sum(keepdims=True)
+    kernel, sizes, _, _ = kernel_of(total)
+    assert sizes[kernel.rows] == (rows if others < 1000 else others)
+    assert_same(total, (distances(*hosts) < 9).sum(keepdims=True))
+
+
+def test_each_lane_has_a_sliding_window_of_two_axes():
+    image = lattice(60, 70, dtype="u1", side=256)
+    got, want = (
+        np.lib.stride_tricks.sliding_window_view(np.asarray(image), (5, 7)).max((2, 3))
+        for np in (fuselazy, numpy)
+    )
+    assert [loop.across for loop in kernel_of(got).kernel.loops] == [False]
+    assert_same(got, want)
+
+
 @pytest.mark.parametrize(("rows", "others"), [(200_000, 20), (1, 2_000_000), (40, 200_000)])
 @pytest.mark.parametrize("width", [3, 32])
 @pytest.mark.parametrize("reduce", [lambda d: d.sum(1), lambda d: fuselazy.argkmin(d, 5)])

@@ -165,11 +165,12 @@ def test_the_gradient_of_a_gaussian_sum_takes_linear_memory(soak):
         lambda d: fuselazy.where(d < 0.5, d, 0)[:, 1::2].mean(0),
     ],
 )
-def test_plain_formulas_of_pairs_take_linear_memory_too(formula):
-    x, y = leaves((1500, 3), (1400, 3))
+@pytest.mark.parametrize("width", [3, 6])
+def test_plain_formulas_of_pairs_take_linear_memory_too(formula, width):
+    x, y = leaves((1500, width), (1400, width))
     with counting() as used:
         fuselazy.fuse(lambda x, y: formula(((x[:, None] - y) ** 2).sum(-1)))(x, y).sum().backward()
-    assert used.peak_bytes < 40 * x.nbytes < 1500 * 1400
+    assert used.peak_bytes < 40 * 1500 * 3 * x.itemsize < 1500 * 1400
     assert x.grad.any() and y.grad.any() and not used.fallbacks
 
 

@@ -22,6 +22,7 @@ Operand = tuple[Node, View]
 SHORT_AXIS = 4  # an axis up to this length is unrolled
 SHORT_ROW = 32
 WIDE_BLOCK = 128
+LOPSIDED = 32
 
 
 @functools.cache
@@ -119,18 +120,12 @@ def _may_regroup(name: str, node: Node) -> bool:
     return not (reducer.indexed or reducer.serial) and (reducer.rounds or not node.is_recorded)
 
 
-def _goes_by_rows(name: str, operand: Operand, axes: Shape) -> bool:
-    """Short rows of pairs, and pairs with many features, are quick only if whole rows share the lanes."""
-    node, view = operand
-    lengths = [view.shape[axis] for axis in axes if view.shape[axis] > SHORT_AXIS]
-    if len(lengths) < 2 or not _may_regroup(name, node):
-        return False
-    if lengths[-1] < SHORT_ROW <= lengths[-2]:
-        return True
+def _has_features(node: Node) -> bool:
+    """Whether an expansion has a reduction for each pair, as a distance has."""
     stack, seen = [node], {node}
     while stack:
         form = (node := stack.pop()).form
-        if form.kind is Kind.REDUCE and form.views[0].size > SHORT_AXIS * form.size:
+        if form.kind is Kind.REDUCE and form.views[0].size > form.size:
             return True
         fresh = {each for each in node.operands if each.is_expansion} - seen
         stack += fresh
@@ -138,12 +133,29 @@ def _goes_by_rows(name: str, operand: Operand, axes: Shape) -> bool:
     return False
 
 
+def _along_pairs(operand: Operand, axes: Shape) -> Shape:
+    """The axis to reduce first, if pairs have short rows or features. Whole rows then share the lanes."""
+    node, view = operand
+    long = [axis for axis in sorted(axes) if view.shape[axis] > SHORT_AXIS]
+    if len(long) < 2:
+        return ()
+    rows, others = view.shape[long[-2]], view.shape[long[-1]]
+    if not (others < SHORT_ROW <= rows or _has_features(node)):
+        return ()
+    # Threads share the axis that is left.
+    return (long[-2] if others > LOPSIDED * rows else max(axis for axis in axes if view.shape[axis] > 1),)
+
+
 def reduce(name: str, dtype: DType, operand: Operand, axes: Shape, keepdims: bool) -> Operand:
     """Cast to `dtype`, and reduce over these axes."""
     node, view = operand
-    if len(axes) > 1 and node.is_expansion and _goes_by_rows(name, operand, axes):
-        last = max(axis for axis in axes if view.shape[axis] > 1)
-        node, view = reduce(name, dtype, operand, (last,), keepdims=True)
+    if (
+        len(axes) > 1
+        and node.is_expansion
+        and _may_regroup(name, node)
+        and (first := _along_pairs(operand, axes))
+    ):
+        node, view = reduce(name, dtype, operand, first, keepdims=True)
     form, result = _reduce_form(name, dtype, view, axes, keepdims)
     if form.size == 1 and view.size == node.form.size and form.views[0].is_c_contiguous:
         # Undo any reshape, which could not be moved down to broadcast leaves.
@@ -160,7 +172,9 @@ def _down_blocks(view: View, axes: Shape) -> Shape:
     along = list(itertools.takewhile(axes.__contains__, reversed(order)))
     down = tuple([axis for axis in order if axis in axes and axis not in along])
     width, height = (math.prod([view.shape[axis] for axis in each]) for each in (along, down))
-    return down if SHORT_AXIS < width < WIDE_BLOCK and height > SHORT_AXIS else ()
+    # Windows that slide by one element give a lane to each.
+    slides = any(abs(view.strides[axis]) == 1 for axis in order if axis not in axes)
+    return down if SHORT_AXIS < width < WIDE_BLOCK and height > SHORT_AXIS and not slides else ()
 
 
 def reduce_by_stages(name: str, dtype: DType, operand: Operand, axes: Shape, keepdims: bool) -> Operand:

@@ -149,11 +149,12 @@ def has_loop(shape: Shape) -> bool:
 def runs_across(view: View, kept: int) -> bool:
     """Whether lanes should share the reduced axis: it is the long one that lies closest in memory.
 
-    A sliding window lies as close as its results do, and leaves the lanes to them unless it is long.
+    A sliding window lies as close as its results do, and leaves the lanes to them unless it is long, or
+    longer than they are.
     """
     _, shape, strides = view
     long_axes = [
-        (abs(s) or math.inf, bool(s) and n <= LONG_WINDOW, -axis)
+        (abs(s) or math.inf, max(LONG_WINDOW + 1 - n, 0) if s else 0, -axis)
         for axis, (n, s) in enumerate(zip(shape, strides))
         if n > SHORT_AXIS
     ]
@@ -397,8 +398,9 @@ class Estimates:
         self.overfull: set[Group] = set()  # those that compile quickly only if they are rolled up
         self._room = ROLLED_ALLOWANCE if may_overfill else 0
         self.costs: list[int] = []  # of one element, with every operand that could be inlined
-        self.levels: list[int] = []
-        self.first_levels: list[int] = []  # where its chain of expansions begins
+        self.levels: list[int] = []  # how many reductions lie below it, one on the other
+        self.depths: list[int] = []  # the same, but the stages of one reduction count once
+        self.first_depths: list[int] = []  # where its chain of expansions begins
         self.leaves: list[int] = []
         self.ages: list[int] = []  # the highest of the entry and of what it would compute again
         self._has_windows: list[bool] = []  # whether it may be made from sliding windows
@@ -425,8 +427,10 @@ class Estimates:
             self.levels.append(
                 max((self.levels[o] for o in operands), default=0) + (form.kind is Kind.REDUCE)
             )
-            chain = [self.first_levels[o] for o in operands if outline[o][2] & EXPANSION]
-            self.first_levels.append(min(chain, default=self.levels[-1]))
+            is_pass = form.kind is Kind.REDUCE and not self._is_a_stage(operands[0])
+            self.depths.append(max((self.depths[o] for o in operands), default=0) + is_pass)
+            chain = [self.first_depths[o] for o in operands if outline[o][2] & EXPANSION]
+            self.first_depths.append(min(chain, default=self.depths[-1]))
             self.ages.append(max([flags >> AGE_SHIFT, *(passed_on[operand] for operand in operands)]))
             stored = flags & ROOT or (flags & HELD and self.ages[-1] >= (MAX_AGE if flags & EXPANSION else 1))
             passed_on.append(0 if stored else self.ages[-1])
@@ -440,6 +444,11 @@ class Estimates:
             self._has_windows.append(form.kind is Kind.APPLY and any(overlaps))
             self._is_stepwise.append(self._steps(form, operands))
             self.unflattened.append(() if is_stored else self._unflattened(entry))
+
+    def _is_a_stage(self, entry: int) -> bool:
+        """Whether it is a reduction that has already left the pairs behind."""
+        form, _, flags = self.outline[entry]
+        return form.kind is Kind.REDUCE and not flags & EXPANSION
 
     def _steps(self, form: Form, operands: Sequence[int]) -> bool:
         if form.name == "greater_equal":
@@ -542,7 +551,7 @@ class Estimates:
             return "its reader is a selection or a scan, beside which a kernel has no other loop"
         # Past a few reductions, one built on the other, it is the state of a loop, and each would redo all.
         in_loop = (
-            self.levels[entry] - self.first_levels[entry] > MAX_AGE and form.nbytes <= MAX_STORED_EXPANSION
+            self.depths[entry] - self.first_depths[entry] > MAX_AGE and form.nbytes <= MAX_STORED_EXPANSION
         )
         transient = self._only_feeds_reductions(entry, uses) and not in_loop
         allowance = EXPANSION_ALLOWANCE if flags & EXPANSION else 1 + (self.costs[entry] <= SMALL_EXPRESSION)

@@ -72,7 +72,8 @@ def cut_into_tasks(schedule: Schedule, extents: Sequence[int], most: int = MAX_T
     for axis in schedule.split_axes:
         chunk = _ceil_div(extents[axis], max(1, wanted // splits))
         if axis == schedule.split_axes[-1]:
-            chunk = _ceil_div(chunk, WIDEST) * WIDEST
+            unit = schedule.width(axis) if axis == schedule.kernel.rows else WIDEST
+            chunk = _ceil_div(chunk, unit) * unit
         elif axis in schedule.banded.values():
             chunk = _ceil_div(chunk, BAND_ROWS) * BAND_ROWS
         chunks.append(chunk)
