@@ -2,6 +2,7 @@
 
 import numpy
 import pytest
+from guards import guard_pages
 from support import agrees, assert_same, computed, counting, lattice, random
 from support import squared_distances as distances
 
@@ -106,6 +107,14 @@ def test_a_total_over_distances_gives_the_lanes_to_rows(rows, others):
     kernel, sizes, _, _ = kernel_of(total)
     assert sizes[kernel.rows] == (rows if others < 1000 else others)
     assert_same(total, (distances(*hosts) < 9).sum(keepdims=True))
+
+
+@pytest.mark.parametrize("shapes", [((37, 3), (4101, 3)), ((2, 5, 2), (2, 2049, 2))])
+def test_a_stored_matrix_copies_its_points_once_for_many_rows(shapes, each_cpu):
+    x, y = (computed(lattice(*shape)) for shape in shapes)
+    assert len(Schedule(kernel_of(distances(x, y) < 9).kernel, host()).straightened) == shapes[0][-1]
+    with guard_pages():
+        run(lambda np, x, y: distances(x, y) < 9, shapes)
 
 
 def test_each_lane_has_a_sliding_window_of_two_axes():

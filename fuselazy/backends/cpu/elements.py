@@ -73,6 +73,7 @@ class Place(NamedTuple):
     tables: Mapping[int, Table] = MappingProxyType({})
     leads: Mapping[ir.Index, Lead] = MappingProxyType({})
     bands: Mapping[ir.Load, Band] = MappingProxyType({})
+    straightened: frozenset[ir.Load] = frozenset()  # those that have a copy in scratch memory
     # Where some accesses have index 0 of their last axis, by their buffer, index and shift.
     origins: Mapping[tuple[int, ir.Index, int | None], str] = MappingProxyType({})
 

@@ -13,6 +13,7 @@ from .elements import Place
 from .entry import SIGNATURE, Header, taking_tasks
 from .joining import JoiningPrinter
 from .selection import SelectionPrinter
+from .straightening import StraighteningPrinter
 from .tallies import TallyPrinter
 from .target import Target
 from .transposes import TransposePrinter
@@ -23,7 +24,15 @@ def llvm_text(kernel: ir.Kernel, target: Target) -> str:
     return _Printer(kernel, target).text()
 
 
-class _Printer(BandPrinter, SelectionPrinter, TallyPrinter, ColumnPrinter, TransposePrinter, JoiningPrinter):
+class _Printer(
+    BandPrinter,
+    SelectionPrinter,
+    TallyPrinter,
+    ColumnPrinter,
+    TransposePrinter,
+    JoiningPrinter,
+    StraighteningPrinter,
+):
     def text(self) -> str:
         with taking_tasks(self.builder) as task:
             self._find_box(task)
@@ -83,6 +92,8 @@ class _Printer(BandPrinter, SelectionPrinter, TallyPrinter, ColumnPrinter, Trans
                 self._vectors(place, inner, span, lambda at: self._outer_level(at, [inner]))
         else:
             axes = self._flattened(range(inner, kernel.outer))
+            if inner == kernel.outer - 2 and schedule.straightened:
+                place = self._straightened(place)
             with self._scalars(place, axes) as at:
                 self._outer_level(at, axes)
 

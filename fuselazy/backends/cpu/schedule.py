@@ -31,6 +31,7 @@ KEPT_ROW = 1 << 18  # bytes of a value that one pass keeps for another
 LONG_ROW = 256  # elements; four times that where a vector is half a cache line
 JOINED_ROWS = 16  # a group has a multiple of them, so that it is made of whole cache lines
 LARGEST_GROUP = JOINED_ROWS * LONGEST_JOINED  # elements
+STRAIGHTENED_ROW = 2048  # elements; a task has no more of a row
 ALIGNED_ROW = 256  # elements; a shorter one would lose more by its masked start than it gains
 
 
@@ -311,6 +312,7 @@ class Schedule(Widths):
         if not self.turns_rows:
             regions |= dict.fromkeys(self.kept, KEPT_ROW)
         regions |= dict.fromkeys(self.banded, BAND_BYTES)
+        regions |= {load: STRAIGHTENED_ROW * load.dtype.itemsize for load in self.straightened}
         for number in (*self.join.of_columns, *self.join.of_rows) if self.join else ():
             regions[number] = (LARGEST_GROUP + WIDEST) * kernel.values[number].dtype.itemsize
         if self.crossing:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...loops.ir import TOP, Gather, Load, Size
 from .crossings import BAND_ROWS
 from .memory import CACHE_LINE
-from .schedule import JOINED_ROWS, TILE, TILE_LANES, Schedule
+from .schedule import JOINED_ROWS, STRAIGHTENED_ROW, TILE, TILE_LANES, Schedule
 from .widths import WIDEST
 
 MIN_TASK = 1 << 14  # elements
@@ -26,6 +26,7 @@ TRANSPOSE_TILE = 256
 LARGE_PLANE = 768 << 10  # bytes
 STRIP = 1 << 14  # elements of one plane
 STRIP_PLANES = 32
+ROWS_PER_COPY = 16  # of what is straightened
 MAX_REPEATED = 12 << 20  # bytes; less comes from the last cache, and whole rows are then quicker
 
 
@@ -147,6 +148,10 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
                 chunk = TILE if schedule.split_axes else min(TILE, max(chunk, n // FEW_TASKS))
                 if n >= FEW_TASKS * TILE:  # too many columns to split the rows, so this bounds a task
                     chunk = min(chunk, max(WIDEST, 4 * iterations))
+            if schedule.straightened:
+                chunks[axis] = _ceil_div(n, _ceil_div(n, STRAIGHTENED_ROW) * WIDEST) * WIDEST
+                iterations = max(chunk // chunks[axis], ROWS_PER_COPY)
+                continue
             if chunk < n:
                 unit = schedule.width(axis) if axis == schedule.kernel.rows else WIDEST
                 chunk = _ceil_div(_ceil_div(n, _ceil_div(n, chunk)), unit) * unit

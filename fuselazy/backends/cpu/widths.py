@@ -22,6 +22,7 @@ HEAVY_BODY = 40
 HUGE_BODY = 400
 FEW_CHAINS = 4  # side by side, which leave the CPU waiting
 FEW_POWERS = 3
+MAX_STRAIGHTENED = 16
 
 
 def _row_in_each_lane(kernel: Kernel) -> Kernel:
@@ -155,7 +156,11 @@ class Widths(Analysis):
         accesses = [
             each for each in (*kernel.values, *kernel.stores) if isinstance(each, Load | Store | Gather)
         ]
-        steps = [each.at.steps[-1][1] for each in accesses if each.at.home == axis]
+        steps = [
+            each.at.steps[-1][1]
+            for each in accesses
+            if each.at.home == axis and each not in self.straightened
+        ]
         gathers = [each for each in accesses if isinstance(each, Gather)]
         is_picked = any(each.shift in varying or each.guard in varying for each in gathers)
         return is_picked or not all(isinstance(step, int) for step in steps)
@@ -177,6 +182,22 @@ class Widths(Analysis):
         if self.kernel.loops or self.turns_rows:  # tiles need the lanes on the last axis
             return None
         return find_crossing(self.kernel, self._target, bool(self.cuts(self.kernel.outer - 1)), WIDEST)
+
+    @functools.cached_property
+    def straightened(self) -> list[Load]:
+        """The loads that are the same for every row of an elementwise kernel, and go along it at a stride."""
+        kernel, column = self.kernel, self.kernel.outer - 1
+        if kernel.loops or kernel.rows is not None or column < 1 or self.crossing or self.rounds:
+            return []
+        if any(
+            store.at.steps[-1:] != ((column, 1),) for store in kernel.stores
+        ):  # they take most of the time
+            return []
+        loads = [value for value in kernel.values if isinstance(value, Load) and value.at.home == column]
+        found = [
+            load for load in loads if load.at.steps[-1][1] != 1 and column - 1 not in dict(load.at.steps)
+        ]
+        return found[:MAX_STRAIGHTENED]
 
     @functools.cached_property
     def _spared(self) -> set[int]:
