@@ -136,6 +136,17 @@ def test_there_are_tasks_for_many_threads_whichever_side_is_large(rows, others, 
     assert Cpu().templates(kernel)(sizes).useful_threads >= 16
 
 
+@pytest.mark.parametrize("width", [3, 32])
+@pytest.mark.parametrize(
+    "reduce", [lambda d: d.std(keepdims=True), lambda d: d.min(2).mean(1) + d.min(1).mean(1)]
+)
+def test_totals_that_follow_each_other_all_have_many_tasks(width, reduce):
+    x, y = (computed(random(1, n, width, seed=n)) for n in (2000, 2100))
+    steps = make_plan(outline_of([reduce(distances(x, y))._storage.node])[0]).steps
+    threads = [Cpu().templates(step.lowered.kernel)(step.lowered.sizes).useful_threads for step in steps]
+    assert sum(count >= 16 for count in threads) == 2  # one for each pass over the pairs
+
+
 @pytest.mark.parametrize("width", [3, 40])
 def test_results_do_not_depend_on_the_threads(width):
     x, y = computed(random(50, width)), computed(random(30_000, width, seed=1))

@@ -51,6 +51,7 @@ MIN_COPIED_BYTES = 1 << 20  # of an array, for a plan to go out of its way not t
 
 FEW_ROWS = 32  # too few to keep the threads busy, if the rows are long
 LONG_ROW = 1 << 16
+HEAVY_NEST = 16  # times as many elements, in a reduction and those within it
 LONG_COLUMN = 32  # beyond this a column reduction needs tiles to stay in cache
 LONG_WINDOW = 128
 SIBLING_CANDIDATES = 8
@@ -192,7 +193,7 @@ def needs_own_kernel(group: Group, scope: Scope) -> bool:
     if scope.fixed:
         return False
     if scope.across:
-        return length > LONG_ROW and group.iterations(scope.parent) < FEW_ROWS
+        return scope.is_heavy or (length > LONG_ROW and group.iterations(scope.parent) < FEW_ROWS)
     return length > LONG_COLUMN
 
 
@@ -403,6 +404,7 @@ class Estimates:
         self.first_depths: list[int] = []  # where its chain of expansions begins
         self.leaves: list[int] = []
         self.ages: list[int] = []  # the highest of the entry and of what it would compute again
+        self._nested: list[int] = []  # `_steps_within`, of those that may be inlined
         self._has_windows: list[bool] = []  # whether it may be made from sliding windows
         self._is_stepwise: list[bool] = []  # whether it only chooses between numbers, by where an element is
         # Up to two terms of an elementwise formula that could not be inlined along one flat axis.
@@ -424,6 +426,7 @@ class Estimates:
             is_stored = flags & ROOT or is_write or is_dedicated(form)
             decides_alone = is_stored or self.is_long_reduction(entry)
             as_operand.append(1 if decides_alone else max(cost, OVERLAY_COST * (entry in overlays)))
+            self._nested.append(1 if is_stored else self._steps_within(entry))
             self.levels.append(
                 max((self.levels[o] for o in operands), default=0) + (form.kind is Kind.REDUCE)
             )
@@ -444,6 +447,14 @@ class Estimates:
             self._has_windows.append(form.kind is Kind.APPLY and any(overlaps))
             self._is_stepwise.append(self._steps(form, operands))
             self.unflattened.append(() if is_stored else self._unflattened(entry))
+
+    def _steps_within(self, entry: int) -> int:
+        """Of the loops that one element may take. What is broadcast to it is computed further out."""
+        form, operands, _ = self.outline[entry]
+        inner = [self._nested[each] for each, n in zip(operands, form.distinct) if 2 * n > form.size]
+        return max(inner, default=1) * (
+            math.prod(reduced_shape(form)) if self.is_long_reduction(entry) else 1
+        )
 
     def _is_a_stage(self, entry: int) -> bool:
         """Whether it is a reduction that has already left the pairs behind."""
@@ -513,7 +524,12 @@ class Estimates:
         in_windows = self._has_windows[operands[0]] and slides(self.outline, entry)
         by_one_lane = fixed or in_windows or is_short_in_lanes(group, access, shape)
         across = runs_across(form.views[0], len(form.results)) and not by_one_lane
-        return Scope(access.home, shape, self.levels[entry], across, fixed)
+        is_heavy = (
+            self._nested[operands[0]] > 1
+            and self._steps_within(entry) > HEAVY_NEST * LONG_ROW
+            and group.iterations(access.home) < FEW_ROWS
+        )
+        return Scope(access.home, shape, self.levels[entry], across, fixed, is_heavy)
 
     def _only_feeds_reductions(self, entry: int, uses: Uses) -> bool:
         expansion = self.outline[entry][2] & EXPANSION
