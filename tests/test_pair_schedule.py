@@ -147,6 +147,13 @@ def test_totals_that_follow_each_other_all_have_many_tasks(width, reduce):
     assert sum(count >= 16 for count in threads) == 2  # one for each pass over the pairs
 
 
+@pytest.mark.parametrize("reduce", [lambda d: d.min(1).mean(keepdims=True), lambda d: d.std(1)])
+def test_a_few_long_rows_have_many_tasks(reduce):
+    x, y = computed(random(40, 3)), computed(random(100_000, 3))
+    first, _ = make_plan(outline_of([reduce(distances(x, y))._storage.node])[0]).steps
+    assert Cpu().templates(first.lowered.kernel)(first.lowered.sizes).useful_threads >= 16
+
+
 @pytest.mark.parametrize("width", [3, 40])
 def test_results_do_not_depend_on_the_threads(width):
     x, y = computed(random(50, width)), computed(random(30_000, width, seed=1))

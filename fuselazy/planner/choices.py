@@ -50,6 +50,7 @@ MAX_TEMPORARY_BYTES = 128 << 20  # at one time in a flush
 MIN_COPIED_BYTES = 1 << 20  # of an array, for a plan to go out of its way not to copy it
 
 FEW_ROWS = 32  # too few to keep the threads busy, if the rows are long
+FEW_ROWS_IN_LANES = 512  # the same where a task has a whole vector of them
 LONG_ROW = 1 << 16
 HEAVY_NEST = 16  # times as many elements, in a reduction and those within it
 LONG_COLUMN = 32  # beyond this a column reduction needs tiles to stay in cache
@@ -187,14 +188,9 @@ def is_short_in_lanes(group: Group, access: Access, shape: Shape) -> bool:
     return is_in_lanes and math.prod(shape) <= MAX_ROW_IN_LANE
 
 
-def needs_own_kernel(group: Group, scope: Scope) -> bool:
+def needs_own_kernel(scope: Scope) -> bool:
     """Whether a reduction is only fast as a kernel's main loop, where it can be tiled and split."""
-    length = math.prod(scope.shape)
-    if scope.fixed:
-        return False
-    if scope.across:
-        return scope.is_heavy or (length > LONG_ROW and group.iterations(scope.parent) < FEW_ROWS)
-    return length > LONG_COLUMN
+    return not scope.fixed and (scope.is_heavy if scope.across else math.prod(scope.shape) > LONG_COLUMN)
 
 
 def _is_in_no_loop(group: Group, home: int) -> bool:
@@ -211,7 +207,7 @@ def refuse_scope(group: Group, scope: Scope) -> str | None:
         return None
     if group.has_lone_scope and _is_in_no_loop(group, scope.parent):
         return "its reader's kernel is tiled or split for another reduction"
-    if not needs_own_kernel(group, scope):
+    if not needs_own_kernel(scope):
         return None
     below = group.extents[scope.parent + 1 : group.outer]
     alone = not any(has_loop(other.shape) and _is_in_no_loop(group, other.parent) for other in group.scopes)
@@ -524,12 +520,19 @@ class Estimates:
         in_windows = self._has_windows[operands[0]] and slides(self.outline, entry)
         by_one_lane = fixed or in_windows or is_short_in_lanes(group, access, shape)
         across = runs_across(form.views[0], len(form.results)) and not by_one_lane
-        is_heavy = (
-            self._nested[operands[0]] > 1
-            and self._steps_within(entry) > HEAVY_NEST * LONG_ROW
-            and group.iterations(access.home) < FEW_ROWS
+        return Scope(
+            access.home, shape, self.levels[entry], across, fixed, self._is_heavy(entry, group, access)
         )
-        return Scope(access.home, shape, self.levels[entry], across, fixed, is_heavy)
+
+    def _is_heavy(self, entry: int, group: Group, access: Access) -> bool:
+        """Whether a reduction's results are too few to share its work among the threads."""
+        form, (operand, *_), _ = self.outline[entry]
+        rows, length = group.iterations(access.home), math.prod(reduced_shape(form))
+        in_lanes = access.home >= group.outer or self.outline[operand][2] & EXPANSION
+        if in_lanes and rows < FEW_ROWS_IN_LANES and 4 * length > LONG_ROW:
+            return True
+        is_nest = self._nested[operand] > 1 and self._steps_within(entry) > HEAVY_NEST * LONG_ROW
+        return rows < FEW_ROWS and (length > LONG_ROW or is_nest)
 
     def _only_feeds_reductions(self, entry: int, uses: Uses) -> bool:
         expansion = self.outline[entry][2] & EXPANSION

@@ -196,7 +196,7 @@ class Fusion:
                 Access(at.offset, at.steps + along(axes, View(0, shape[rank:], strides[rank:])).steps)
                 for at, (_, shape, strides) in zip(accesses, form.views)
             ]
-            group.has_lone_scope |= scope.parent < group.outer and choices.needs_own_kernel(group, scope)
+            group.has_lone_scope |= scope.parent < group.outer and choices.needs_own_kernel(scope)
         group.inlined[entry, access] = tuple(zip(operands, accesses))
         group.weight += (weight := (choices.own_cost(form) + 1) * self._copies(group, access))
         group.weights[access.home] = group.weights.get(access.home, 0) + weight

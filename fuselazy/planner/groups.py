@@ -21,7 +21,7 @@ class Scope(NamedTuple):
     level: int  # the longest chain of reductions that ends here; equal levels are independent
     across: bool
     fixed: bool  # its order of operations must be the same in every kernel
-    is_heavy: bool = False  # it has few results, and the reductions within it make it long
+    is_heavy: bool = False  # it has few results, and each takes long
 
 
 def side_at(index: Access) -> int:
