@@ -215,6 +215,11 @@ PROGRAMS = {
 }
 
 
+def peer_agrees(got, want):
+    """A peer may count in 32 bits."""
+    return agrees(got.astype(want.dtype) if got.dtype.kind == want.dtype.kind == "i" else got, want)
+
+
 def agrees(got, want):
     if want.dtype == numpy.uint8 and want.ndim == 3 and (got.shape, got.dtype) == (want.shape, want.dtype):
         # The last bit of a power can tip the rounding of a pixel.

@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import catalogue
 import numpy
 import timing
-from applications import agrees
+from applications import agrees, peer_agrees
 from gpu_peers import PEERS
 
 import fuselazy
@@ -51,9 +51,7 @@ def problem(name):
 
 def checked(peer, name, inputs, want):
     got = numpy.asarray(peer.get(peer.programs[name](*peer.load(inputs))))
-    if got.dtype == numpy.int32 and want.dtype == numpy.int64 and "jax" in sys.modules:
-        got = got.astype(want.dtype)  # JAX may count in 32 bits
-    return {} if agrees(got, want) else {"failure": "wrong"}
+    return {} if (peer_agrees if "jax" in sys.modules else agrees)(got, want) else {"failure": "wrong"}
 
 
 def timed(peer, name, inputs, want):

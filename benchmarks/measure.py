@@ -20,7 +20,7 @@ import catalogue
 import machine
 import numpy
 import timing
-from applications import agrees
+from applications import agrees, peer_agrees
 from peers import ENGINES
 
 WARM_SECONDS = 0.5
@@ -29,10 +29,7 @@ MEMORY_WORDS = ("memoryerror", "out of memory", "allocate memory", "bad_alloc")
 
 
 def _is_right(got, answer_file, engine_name):
-    want = numpy.load(answer_file)
-    if engine_name != "fuselazy" and got.dtype.kind == want.dtype.kind == "i":
-        got = got.astype(want.dtype)  # a peer may count in 32 bits
-    return agrees(got, want)
+    return (agrees if engine_name == "fuselazy" else peer_agrees)(got, numpy.load(answer_file))
 
 
 def measure(engine_name, name=None, size=None, answer_file=None, first_call_only=False):

@@ -43,8 +43,8 @@ class _Call:
         def convert(array: Any) -> HostArray:
             ours = foreign.share(array) if foreign.is_cupy(array) else array
             host = get(ours) if type(ours) is ndarray else array
-            if type(ours) is ndarray and ours._host is None and self.device in (None, CPU):
-                self.device = ours.device
+            if type(ours) is ndarray and ours._host is None:
+                self.device = devices.chosen_by((self.device, ours.device))
             self.passed.append((host, array))
             self.largest = max(self.largest, host.size)
             return host

@@ -78,8 +78,7 @@ def evaluate(roots: Sequence[Formula], leading: Shape, shape: Shape, options: Op
     at_once = not any(map(is_recorded, _formulas.inputs_of(roots)))
     values = _outputs(roots, leading, at_once)
     nodes = [node for value in values for node, _ in value]
-    placed = {node.device for node in nodes if node.device is not None}
-    device = choose_device(options, max(placed, default=None))  # a GPU's name sorts after `cpu`
+    device = choose_device(options, devices.chosen_by(node.device for node in nodes))
     for node in nodes:
         node.device = device
     if at_once:

@@ -191,6 +191,10 @@ def with_values(kernel: Kernel, values: Sequence[Value], moved: Numbering) -> Ke
     return kernel._replace(values=tuple(values), stores=stores, running=running, selection=selection)
 
 
+def accesses(kernel: Kernel) -> list[Load | Gather | Store]:
+    return [*(value for value in kernel.values if isinstance(value, Load | Gather)), *kernel.stores]
+
+
 def results_of(kernel: Kernel) -> set[int]:
     """The values that it stores or selects from."""
     results = {store.value for store in (*kernel.stores, *kernel.running)}

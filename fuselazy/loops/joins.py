@@ -10,13 +10,12 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ..graph.operations import OPERATIONS
 from .analysis import Analysis, cost_of
 from .ir import Gather, Load, Position, Size, Value, operands_of
 
 LONGEST_JOINED = 128  # elements of a row
 MAX_WRITTEN_OUT = 8  # operands
-POWER_COST = 90
-DIVISION_COST = 40  # of integers
 
 
 class Join(NamedTuple):
@@ -34,7 +33,7 @@ class Join(NamedTuple):
 
 def _gains_by_a_scalar(reader: Value) -> bool:
     """Whether it would be slower with an operand in every lane, as a power or a division of integers is."""
-    least = POWER_COST if reader.dtype.kind == "f" else DIVISION_COST
+    least = OPERATIONS["power" if reader.dtype.kind == "f" else "floor_divide"].cost
     return isinstance(reader, Gather) or cost_of(reader) >= least
 
 

@@ -198,8 +198,7 @@ class Fusion:
             ]
             group.has_lone_scope |= scope.parent < group.outer and choices.needs_own_kernel(scope)
         group.inlined[entry, access] = tuple(zip(operands, accesses))
-        group.weight += (weight := (choices.own_cost(form) + 1) * self._copies(group, access))
-        group.weights[access.home] = group.weights.get(access.home, 0) + weight
+        group.add_weight(access.home, (choices.own_cost(form) + 1) * self._copies(group, access))
         for operand, each in zip(operands, accesses):
             self._uses[operand][group, each] = None
 

@@ -55,8 +55,7 @@ class Group:
         self.picks: Picks | None = None
         self.search: Search | None = None  # if a spatial index can stand in for the kernel
         self.ranges: tuple[int, int] | None = None  # the entry of the table, and `Form.longest`
-        self.weight = 0
-        self.weights: dict[int, int] = {}  # the same, by the home of each use
+        self.weights: dict[int, int] = {}  # of its text, by the home of each use
         self.leaves = 0  # a bit for each input, to tell which groups would share loads
 
     def _add_axes(self, parent: int, shape: Sequence[int]) -> range:
@@ -89,6 +88,13 @@ class Group:
             axes.append(axis)
             axis = self.parents[axis]
         return axes[::-1]
+
+    @property
+    def weight(self) -> int:
+        return sum(self.weights.values())
+
+    def add_weight(self, home: int, weight: int) -> None:
+        self.weights[home] = self.weights.get(home, 0) + weight
 
     def iterations(self, axis: int) -> int:
         """How often a value with this home is computed."""

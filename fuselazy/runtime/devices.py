@@ -8,7 +8,7 @@ import contextvars
 import functools
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .. import settings, system
@@ -38,6 +38,11 @@ def _cpu() -> "Device":
 
 def gpu(name: str) -> "Gpu":
     return _gpus.get(name) or _gpus[resolve(name)]
+
+
+def chosen_by(names: Iterable[str | None]) -> str | None:
+    """Where a result of inputs on these devices belongs. A GPU wins, and None has no say."""
+    return max(filter(None, names), key=CPU.__ne__, default=None)
 
 
 def index_of(name: str) -> int:

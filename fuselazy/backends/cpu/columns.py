@@ -22,7 +22,7 @@ from .schedule import TILE, TILE_LANES
 from .vectors import Vector
 
 LONG_PITCH = 3072  # bytes from one row to the next
-CACHE_WAY = 1 << 15  # rows that lie a multiple of this apart share a few sets of the second cache
+SECOND_CACHE_WAY = 1 << 15  # rows that lie a multiple of this apart share a few sets of the second cache
 
 
 class ColumnPrinter(ReductionPrinter):
@@ -142,7 +142,7 @@ class ColumnPrinter(ReductionPrinter):
         first = block + adjoin.where(column * (step * (BLOCK - 1)), 0)
         # A prefetch past the end of an array can cost a walk through the page tables.
         has_next, tuning = top + BLOCK < self.sizes[axis], self.target.tuning
-        has_next &= pitch & (CACHE_WAY - 1) != 0  # or the next block would push out this one
+        has_next &= pitch & (SECOND_CACHE_WAY - 1) != 0  # or the next block would push out this one
         if not tuning.prefetches_long_blocks:
             has_next &= pitch < LONG_PITCH
         return Lead(has_next.where(first - top * skew, tuning.next_columns), has_next.where(skew, 0))

@@ -20,10 +20,6 @@ class _Shift(NamedTuple):
     grain: int
 
 
-def accesses(kernel: ir.Kernel) -> list[Access]:
-    return [*(value for value in kernel.values if isinstance(value, ir.Load | ir.Gather)), *kernel.stores]
-
-
 def itemsize_of(kernel: ir.Kernel, access: Access) -> int:
     return (kernel.values[access.value] if isinstance(access, ir.Store) else access).dtype.itemsize
 
@@ -51,7 +47,7 @@ class Slicing(NamedTuple):
     def reaches(self, nbytes: Sequence[int], periods: Sequence[int]) -> tuple[Reach, ...]:
         """Bytes of a buffer that are its period apart count as the same."""
         merged: dict[tuple[int, int, bool], Reach] = {}
-        for access in accesses(self.kernel):
+        for access in ir.accesses(self.kernel):
             new = self._reach(access, periods[access.buffer], periods[access.buffer] < nbytes[access.buffer])
             old = merged.get(key := (new.buffer, new.step, new.writes), new)
             merged[key] = new._replace(

@@ -106,10 +106,8 @@ class Schedule(Widths):
         """Likewise, whether they go in one piece."""
         if not self.may_have_short_columns:
             return False
-        length = sizes[self.kernel.outer]
-        return (length <= SHORT_CROWDED_COLUMN) | (length <= SHORT_COLUMN) & (
-            self.has_crowded_rows(sizes) ^ True
-        )
+        length, has_room = sizes[self.kernel.outer], self.has_crowded_rows(sizes) ^ True
+        return (length <= SHORT_CROWDED_COLUMN) | (length <= SHORT_COLUMN) & has_room
 
     def streamed(self) -> list[Store]:
         """The stores that can fill whole cache lines, one after another, and so need not read them first."""
@@ -148,10 +146,8 @@ class Schedule(Widths):
             starts = [store.at.offset, *(step for _, step in store.at.steps[:-1])]
             steps = [each if isinstance(each, int) else sizes[each.slot] for each in starts]
             is_ragged = any(step * itemsize % CACHE_LINE for step in [*steps, sizes[outer - 1]])
-            if (
-                self.cuts(outer - 1)
-                and min(self.width(outer - 1) * itemsize, self._target.vector_bytes) < CACHE_LINE
-            ):
+            streamed_at_once = min(self.width(outer - 1) * itemsize, self._target.vector_bytes)
+            if self.cuts(outer - 1) and streamed_at_once < CACHE_LINE:
                 is_ragged = True  # a line that is half streamed takes as long as a short row
             if is_ragged and (not is_long or self.kernel.loops):
                 return False

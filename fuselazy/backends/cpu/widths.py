@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 from ...graph.operations import OPERATIONS
 from ...graph.terms import BOOL, FLOAT64, DType
 from ...loops.analysis import Analysis, cost_of
-from ...loops.ir import Apply, Gather, Kernel, Load, Store, Value, operands_of
+from ...loops.ir import Apply, Gather, Kernel, Load, Value, accesses, operands_of
 from .chains import depths, is_crowded
 from .crossings import Crossing, find_crossing
 from .rounds import Rounds, find_rounds
@@ -153,15 +153,9 @@ class Widths(Analysis):
     def _goes_by_lanes(self, axis: int) -> bool:
         """Whether some load or store takes its elements one at a time."""
         kernel, varying = self.kernel, self.varying(axis)
-        accesses = [
-            each for each in (*kernel.values, *kernel.stores) if isinstance(each, Load | Store | Gather)
-        ]
-        steps = [
-            each.at.steps[-1][1]
-            for each in accesses
-            if each.at.home == axis and each not in self.straightened
-        ]
-        gathers = [each for each in accesses if isinstance(each, Gather)]
+        made = [each for each in accesses(kernel) if each not in self.straightened]
+        steps = [each.at.steps[-1][1] for each in made if each.at.home == axis]
+        gathers = [each for each in made if isinstance(each, Gather)]
         is_picked = any(each.shift in varying or each.guard in varying for each in gathers)
         return is_picked or not all(isinstance(step, int) for step in steps)
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from ...graph.reducers import BLOCK
 from ...loops.analysis import Analysis
-from ...loops.ir import TOP, Gather, Kernel, Load, Size, Store, operands_of
+from ...loops.ir import TOP, Gather, Kernel, Load, Size, Store, accesses, operands_of
 
 THREADS = 256  # in a block
 WARP = 32
@@ -142,19 +142,18 @@ class Schedule(Analysis):
         values, stores = self.kernel.values, self.stores_at(axes[-1])
         packed = [*self.pack_reads(axes[-1]).values(), *(values[store.value] for store in stores)]
         varying = self.varying(axes[-1])
-        accesses = sum(isinstance(values[number], Load | Gather) for number in varying) + len(stores)
-        is_long = accesses > MAX_PACKS or len(varying) > MAX_PACKED_VALUES
+        packs = sum(isinstance(values[number], Load | Gather) for number in varying) + len(stores)
+        is_long = packs > MAX_PACKS or len(varying) > MAX_PACKED_VALUES
         if not packed or is_long or any(store.at.steps[-1][1] != 1 for store in stores):
             return Segment(axes, 1, shared)
         sizes = [each.dtype.itemsize for each in packed]
         width = min(pack_bytes // min(sizes), MAX_PACK_BYTES // max(sizes), BLOCK)
-        heavy = self.costs[axes[-1]] >= HEAVY_BODY or accesses * width * max(sizes) > MAX_PACKS_BYTES
+        heavy = self.costs[axes[-1]] >= HEAVY_BODY or packs * width * max(sizes) > MAX_PACKS_BYTES
         return Segment(axes, min(width, 4, PACK_BYTES // min(sizes)) if heavy else width, shared)
 
     def _crossed(self) -> int | None:
         """An outer axis along which a transposed operand runs."""
-        accesses = [each for each in self.kernel.values if isinstance(each, Load | Gather)]
-        for steps in (each.at.steps for each in (*accesses, *self.kernel.stores)):
+        for steps in (each.at.steps for each in accesses(self.kernel)):
             if steps and steps[-1][0] == self.kernel.outer - 1 and isinstance(steps[-1][1], Size):
                 for axis, stride in steps:
                     if stride == 1:

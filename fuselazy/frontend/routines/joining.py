@@ -94,8 +94,7 @@ def _from_one_array(pieces: Sequence[ndarray], axis: int, dtype: DType, layout: 
 
 
 def _piece_by_piece(pieces: Sequence[ndarray], axis: int, dtype: DType, layout: View) -> ndarray:
-    placed = [piece.device for piece in pieces if piece._host is None]
-    device = max(placed, default=None) or devices.default()  # a GPU's name sorts after `cpu`
+    device = devices.chosen_by(piece.device for piece in pieces if piece._host is None) or devices.default()
     joined = blank_array(dtype, layout, device)
     offset = 0
     for piece in pieces:
@@ -108,8 +107,9 @@ def _are_slivers(pieces: Sequence[ndarray], axis: int, layout: View) -> bool:
     """Whether one kernel would cut each of many rows into parts that are too short for a vector."""
     count, length = len(pieces), layout.shape[axis]
     is_narrow = layout.strides[axis] == 1 and max(count, SHORT_AXIS) < length <= count * SHORT_AXIS
-    is_pairs = any(is_pending(each) and each._storage.node.is_expansion for each in pieces)
-    return is_narrow and layout.size >= MIN_SLIVERED and not is_pairs
+    if not is_narrow or layout.size < MIN_SLIVERED:
+        return False
+    return not any(is_pending(each) and each._storage.node.is_expansion for each in pieces)
 
 
 def _join(arrays: list[ndarray], axis: Any, dtype: Any, casting: Any) -> ndarray | None:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy
 
 from ...graph.buffers import HostArray
-from ...graph.nodes import CPU
 from ...graph.reducers import highest, lowest
+from ...runtime import devices
 from ..array import is_pending, is_recorded, is_stored
 from ..building import RAW_ARRAYS, can_change, errors_are_trapped, operand
 from ..intake import adopt
@@ -29,7 +29,7 @@ class Samples(NamedTuple):
     def adopt(self, host: HostArray) -> Any:
         """A result, which belongs where they are."""
         given = [each.device for each in (*self.columns, self.weights, self.mask) if is_stored(each)]
-        return adopt(host, max(given, key=CPU.__ne__, default=None))
+        return adopt(host, devices.chosen_by(given))
 
     def extremes(self) -> list[HostArray] | None:
         """Of each column, in one pass. None if there are no samples."""
