@@ -125,7 +125,13 @@ def test_what_a_shortcut_would_get_wrong(program):
         ("np.array([x, y.T])", ValueError),
         ("loop = []; loop.append(loop); np.array(loop)", ValueError),
         ("np.r_[k.ravel(), 300]", OverflowError),
-        ("np.repeat(x, np.array([2], 'u8'))", TypeError),
+        pytest.param(
+            "np.repeat(x, np.array([2], 'u8'))",
+            TypeError,
+            marks=pytest.mark.skipif(
+                numpy.lib.NumpyVersion(numpy.__version__) >= "2.6.0", reason="NumPy 2.6 accepts it"
+            ),
+        ),
         ("np.nanmax(holes, 0, where=mask)", ValueError),
         ("y.flags.writeable = False; np.cumsum(x, 0, out=y)", ValueError),
     ],

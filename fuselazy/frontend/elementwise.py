@@ -272,10 +272,15 @@ def call_ufunc(ufunc: numpy.ufunc, args: Sequence[Any], kwargs: Mapping[str, Any
     return fallback.call(ufunc, args, kwargs, writes_from=ufunc.nin) if answer is None else answer
 
 
+_OUTER_HAS_WEAK_NUMBERS = numpy.add.outer(numpy.float32(1), 1.0).dtype == numpy.float32
+
+
 def lazy_outer(ufunc: numpy.ufunc, /, *args: Any, **options: Any) -> Any:
-    """`ufunc.outer(a, b, **options)`. It takes a Python number as an array, with a dtype of its own."""
+    """`ufunc.outer(a, b, **options)`. Before NumPy 2.6, a Python number has a dtype of its own there."""
     if ufunc not in FUSED_UFUNCS or ufunc.nin != 2 or len(args) != 2:
         return None
+    if _OUTER_HAS_WEAK_NUMBERS and any(type(x) in PYTHON_NUMBERS for x in args):
+        return _lazy_call(ufunc, args, options)
     a, b = [as_input(numpy.asarray(x) if type(x) in PYTHON_NUMBERS else x) for x in args]
     if a is None or b is None or a.ndim + b.ndim > 64:
         return None

@@ -16,6 +16,9 @@ MAX_WHOLE_POWER = 99  # up to this NumPy multiplies
 LOW_POWERS = range(4, 8)  # they share a shorter formula
 ROUGH_IN_DOUBLES = ("tan", "tanh", "log10")  # over 4 ULP off, so complex128 is left to NumPy
 
+with numpy.errstate(all="ignore"):
+    _INVERTS_ZERO = bool(numpy.isinf(numpy.reciprocal(0j)))  # from NumPy 2.6 on
+
 
 class Complex(NamedTuple):
     real: Term
@@ -94,7 +97,10 @@ def _divide(a: Complex, b: Complex) -> Complex:
 
 def _reciprocal(z: Complex) -> Complex:
     flat, ratio, divisor = _slope(z)
-    return Complex(flat.where(1, ratio) / divisor, -flat.where(ratio, 1) / divisor)
+    real = flat.where(1, ratio) / divisor
+    if _INVERTS_ZERO:
+        real = is_nonzero(z).where(real, INF)
+    return Complex(real, -flat.where(ratio, 1) / divisor)
 
 
 def _absolute(z: Complex) -> Term:
