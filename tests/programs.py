@@ -47,7 +47,6 @@ LIMITS_OF_LARGE_ARRAYS = [
     (tasks, "MAX_REPEATED", 100),
     (tasks, "STRIP_PLANES", 3),
     (tasks, "STRAIGHTENED_ROW", 64),
-    (schedule, "STRAIGHTENED_ROW", 64),
     (schedule, "STREAMED_BYTES", 1),
     (schedule, "LONG_ROW", 1),
     (bands, "LONG_ROW", 16),

@@ -59,3 +59,13 @@ def test_sums_of_bytes_do_not_overflow(dtype, extreme, each_cpu):
         return rows.sum(1), rows.mean(0), x[..., :3].sum(), (rows[:40, None] ^ ~rows[:9]).sum(-1)
 
     agrees(program)
+
+
+def test_sums_of_bytes_do_not_overflow_across_seams():
+    """Each part starts at the first lane, and a mirrored margin has only that one."""
+
+    def program(np):
+        x = np.asarray(numpy.full((3, 9000), 255, "u1"))
+        return np.roll(x, 5, 1).sum(1), np.pad(x[0], 700, "reflect").mean(), np.roll(x, 5, 1).sum(0)
+
+    agrees(program)

@@ -79,6 +79,16 @@ def _subtract_rows_last(kernel: Kernel) -> Kernel:
     return kernel._replace(values=tuple(values))
 
 
+def _has_even_blocks(kernel: Kernel, value: Reduce) -> bool:
+    """Whether it is a wide sum, in which no lane would take more than `SHORT_BLOCK` terms at a time."""
+    is_wide = value.reducer == "sum" and value.dtype.itemsize >= WORD
+    is_mean = value.reducer == "float_sum" and value.dtype == FLOAT64
+    if not (is_wide or is_mean) or value.loop is None or len(value.terms) * BLOCK > SHORT_BLOCK:
+        return False
+    _, axes, across, _ = kernel.loops[value.loop]
+    return not (across and Analysis(kernel).cuts(axes[-1]))  # after each cut the first lane starts anew
+
+
 def _sum_bytes_in_blocks(kernel: Kernel) -> Kernel:
     """NumPy sums them as int64, or as doubles for a mean. A block's sum fits in int16, and both are exact."""
     values = list(kernel.values)
@@ -90,14 +100,11 @@ def _sum_bytes_in_blocks(kernel: Kernel) -> Kernel:
         return isinstance(term, Cast) and readers[number] == 1 and lane_bytes(kernel, term.operands[0]) == 1
 
     for number, value in enumerate(kernel.values):
-        if not isinstance(value, Reduce) or value.loop is None or len(value.terms) * BLOCK > SHORT_BLOCK:
-            continue
-        is_exact = (
-            value.dtype.itemsize >= WORD
-            if value.reducer == "sum"
-            else (value.reducer, value.dtype) == ("float_sum", FLOAT64)
-        )
-        if is_exact and all(map(is_byte, value.operands)):
+        if (
+            isinstance(value, Reduce)
+            and all(map(is_byte, value.operands))
+            and _has_even_blocks(kernel, value)
+        ):
             values[number] = value._replace(reducer="short_sum")
             for term in value.operands:
                 values[term] = values[term]._replace(dtype=INT16)
