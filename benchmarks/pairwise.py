@@ -4,6 +4,7 @@ python benchmarks/pairwise.py
 """
 
 import numpy
+from beside_numpy import print_speed_up
 from timing import best_times
 
 import fuselazy
@@ -25,6 +26,16 @@ PROGRAMS = {
     "argmin": lambda np, x, y: distances(x, y).argmin(1),
     "5 nearest": lambda np, x, y: np.argpartition(distances(x, y), 4)[:, :5],
     "Gaussian sum": lambda np, x, y: np.exp(-distances(x, y)).sum(1),
+}
+
+# Of 2,000 x 2,000 points, each with its features and their dtype.
+OTHER_FORMS = {
+    "the matrix": (lambda np, x, y: np.sqrt(distances(x, y)), 3, "f4"),
+    "a total": (lambda np, x, y: np.exp(-distances(x, y)).mean(), 3, "f4"),
+    "their spread": (lambda np, x, y: np.sqrt(distances(x, y)).std(), 3, "f4"),
+    "a count within a radius": (lambda np, x, y: (distances(x, y) < 0.5).sum(1), 3, "f4"),
+    "the 100 least": (lambda np, x, y: np.sort(distances(x, y))[:, :100], 3, "f4"),
+    "Hamming distances": (lambda np, x, y: np.bitwise_count(x[:, None] ^ y).sum(-1).argmin(1), 32, "u1"),
 }
 
 
@@ -56,6 +67,9 @@ def main():
             assert is_right(got, program(numpy, share, y), share, y), f"{name} is wrong"
             line += f"{ours:10.2f}{theirs / ours:6.0f}"
         print(line, flush=True)
+    for name, (program, width, dtype) in OTHER_FORMS.items():
+        scale = 256 if dtype == "u1" else 4
+        print_speed_up(name, program, list((rng.random((2, 2000, width)) * scale).astype(dtype)), rtol=1e-5)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,15 @@ PROGRAMS = {
     "means of groups of 10 channels": (lambda np, x: x.mean((1, 3)), (8, 1600, 32, 10)),
     "sums down 128 planes of 128 x 128": (lambda np, x: x.sum(1), (4, 128, 128, 128)),
     "rot90(a) + b": (lambda np, a, b: np.rot90(a) + b, (2048, 2048), (2048, 2048)),
+    "the last 50 of an argsort of 1,000": (lambda np, x: np.argsort(x, stable=True)[:, -50:], (4000, 1000)),
+}
+# Each of an image of 2048 x 2048 bytes.
+OF_BYTES = {
+    "means down columns of bytes": lambda np, x: x.mean(0),
+    "counts along rows of bytes": lambda np, x: (x > 100).sum(1),
+    "maxima of 5 x 5 windows of bytes": lambda np, x: np.lib.stride_tricks.sliding_window_view(x, (5, 5)).max(
+        (2, 3)
+    ),
 }
 
 
@@ -31,6 +40,8 @@ def main():
     rng = numpy.random.default_rng(0)
     for name, (program, *shapes) in PROGRAMS.items():
         print_speed_up(name, program, [rng.random(shape, numpy.float32) for shape in shapes], rtol=1e-5)
+    for name, program in OF_BYTES.items():
+        print_speed_up(name, program, [rng.integers(0, 256, (2048, 2048), numpy.uint8)], rtol=0)
 
 
 if __name__ == "__main__":
