@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ..graph.access import Access
 from ..loops.ir import TOP, Loop
 from . import choices, tracing
+from .estimates import has_loop, unrolled_axes
 from .groups import Group, Scope
 from .halos import Run
 from .pairs import Pairs
@@ -18,7 +19,7 @@ class Axes:
         self._strides = [dict(access.steps) for access in accesses]
         self._lengths = list(group.extents)  # after merging
         self._main = next(iter(group.scopes)) if group.dedicated else None
-        self._anchors = {s.parent for s in group.scopes if choices.has_loop(s.shape) or s == self._main}
+        self._anchors = {s.parent for s in group.scopes if has_loop(s.shape) or s == self._main}
         self.unrolled: dict[int, int] = {}  # the group's axes that are unrolled, with their lengths
 
         outer = self._outer_axes() if run is None else self._axes_of_run(run)
@@ -61,7 +62,7 @@ class Axes:
         group = self._group
         whole = int(group.ranges is not None)  # a table of ranges is indexed by the first axis
         outer = self._merge(range(whole, group.outer))
-        short = choices.unrolled_axes([self._lengths[axis] for axis in outer])
+        short = unrolled_axes([self._lengths[axis] for axis in outer])
         if not self._anchors:
             short = min(short, max(len(outer) - 1, 0))  # else tiny arrays would compile once for each size
         copies = math.prod(self._lengths[axis] for axis in outer[len(outer) - short :])
@@ -81,8 +82,8 @@ class Axes:
         if scope == self._main:
             return self._merge(axes)
         # What rounds must be added in an order that does not depend on how the operands lie in memory.
-        merged = list(axes) if scope.fixed or not choices.has_loop(scope.shape) else self._merge(axes)
-        short = choices.unrolled_axes([self._lengths[axis] for axis in merged])
+        merged = list(axes) if scope.fixed or not has_loop(scope.shape) else self._merge(axes)
+        short = unrolled_axes([self._lengths[axis] for axis in merged])
         if not short and len(merged) > 1 and not scope.fixed:
             short += self._is_stack(merged[-1], 1)
         return self._keep(merged, short)

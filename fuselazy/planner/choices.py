@@ -1,36 +1,37 @@
 """Every heuristic of the planner. A function that refuses something returns its reason."""
 
-import functools
 import itertools
 import math
-from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from ..graph.access import Access, seen_through
 from ..graph.build import SHORT_AXIS as SHORT_AXIS
 from ..graph.build import SHORT_ROW
-from ..graph.maps import gather_cost
 from ..graph.nodes import CPU, SHARED_ASSIGN, Form, Kind, Node
 from ..graph.nodes import MAX_STORED_EXPANSION as MAX_STORED_EXPANSION
 from ..graph.operations import OPERATIONS
-from ..graph.outline import AGE_SHIFT, EXPANSION, HELD, MAX_AGE, ROOT, Outline
+from ..graph.outline import EXPANSION, HELD, MAX_AGE, ROOT, Outline
 from ..graph.reducers import REDUCERS
 from ..graph.terms import BOOL, INT64
 from ..graph.views import Shape, View
 from ..loops.analysis import Analysis
+from .estimates import (
+    LOAD_COST,
+    STORE_COST,
+    Estimates,
+    has_loop,
+    is_dedicated,
+    is_long_reduction,
+    own_cost,
+    reduced_shape,
+    unrolled_axes,
+)
 from .groups import Group, Scope
 from .nearest import Search
 
-MAX_UNROLL = 12  # copies of a loop's body
 MAX_STACKED = 24  # the same, for the parts of a stack
 MIN_TURNED = 4096  # elements
 OPERAND_SEARCH = 64  # how many a choice may look at
-
-# In the units of `Operation.cost`: to write an element to memory, and to read it back.
-STORE_COST = 30
-LOAD_COST = 3
-OVERLAY_COST = 20  # at least, so that a stencil stores what is made from an overlay, and not the overlay
-COMPLEX_COST = 4  # times that of the same operation on real numbers
 
 # These keep compiling quick. An expansion may go further, since storing it is so much worse.
 MAX_WEIGHT = 600
@@ -85,17 +86,6 @@ MAX_WORK_IN_PLACE = 64  # iterations for each element of the result
 Uses = Sequence[tuple[Group, Access]]
 
 
-def unrolled_axes(shape: Sequence[int]) -> int:
-    """How many of the last axes to unroll."""
-    count, copies = 0, 1
-    for n in reversed(shape):
-        copies *= n
-        if n > SHORT_AXIS or copies > MAX_UNROLL:
-            break
-        count += 1
-    return count
-
-
 def unrolls_stack(group: Group, axis: int, length: int, copies: int) -> bool:
     """Whether to unroll one more axis around so many copies, since a stack's parts lie along it."""
     is_stacked = any(index.home == axis for index in group.stack_indices.values())
@@ -132,20 +122,6 @@ def may_unroll_outer(group: Group, copies: int) -> bool:
 def is_rolled_enough(group: Group, share: float, outer: Sequence[int]) -> bool:
     """With this share of its text left, and these outer axes. A short last one means that it is too long."""
     return group.weight * share <= MAX_WEIGHT and (len(outer) < 2 or outer[-1] > SHORT_AXIS)
-
-
-def reduced_shape(form: Form) -> Shape:
-    return tuple([n for n in form.views[0].shape[len(form.results) :] if n > 1])
-
-
-def is_dedicated(form: Form) -> bool:
-    """Whether it is always stored, by a kernel whose main loop it is."""
-    return bool(form.picks or form.longest)
-
-
-def has_loop(shape: Shape) -> bool:
-    """Whether a reduction of this shape is too long to unroll."""
-    return unrolled_axes(shape) < len(shape)
 
 
 def runs_across(view: View, kept: int) -> bool:
@@ -380,223 +356,113 @@ def is_index_arithmetic(form: Form) -> bool:
     return form.kind is Kind.APPLY and own_cost(form) <= 1 and {form.dtype, *form.signature} <= {INT64, BOOL}
 
 
-def own_cost(form: Form) -> int:
-    if form.kind is Kind.APPLY:
-        return OPERATIONS[form.name].cost * (COMPLEX_COST if form.signature[0].kind == "c" else 1)
-    return gather_cost(form) if form.kind is Kind.GATHER else int(form.kind is not Kind.SCALAR)
+def scope_for(estimates: Estimates, entry: int, group: Group, access: Access) -> Scope:
+    """The loop that a reduction, a selection or a scan gets in a group."""
+    outline = estimates.outline
+    form, operands, flags = outline[entry]
+    shape = reduced_shape(form)
+    if form.kind is Kind.SCAN:
+        return Scope(access.home, shape, len(outline), False, True)
+    if form.kind is Kind.TALLY:
+        return Scope(access.home, shape, len(outline), True, False)
+    if is_dedicated(form):
+        across = not form.longest and bool(form.picks and selects_across(form, form.picks.k))
+        return Scope(access.home, shape or (1,), len(outline), across, False)
+    reducer = REDUCERS[form.name]
+    # One lane takes such a sum by itself, so that the lanes are free for the many pairs.
+    fixed = reducer.serial or (reducer.rounds and bool(flags & EXPANSION))
+    in_windows = estimates.has_windows[operands[0]] and slides(outline, entry)
+    by_one_lane = fixed or in_windows or is_short_in_lanes(group, access, shape)
+    across = runs_across(form.views[0], len(form.results)) and not by_one_lane
+    is_heavy = _is_heavy(estimates, entry, group, access)
+    return Scope(access.home, shape, estimates.levels[entry], across, fixed, is_heavy)
 
 
-class Estimates:
-    """What follows for each entry from the entries before it, and the choices that rest on that."""
-
-    def __init__(self, outline: Outline, may_overfill: bool, overlays: Container[int]) -> None:
-        """`overlays` are the writes that count as formulas."""
-        self.outline = outline
-        self.overfull: set[Group] = set()  # those that compile quickly only if they are rolled up
-        self._room = ROLLED_ALLOWANCE if may_overfill else 0
-        self.costs: list[int] = []  # of one element, with every operand that could be inlined
-        self.levels: list[int] = []  # how many reductions lie below it, one on the other
-        self.depths: list[int] = []  # the same, but the stages of one reduction count once
-        self.first_depths: list[int] = []  # where its chain of expansions begins
-        self.leaves: list[int] = []
-        self.ages: list[int] = []  # the highest of the entry and of what it would compute again
-        self._nested: list[int] = []  # `_steps_within`, of those that may be inlined
-        self._has_windows: list[bool] = []  # whether it may be made from sliding windows
-        self._is_stepwise: list[bool] = []  # whether it only chooses between numbers, by where an element is
-        # Up to two terms of an elementwise formula that could not be inlined along one flat axis.
-        self.unflattened: list[tuple[int, ...]] = []
-        passed_on: list[int] = []
-        as_operand: list[int] = []
-        for entry, (form, operands, flags) in enumerate(outline):
-            inlined = operands[1:] if form.kind is Kind.GATHER else operands
-            # A broadcast operand that is costly will be stored or hoisted, whatever becomes of this entry.
-            shares = [
-                min(as_operand[each], 1) if 2 * outline[each][0].size <= form.size else as_operand[each]
-                for each in set(inlined)
-            ]
-            cost = min(1000, own_cost(form) + sum(shares))
-            if form.kind is Kind.REDUCE:
-                cost *= math.prod(reduced_shape(form))
-            self.costs.append(cost)
-            is_write = form.kind is Kind.ASSIGN and entry not in overlays
-            is_stored = flags & ROOT or is_write or is_dedicated(form)
-            decides_alone = is_stored or self.is_long_reduction(entry)
-            as_operand.append(1 if decides_alone else max(cost, OVERLAY_COST * (entry in overlays)))
-            self._nested.append(1 if is_stored else self._steps_within(entry))
-            self.levels.append(
-                max((self.levels[o] for o in operands), default=0) + (form.kind is Kind.REDUCE)
-            )
-            is_pass = form.kind is Kind.REDUCE and not self._is_a_stage(operands[0])
-            self.depths.append(max((self.depths[o] for o in operands), default=0) + is_pass)
-            chain = [self.first_depths[o] for o in operands if outline[o][2] & EXPANSION]
-            self.first_depths.append(min(chain, default=self.depths[-1]))
-            self.ages.append(max([flags >> AGE_SHIFT, *(passed_on[operand] for operand in operands)]))
-            stored = flags & ROOT or (flags & HELD and self.ages[-1] >= (MAX_AGE if flags & EXPANSION else 1))
-            passed_on.append(0 if stored else self.ages[-1])
-            leaves = 1 << entry % 251 if form.kind in (Kind.BUFFER, Kind.POSITION, Kind.ASSIGN) else 0
-            for operand in () if leaves else operands:
-                leaves |= self.leaves[operand]
-            self.leaves.append(leaves)
-            overlaps = (
-                self._has_windows[o] or n > outline[o][0].size for o, n in zip(operands, form.distinct)
-            )
-            self._has_windows.append(form.kind is Kind.APPLY and any(overlaps))
-            self._is_stepwise.append(self._steps(form, operands))
-            self.unflattened.append(() if is_stored else self._unflattened(entry))
-
-    def _steps_within(self, entry: int) -> int:
-        """Of the loops that one element may take. What is broadcast to it is computed further out."""
-        form, operands, _ = self.outline[entry]
-        inner = [self._nested[each] for each, n in zip(operands, form.distinct) if 2 * n > form.size]
-        return max(inner, default=1) * (
-            math.prod(reduced_shape(form)) if self.is_long_reduction(entry) else 1
-        )
-
-    def _is_a_stage(self, entry: int) -> bool:
-        """Whether it is a reduction that has already left the pairs behind."""
-        form, _, flags = self.outline[entry]
-        return form.kind is Kind.REDUCE and not flags & EXPANSION
-
-    def _steps(self, form: Form, operands: Sequence[int]) -> bool:
-        if form.name == "greater_equal":
-            return [self.outline[each][0].kind for each in operands] == [Kind.POSITION, Kind.SCALAR]
-        return form.kind is Kind.SCALAR or (
-            form.name == "where" and all(self._is_stepwise[o] for o in operands)
-        )
-
-    def _unflattened(self, entry: int) -> tuple[int, ...]:
-        form, operands, _ = self.outline[entry]
-        if form.kind not in (Kind.APPLY, Kind.GATHER) or len(form.shape) < 2:
-            return ()
-        if form.wraps or any(any(view.strides) and not view.is_c_contiguous for view in form.views):
-            return (entry,)
-        alike = [each for each in operands if self.outline[each][0].shape == form.shape]
-        return tuple({term: None for each in alike for term in self.unflattened[each]})[:2]
-
-    def is_long_reduction(self, entry: int) -> bool:
-        form = self.outline[entry][0]
-        return form.kind is Kind.REDUCE and has_loop(reduced_shape(form))
-
-    @functools.cached_property
-    def _passes(self) -> Counter[tuple[Shape, int]]:
-        """How many long reductions there are over each shape, for each bit of `leaves`."""
-        long = filter(self.is_long_reduction, range(len(self.outline)))
-        return Counter(key for entry in long for key in self._pass_keys(entry))
-
-    def _pass_keys(self, entry: int) -> list[tuple[Shape, int]]:
-        shape, leaves = self.outline[entry][0].views[0].shape, self.leaves[entry]
-        return [(shape, bit) for bit in range(leaves.bit_length()) if leaves >> bit & 1]
-
-    def _has_sibling(self, entry: int) -> bool:
-        is_pairs = self.outline[entry][2] & EXPANSION
-        return not is_pairs and any(self._passes[key] > 1 for key in self._pass_keys(entry))
-
-    def is_free(self, entry: int) -> bool:
-        """Whether it is as cheap to compute as to load, from no memory at all: a fill or a range."""
-        form, operands, _ = self.outline[entry]
-        if form.kind is not Kind.APPLY or self.costs[entry] > LOAD_COST:
-            return form.kind in (Kind.SCALAR, Kind.POSITION)
-        stack = list(operands)
-        while stack:
-            form, operands, _ = self.outline[stack.pop()]
-            if form.kind not in (Kind.APPLY, Kind.SCALAR, Kind.POSITION):
-                return False
-            stack += operands
+def _is_heavy(estimates: Estimates, entry: int, group: Group, access: Access) -> bool:
+    """Whether a reduction's results are too few to share its work among the threads."""
+    form, (operand, *_), _ = estimates.outline[entry]
+    rows, length = group.iterations(access.home), math.prod(reduced_shape(form))
+    in_lanes = access.home >= group.outer or estimates.outline[operand][2] & EXPANSION
+    if in_lanes and rows < FEW_ROWS_IN_LANES and 4 * length > LONG_ROW:
         return True
+    is_nest = estimates.nested_steps[operand] > 1 and estimates.steps_within(entry) > HEAVY_NEST * LONG_ROW
+    return rows < FEW_ROWS and (length > LONG_ROW or is_nest)
 
-    def scope(self, entry: int, group: Group, access: Access) -> Scope:
-        form, operands, flags = self.outline[entry]
-        shape = reduced_shape(form)
-        if form.kind is Kind.SCAN:
-            return Scope(access.home, shape, len(self.outline), False, True)
-        if form.kind is Kind.TALLY:
-            return Scope(access.home, shape, len(self.outline), True, False)
-        if is_dedicated(form):
-            across = not form.longest and bool(form.picks and selects_across(form, form.picks.k))
-            return Scope(access.home, shape or (1,), len(self.outline), across, False)
-        reducer = REDUCERS[form.name]
-        # One lane takes such a sum by itself, so that the lanes are free for the many pairs.
-        fixed = reducer.serial or (reducer.rounds and bool(flags & EXPANSION))
-        in_windows = self._has_windows[operands[0]] and slides(self.outline, entry)
-        by_one_lane = fixed or in_windows or is_short_in_lanes(group, access, shape)
-        across = runs_across(form.views[0], len(form.results)) and not by_one_lane
-        return Scope(
-            access.home, shape, self.levels[entry], across, fixed, self._is_heavy(entry, group, access)
-        )
 
-    def _is_heavy(self, entry: int, group: Group, access: Access) -> bool:
-        """Whether a reduction's results are too few to share its work among the threads."""
-        form, (operand, *_), _ = self.outline[entry]
-        rows, length = group.iterations(access.home), math.prod(reduced_shape(form))
-        in_lanes = access.home >= group.outer or self.outline[operand][2] & EXPANSION
-        if in_lanes and rows < FEW_ROWS_IN_LANES and 4 * length > LONG_ROW:
-            return True
-        is_nest = self._nested[operand] > 1 and self._steps_within(entry) > HEAVY_NEST * LONG_ROW
-        return rows < FEW_ROWS and (length > LONG_ROW or is_nest)
+def _only_feeds_reductions(flags: int, uses: Uses) -> bool:
+    return bool(flags & EXPANSION) and all(access.home >= group.outer for group, access in uses)
 
-    def _only_feeds_reductions(self, entry: int, uses: Uses) -> bool:
-        expansion = self.outline[entry][2] & EXPANSION
-        return bool(expansion) and all(access.home >= group.outer for group, access in uses)
 
-    def must_keep(self, entry: int, uses: Uses, retained: bool) -> str | None:
-        """Why the entry has to be in memory after the flush. `retained` means that it may be read again."""
-        form, _, flags = self.outline[entry]
-        if flags & ROOT:
-            return "it was asked for"
-        if not retained or self.is_free(entry):
-            return None
-        if flags & EXPANSION and (
-            form.nbytes > MAX_STORED_EXPANSION or self._only_feeds_reductions(entry, uses)
-        ):
-            endless = flags & HELD and self.ages[entry] >= MAX_AGE and form.nbytes <= MAX_STORED_EXPANSION
-            return "a loop keeps building on it" if endless else None
-        if self.is_long_reduction(entry):
-            return "it is a reduction that may be read again"
-        times = sum(group.times(access) for group, access in uses)
-        is_glimpse = form.nbytes > MAX_STORED_EXPANSION and times * GLIMPSE <= form.size
-        if flags & HELD and self.ages[entry] and not (is_glimpse and self.costs[entry] <= SHORT_FORMULA):
-            return "it is live, and was computed once before"
-        if flags & HELD and times > 2 * form.size:
-            return "it is live, and would be computed more than twice"
+def must_keep(estimates: Estimates, entry: int, uses: Uses, retained: bool) -> str | None:
+    """Why the entry has to be in memory after the flush. `retained` means that it may be read again."""
+    (form, _, flags), age = estimates.outline[entry], estimates.ages[entry]
+    if flags & ROOT:
+        return "it was asked for"
+    if not retained or estimates.is_free(entry):
         return None
+    is_giant = form.nbytes > MAX_STORED_EXPANSION
+    if (flags & EXPANSION and is_giant) or _only_feeds_reductions(flags, uses):
+        return "a loop keeps building on it" if flags & HELD and age >= MAX_AGE and not is_giant else None
+    if is_long_reduction(form):
+        return "it is a reduction that may be read again"
+    times = sum(group.times(access) for group, access in uses)
+    is_glimpse = is_giant and times * GLIMPSE <= form.size
+    if flags & HELD and age and not (is_glimpse and estimates.costs[entry] <= SHORT_FORMULA):
+        return "it is live, and was computed once before"
+    if flags & HELD and times > 2 * form.size:
+        return "it is live, and would be computed more than twice"
+    return None
 
-    def refuse_inlining(self, entry: int, uses: Uses, is_offset: bool) -> str | None:
-        """Why the entry should not be computed inside the kernels that read it."""
-        form, _, flags = self.outline[entry]
-        if not self.outline[entry][1] or self.is_free(entry):
+
+class Inlining:
+    """Whether entries may be computed inside the kernels that read them."""
+
+    def __init__(self, estimates: Estimates, may_overfill: bool) -> None:
+        self._estimates = estimates
+        self._room = ROLLED_ALLOWANCE if may_overfill else 0
+        self.overfull: set[Group] = set()  # those that compile quickly only if they are rolled up
+
+    def refuse(self, entry: int, uses: Uses, is_offset: bool) -> str | None:
+        estimates = self._estimates
+        (form, operands, flags), cost = estimates.outline[entry], estimates.costs[entry]
+        if not operands or estimates.is_free(entry):
             return None
-        is_long = self.is_long_reduction(entry)
+        is_long, is_giant = is_long_reduction(form), form.nbytes > MAX_STORED_EXPANSION
         if is_long and any(group.dedicated and _is_in_no_loop(group, access.home) for group, access in uses):
             return "its reader is a selection or a scan, beside which a kernel has no other loop"
         # Past a few reductions, one built on the other, it is the state of a loop, and each would redo all.
-        in_loop = (
-            self.depths[entry] - self.first_depths[entry] > MAX_AGE and form.nbytes <= MAX_STORED_EXPANSION
-        )
-        transient = self._only_feeds_reductions(entry, uses) and not in_loop
-        allowance = EXPANSION_ALLOWANCE if flags & EXPANSION else 1 + (self.costs[entry] <= SMALL_EXPRESSION)
-        if transient and form.nbytes > MAX_STORED_EXPANSION:
+        in_loop = estimates.depths[entry] - estimates.first_depths[entry] > MAX_AGE and not is_giant
+        transient = _only_feeds_reductions(flags, uses) and not in_loop
+        allowance = EXPANSION_ALLOWANCE if flags & EXPANSION else 1 + (cost <= SMALL_EXPRESSION)
+        if transient and is_giant:
             if len(uses) <= MANY_USES:
                 return None  # a slow compile is the lesser harm
             allowance = HUGE_ALLOWANCE
-        for group, _ in uses:
-            if (
-                group.weight > max(allowance, self._room) * MAX_WEIGHT
-                or len(group.reads) > allowance * MAX_INPUTS
-            ):
-                return "its reader's kernel is full"
-            if group.weight > allowance * MAX_WEIGHT:
-                self.overfull.add(group)
-        if transient or is_offset or self._is_stepwise[entry]:  # in memory, lanes would not be seen to agree
+        if not all(self._has_room(group, allowance) for group, _ in uses):
+            return "its reader's kernel is full"
+        if transient or is_offset:
             return None
-        if is_long:
-            if len(uses) > 1:  # a sum that rounds must also have the same bits for all its readers
-                return "it is a reduction that is read in several places"
-            group, access = uses[0]
-            if group.writes is not None and self._has_sibling(entry):
-                return "it can share its pass with another reduction, which a write cannot"
-            if reason := refuse_scope(group, self.scope(entry, group, access)):
-                return reason
+        if estimates.is_stepwise[entry]:  # in memory, lanes would not be seen to agree
+            return None
+        if is_long and (reason := self._refuse_loop(entry, uses)):
+            return reason
         times = sum(group.times(access) for group, access in uses)
-        if (times - form.size) * self.costs[entry] > form.size * STORE_COST + times * LOAD_COST:
+        if (times - form.size) * cost > form.size * STORE_COST + times * LOAD_COST:
             return f"each element would be computed {times / form.size:.3g} times"
         return None
+
+    def _has_room(self, group: Group, allowance: int) -> bool:
+        weight = group.weight
+        if weight > max(allowance, self._room) * MAX_WEIGHT or len(group.reads) > allowance * MAX_INPUTS:
+            return False
+        if weight > allowance * MAX_WEIGHT:
+            self.overfull.add(group)
+        return True
+
+    def _refuse_loop(self, entry: int, uses: Uses) -> str | None:
+        if len(uses) > 1:  # a sum that rounds must also have the same bits for all its readers
+            return "it is a reduction that is read in several places"
+        group, access = uses[0]
+        if group.writes is not None and self._estimates.has_sibling(entry):
+            return "it can share its pass with another reduction, which a write cannot"
+        return refuse_scope(group, scope_for(self._estimates, entry, group, access))

@@ -13,6 +13,7 @@ from ..graph.nodes import ZERO, Form, Kind, is_blank
 from ..graph.outline import EXPANSION, HELD, ROOT, Outline
 from ..graph.views import Shape, View, contiguous
 from . import choices, nearest, overlays
+from .estimates import Estimates, is_dedicated, own_cost
 from .groups import Group, side_at
 from .nearest import Search
 from .writes import Writes
@@ -41,7 +42,8 @@ class Fusion:
         self._dedicated: dict[Hashable, list[Group]] = {}
         self.light_writes = light_writes  # those that may become overlays
         inlined = {entry for entry, overlay in light_writes.items() if overlay.is_private}
-        self.estimates = choices.Estimates(outline, may_overfill, inlined)
+        self.estimates = Estimates(outline, inlined)
+        self.inlining = choices.Inlining(self.estimates, may_overfill)
         self.groups: list[Group] = []
         self.reasons: dict[int, str] = {}  # why each stored entry is stored
         # Whether an entry can be reached after the flush, by way of values that are still pending.
@@ -67,7 +69,7 @@ class Fusion:
         elif form.kind is Kind.ASSIGN:
             if not self._join_later_writes(entry, uses):
                 self._place_write(entry, uses)
-        elif (search := self._search_for(entry)) or choices.is_dedicated(form):
+        elif (search := self._search_for(entry)) or is_dedicated(form):
             self._store_dedicated(entry, uses, search)
         elif self.overwritten and self._would_read_late(entry, uses):
             self.reasons[entry] = "it reads an array that is then overwritten"
@@ -76,7 +78,7 @@ class Fusion:
             self._store_in(entry, uses, group, self._whole(entry, group))
         elif form.kind is not Kind.SCALAR:
             reason = (
-                self.estimates.must_keep(entry, uses, self.retained[entry])
+                choices.must_keep(self.estimates, entry, uses, self.retained[entry])
                 or ("part of it is overwritten" if entry in self._written_by else None)
                 or self._read_whole.get(entry)
                 or self._refuse_inlining(entry, uses)
@@ -122,13 +124,13 @@ class Fusion:
         if form.kind is Kind.ASSIGN:
             if not all(overlays.overlap(entry, form, *use) for use in uses):
                 return f"{_PARTIAL_WRITE} that is read along other axes"
-            return choices.refuse_overlay(form, uses) or self.estimates.refuse_inlining(entry, uses, False)
+            return choices.refuse_overlay(form, uses) or self.inlining.refuse(entry, uses, False)
         if form.kind is Kind.REDUCE and any(access.box for _, access in uses):
             return "it is needed only in a part of its reader's kernel"
         for group, access in uses:
             if None in self._operand_accesses(entry, group, access) or self._tangles(entry, group, access):
                 return "a reshape joins axes that its operands keep apart"
-        return self.estimates.refuse_inlining(entry, uses, is_offset=entry in self._offsets)
+        return self.inlining.refuse(entry, uses, is_offset=entry in self._offsets)
 
     def _tangles(self, entry: int, group: Group, access: Access) -> bool:
         """Whether inlining would only force more into memory: a reduction's expansion, or several terms."""
@@ -190,7 +192,7 @@ class Fusion:
             group.gathered.add(operands[0])
             group.wraps[entry, access] = accesses[len(operands) :]
         elif form.kind is Kind.REDUCE or form.picks:
-            scope = group.scope_of[entry, access] = self.estimates.scope(entry, group, access)
+            scope = group.scope_of[entry, access] = choices.scope_for(self.estimates, entry, group, access)
             rank, axes = len(form.results), group.open_scope(scope)
             accesses = [
                 Access(at.offset, at.steps + along(axes, View(0, shape[rank:], strides[rank:])).steps)
@@ -198,7 +200,7 @@ class Fusion:
             ]
             group.has_lone_scope |= scope.parent < group.outer and choices.needs_own_kernel(scope)
         group.inlined[entry, access] = tuple(zip(operands, accesses))
-        group.add_weight(access.home, (choices.own_cost(form) + 1) * self._copies(group, access))
+        group.add_weight(access.home, (own_cost(form) + 1) * self._copies(group, access))
         for operand, each in zip(operands, accesses):
             self._uses[operand][group, each] = None
 

@@ -13,6 +13,7 @@ from ..graph.nodes import Form, Kind, is_blank
 from ..graph.outline import HELD, Outline
 from ..graph.views import Shape, View
 from . import choices
+from .estimates import own_cost
 from .groups import Group
 
 _APPLY = Kind.APPLY  # an enum is slow to give up a member
@@ -51,7 +52,7 @@ def _formulas(outline: Outline) -> tuple[list[int], set[int]]:
             terms = {
                 each for each in operands[form.kind is Kind.GATHER :] if outline[each][0].size == form.size
             }
-            costs.append(min(choices.own_cost(form) + sum(costs[each] for each in terms), too_high))
+            costs.append(min(own_cost(form) + sum(costs[each] for each in terms), too_high))
         else:
             costs.append(0)
         if form.kind in (Kind.SCALAR, _APPLY) and fills.issuperset(operands):

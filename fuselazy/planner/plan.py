@@ -117,7 +117,7 @@ def _fuse(outline: Outline, printed_share: Callable[[Kernel], float] | None) -> 
     light_writes = find_overlays(outline)
     if printed_share is not None:
         fusion = Fusion(outline, light_writes, may_overfill=True)
-        lowered = ((group, lower(outline, group)) for group in fusion.estimates.overfull)
+        lowered = ((group, lower(outline, group)) for group in fusion.inlining.overfull)
         if all(
             choices.is_rolled_enough(group, printed_share(kernel), sizes[: kernel.outer])
             for group, (kernel, sizes, _, _) in lowered

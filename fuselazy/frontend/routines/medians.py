@@ -6,7 +6,8 @@ from typing import Any
 import numpy
 
 from ...graph.terms import BASIC_DTYPES, FLOAT64
-from ...planner.choices import CAPACITIES, MAX_UNROLL
+from ...planner.choices import CAPACITIES
+from ...planner.estimates import MAX_UNROLL
 from ..elementwise import where
 from ..operands import cut, is_lazy, some_axes
 from ..selection import kmin
