@@ -189,6 +189,13 @@ def test_gradients_of_gradients(name):
     assert torch.autograd.gradgradcheck(both(name)[0], leaves((6, 5), (6,)), fast_mode=True)
 
 
+def test_the_gradient_of_an_enlarged_image_sums_its_blocks():
+    def enlarged(x, y):
+        return x[:, None, :, None] * y
+
+    assert_like_torch(fuselazy.fuse(enlarged), enlarged, leaves((6, 30), (6, 8, 30, 8)))
+
+
 def test_ties_over_several_axes_share_evenly(all_lazy):
     def blocks(t, x):
         return t.amax(x.reshape(3, 8, 5, 8), (1, 3))

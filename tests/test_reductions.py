@@ -56,6 +56,14 @@ def test_narrow_blocks_go_down_their_columns_first(height, stages, stored, no_le
     assert_same(total, host.sum(axis=(1, 3)))
 
 
+def test_logsumexp_goes_down_narrow_blocks_too(all_lazy):
+    host = random(7, 8, 30, 8)
+    host[0, :, 0], host[1, :, :, 2] = -numpy.inf, -numpy.inf
+    total = fuselazy.logsumexp(fuselazy.asarray(host), (1, 3))
+    assert str(fuselazy.explain(total)).count("logsumexp") == 2
+    assert_same(total, numpy.log(numpy.exp(host).sum((1, 3))), 1e-13)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_every_set_of_axes_in_several_layouts(name, all_lazy):
     host = numpy.random.default_rng(1).uniform(0.9, 1.1, (6, 21, 3, 17)) * (random(6, 21, 3, 17) < 3)

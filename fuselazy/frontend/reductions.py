@@ -50,7 +50,7 @@ def _masked(x: Operand, ask: Request, neutral: Any) -> Operand:
 
 
 def _reduced(name: str, x: Operand, ask: Request) -> Operand:
-    return build.reduce_by_stages(reducer_for(name, ask.dtype).name, ask.dtype, x, ask.axes, ask.keepdims)
+    return build.reduce(reducer_for(name, ask.dtype).name, ask.dtype, x, ask.axes, ask.keepdims)
 
 
 def _direct(name: str, operation: str, identity: int | None) -> Callable[[Operand, Request], Operand]:

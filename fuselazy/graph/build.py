@@ -146,28 +146,12 @@ def _along_pairs(operand: Operand, axes: Shape) -> Shape:
     return (long[-2] if others > LOPSIDED * rows else max(axis for axis in axes if view.shape[axis] > 1),)
 
 
-def reduce(name: str, dtype: DType, operand: Operand, axes: Shape, keepdims: bool) -> Operand:
-    """Cast to `dtype`, and reduce over these axes."""
-    node, view = operand
-    if (
-        len(axes) > 1
-        and node.is_expansion
-        and _may_regroup(name, node)
-        and (first := _along_pairs(operand, axes))
-    ):
-        node, view = reduce(name, dtype, operand, first, keepdims=True)
-    form, result = _reduce_form(name, dtype, view, axes, keepdims)
-    if form.size == 1 and view.size == node.form.size and form.views[0].is_c_contiguous:
-        # Undo any reshape, which could not be moved down to broadcast leaves.
-        whole = contiguous(node.form.shape)
-        form, _ = _reduce_form(name, dtype, whole, tuple(range(len(whole.shape))), False)
-    _mark_fed(node)
-    return Node(form, (node,)), result
-
-
 @functools.lru_cache(maxsize=FORMS_KEPT)
 def _down_blocks(view: View, axes: Shape) -> Shape:
-    """If narrow blocks lie side by side, as in `image.reshape(h, 8, w, 8)`: the axes that go down them."""
+    """If narrow blocks lie side by side, as in `image.reshape(h, 8, w, 8)`: the axes that go down them.
+
+    Those are reduced first, which reads whole rows in whole vectors.
+    """
     order = [axis for axis in iteration_order([view.broadcast(view.shape)]) if view.shape[axis] > 1]
     along = list(itertools.takewhile(axes.__contains__, reversed(order)))
     down = tuple([axis for axis in order if axis in axes and axis not in along])
@@ -177,13 +161,25 @@ def _down_blocks(view: View, axes: Shape) -> Shape:
     return down if SHORT_AXIS < width < WIDE_BLOCK and height > SHORT_AXIS and not slides else ()
 
 
-def reduce_by_stages(name: str, dtype: DType, operand: Operand, axes: Shape, keepdims: bool) -> Operand:
-    """As `reduce`. Narrow blocks first go down their columns, which reads whole rows in whole vectors."""
+def reduce(name: str, dtype: DType, operand: Operand, axes: Shape, keepdims: bool) -> Operand:
+    """Cast to `dtype`, and reduce over these axes. Some may go first, in a node of their own."""
     node, view = operand
-    down = _down_blocks(view, axes) if len(axes) > 1 else ()
-    if down and not node.is_expansion and _may_regroup(name, node):
-        operand = reduce(name, dtype, operand, down, keepdims=True)
-    return reduce(name, dtype, operand, axes, keepdims)
+    if len(axes) > 1 and _may_regroup(name, node):
+        first = _along_pairs(operand, axes) if node.is_expansion else _down_blocks(view, axes)
+        if first:
+            operand = reduce_in_one(name, dtype, operand, first, keepdims=True)
+    return reduce_in_one(name, dtype, operand, axes, keepdims)
+
+
+def reduce_in_one(name: str, dtype: DType, operand: Operand, axes: Shape, keepdims: bool) -> Operand:
+    node, view = operand
+    form, result = _reduce_form(name, dtype, view, axes, keepdims)
+    if form.size == 1 and view.size == node.form.size and form.views[0].is_c_contiguous:
+        # Undo any reshape, which could not be moved down to broadcast leaves.
+        whole = contiguous(node.form.shape)
+        form, _ = _reduce_form(name, dtype, whole, tuple(range(len(whole.shape))), False)
+    _mark_fed(node)
+    return Node(form, (node,)), result
 
 
 def _on_rows(view: View, ranges: Ranges) -> View:

@@ -259,7 +259,7 @@ class _Mover:
         whole = View(kept.offset, kept.shape + reduced, kept.strides + strides[rank:])
         terms, seen = _Mover(deeper, moves_all=False).moved(node.operands[0], whole)
         seen = seen.broadcast(_sublayout(deeper.layout, seen.shape).shape[:ndim] + reduced)
-        total = build.reduce(form.name, form.signature[0], (terms, seen), axes, keepdims=False)
+        total = build.reduce_in_one(form.name, form.signature[0], (terms, seen), axes, keepdims=False)
         if not total[0].is_expansion:
             total[0].source = 0  # still counts as one, so that it is added up in the same order
         return total
