@@ -193,7 +193,7 @@ def refuse_scope(group: Group, scope: Scope) -> str | None:
 
 
 def capacity_for(count: int) -> int:
-    """The size class of a selection. Few places are kept sorted, and many as a heap."""
+    """The size class of a selection. Few places are kept sorted; 0 stands for any larger number."""
     return next((capacity for capacity in CAPACITIES if count <= capacity), 0)
 
 

@@ -225,9 +225,8 @@ class ElementPrinter(Printer):
         if stride is None or place.lanes.width == 1:
             return first.cast(value.dtype)
         step = stride if isinstance(stride, int) else stride.cast(value.dtype)
-        return (
-            first.cast(value.dtype) + memory.lane_numbers(self.builder, place.lanes.width, value.dtype) * step
-        )
+        numbers = memory.lane_numbers(self.builder, place.lanes.width, value.dtype)
+        return first.cast(value.dtype) + numbers * step
 
     def _store(self, place: Place, homes: Sequence[int]) -> None:
         woven = self.schedule.woven if place.lanes.width > 1 and place.lanes.used is None else {}

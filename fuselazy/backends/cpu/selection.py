@@ -74,12 +74,8 @@ class SelectionPrinter(ReductionPrinter):
                 self._scan(place, loop, offer)
             splits = self._in_phase(Phase.FINISH).where(self._argument(Header.SPLITS), 0)
             with builder.count(self.zero, splits) as split, builder.count(self.zero, count) as slot:
-                saved = [
-                    memory.load(
-                        builder, dtype, self._partial(place, 2 * slot + n, split, dtype), 1, place.lanes
-                    )
-                    for n, dtype in enumerate(dtypes)
-                ]
+                pointers = [self._partial(place, 2 * slot + n, split, each) for n, each in enumerate(dtypes)]
+                saved = [memory.load(builder, each, at, 1, place.lanes) for each, at in zip(dtypes, pointers)]
                 offer(place, tuple(saved), order.before)
         if not selection.capacity and not has_queues:
             sort_heap(builder, order, self._places, count)

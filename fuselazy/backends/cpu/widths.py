@@ -183,15 +183,11 @@ class Widths(Analysis):
         kernel, column = self.kernel, self.kernel.outer - 1
         if kernel.loops or kernel.rows is not None or column < 1 or self.crossing or self.rounds:
             return []
-        if any(
-            store.at.steps[-1:] != ((column, 1),) for store in kernel.stores
-        ):  # they take most of the time
-            return []
+        if any(store.at.steps[-1:] != ((column, 1),) for store in kernel.stores):
+            return []  # strided stores would still take most of the time
         loads = [value for value in kernel.values if isinstance(value, Load) and value.at.home == column]
-        found = [
-            load for load in loads if load.at.steps[-1][1] != 1 and column - 1 not in dict(load.at.steps)
-        ]
-        return found[:MAX_STRAIGHTENED]
+        strided = [load for load in loads if load.at.steps[-1][1] != 1]
+        return [load for load in strided if column - 1 not in dict(load.at.steps)][:MAX_STRAIGHTENED]
 
     @functools.cached_property
     def _spared(self) -> set[int]:
