@@ -62,6 +62,8 @@ EXAMPLES = {
     "broadcast_to": "x, (2, 200, 200)",
     "can_cast": "x, np.float32",
     "clip": "x, 0, 1",
+    "choose": "x > 1, [x, y]",
+    **dict.fromkeys(("cov", "corrcoef"), "*np.tile(x.ravel(), (2, 4))"),
     "column_stack": "[x, y]",
     "copyto": "x, y, where=y > 1",
     "einsum": "'ij,j->i', x.reshape(-1, 1) - y[0], y[1]",
@@ -153,6 +155,9 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 | `convolve`, `correlate` | Fewer than 64 times `eager_below` products. A filter of over 128 taps. Complex numbers. |
 | `searchsorted`, `digitize`, `interp` | Fewer than 4 times `eager_below` computed values. A table that has over 64 entries and over a 16th of their number, or is as uneven as a long geometric series. |
 | `bincount`, the histograms, `ufunc.at` | Fewer than 262,144 values. A mask that leaves under an eighth, unless it is on pairs. Fewer than 32 values for each place of `bincount` or of `at` on one axis, or else than a quarter. Over 4 million bins, or over 4 dimensions. A rule's name for `bins`. Weights of `histogram` that are not floats. Any `at` but that of `add` or `subtract` with arrays of positions, into floats or of one number into `int64`. |
+| `choose` | More than 32 choices |
+| `cov`, `corrcoef` | Fewer than 131,072 values. Weights, a `dtype`, complex numbers. With more than 4 variables, kernels centre them and BLAS multiplies them. |
+| `unwrap` | Integers |
 | `isin` | More than 16 values to look for |
 | `median`, `quantile`, `percentile` and their `nan` forms, along axes | All but the `median` of runs under 64. With no option but `keepdims`, all threads then sort a few runs at a time, and the array is not copied. |
 | `median`, `quantile`, `percentile` and their `nan` forms, of a whole array | Fewer than 262,144 values, or more than 7 quantiles. Any option. Quantiles of `float32` under NumPy 2.3. Otherwise kernels narrow the search to a few percent of the values, which NumPy picks out and partitions; that counts as one fallback. |

@@ -88,6 +88,12 @@ np.isin(a.astype("u1"), [-1, 258, 3]); np.isin(a > 2, [[True]]); np.isin(a.astyp
 np.piecewise(a, [a > 3, a < 1], [lambda x: x * 2, 7]); np.piecewise(a, (b > 2,), [1, lambda x, k: x + k], 3)
 np.piecewise(a, [a > 99, a > 2, a > 3], [lambda x: 1 // 0, np.square, lambda x: 5])
 np.extract(b > 2, a).sum()
+np.choose(a > 2, [a, v]); np.choose((a > 1) + (b > 2) * 1, (b, 7, w[:, None])); np.choose(v > 1, [1, 2.5])
+np.choose(a.astype("i1") - 2, [a, b, s], mode="wrap"); np.choose(a.astype("i2") - 2, b[:3], mode="clip")
+np.choose(np.argmax(c, 0), c); np.choose(a > 99, [v]); np.choose(b > 2, [b, v], a)
+np.choose([[0], [1]], [v, np.float32(2)]); np.choose(a > 2, [b.astype("u1"), np.asarray(-3)])
+np.unwrap(a * 2.5); np.unwrap(c * 3.0, axis=0); np.unwrap(s * 1.0, 2.5, period=2)
+np.unwrap(v * 1.0, period=4)
 len(a[b > 2]); c[c[..., 0] > 1].size; np.linalg.norm((a + 1.5)[b > 2]); np.linalg.norm((a + 1.5)[b > 99])
 """
 UNUSUAL = """
@@ -138,6 +144,13 @@ np.piecewise(a, a > 2, [1, 2]); np.piecewise(a, [a > 2], [1, 2, 3]); np.piecewis
 np.piecewise(a, [b], [1]); np.piecewise(a, [a > 2], [lambda x: 2 * x.__array_interface__['version']])
 np.piecewise(a, [a > 2], [v]); np.extract(b, a); np.extract(v > 2, a); np.extract(b.T > 2, a.T)
 np.inner(a, w); np.inner(a, 2)
+np.choose(a, [1, 2]); np.choose(a > 2, [a]); np.choose(-(a > 2).astype(int), [a, b]); np.choose(a > 2, [])
+np.choose(a > 2, [a, w]); np.choose(a > 2, [a, "b"]); np.choose(a > 2, [a, b], mode="r"); np.choose(1, [a, b])
+np.choose(a > 2, [a.astype("u1"), 300]); np.choose((a > 2).astype("u8"), [a, b]); np.choose(a > 2, 3)
+np.choose(a > 2, [a, 1j]); np.choose(a > 2, [a, b], v); np.choose(a > 2, [a] * 40)
+np.choose(a > 2, v[0, ...])
+np.unwrap(a.astype(int), period=3); np.unwrap(a, v[:7]); np.unwrap(a, axis=2); np.unwrap(a[:, :1])
+np.unwrap(a * 1j); np.unwrap(a, period=np.float32(2)); np.unwrap(a, period=0); np.unwrap(a, period=-2)
 """
 # These add floats in another order than NumPy, or divide sums that were.
 ROUNDED = ("nanvar", "nanstd")

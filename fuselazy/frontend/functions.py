@@ -27,7 +27,7 @@ _BY_METHODS = """
 _ELEMENTWISE = {"angle": 1, "around": 1, "round": 1, "fix": 0, "nan_to_num": 0, "sinc": 0}
 
 # These reduce an array, which may be given as a list of a few large ones.
-_OF_LISTS = "average linalg.norm median nanmax nanmean nanmin nanstd nansum nanvar ptp".split()
+_OF_LISTS = "average corrcoef cov linalg.norm median nanmax nanmean nanmin nanstd nansum nanvar ptp".split()
 
 # These look only at the shape and the dtype.
 _BY_STAND_IN = "can_cast common_type iscomplexobj isrealobj ndim result_type shape size".split()

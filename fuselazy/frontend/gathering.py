@@ -55,8 +55,12 @@ def _spans(indices: ndarray) -> Iterator[Span]:
         yield int(host.min()), int(host.max())
 
 
+def lies_within(indices: ndarray, start: int, stop: int) -> bool:
+    return any(start <= low and high < stop for low, high in _spans(indices))
+
+
 def check_bounds(indices: ndarray, axis: int, length: int) -> None:
-    if not any(-length <= low and high < length for low, high in _spans(indices)):
+    if not lies_within(indices, -length, length):
         host = read(indices).astype(INT64, copy=False)
         if (wrong := host[(host < -length) | (host >= length)]).size:
             raise IndexError(f"index {wrong[0]} is out of bounds for axis {axis} with size {length}")

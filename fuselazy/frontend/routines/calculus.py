@@ -1,5 +1,6 @@
-"""Differences, gradients, the trapezoid rule and polynomials. Each rounds in the same order as NumPy's."""
+"""Differences, phases, gradients, the trapezoid rule and polynomials. Each rounds as NumPy's does."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from ...graph.views import dense
 from ..array import is_recorded, layout_of
 from ..building import operand
 from ..creation import CREATORS
+from ..elementwise import where
 from ..mapping import deliver
 from ..operands import along, array_or_none, axis_or_none, cut, is_integer, is_lazy, is_real_number
 from ..reading import read
@@ -171,3 +173,21 @@ def series(function: Callable[..., Any], /, x: Any, c: Any, tensor: Any = True) 
     if not is_lazy(x) or (c := array_or_none(c)) is None or c.ndim != 1 or is_recorded(c):
         return None
     return function(x, read(c)) if 0 < c.size <= MAX_ORDER + 1 else None
+
+
+@routine("unwrap")
+def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = math.tau) -> Any:
+    if not is_lazy(p) or p.dtype.kind != "f" or type(period) not in (int, float):
+        return None
+    if discont is not None and not is_real_number(discont):
+        return None
+    if (axis := axis_or_none(axis, p.ndim)) is None or p.shape[axis] < 2:
+        return None
+    half, later = period / 2, cut(p, axis, 1, None)
+    steps = later - cut(p, axis, None, -1)
+    folded = (steps + half) % period - half
+    folded = where((folded == -half) & (steps > 0), half, folded)  # a step of half a period keeps its sign
+    jumps = where(abs(steps) < (half if discont is None else discont), 0, folded - steps)
+    answer = p.copy("K")
+    cut(answer, axis, 1, None)[...] = later + jumps.cumsum(axis)
+    return answer

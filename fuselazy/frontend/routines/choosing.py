@@ -7,12 +7,14 @@ from typing import Any
 import numpy
 
 from ...graph.maps import on_diagonal
+from ...graph.terms import INT64
 from ...graph.views import contiguous
-from ..array import is_pending
+from ..array import is_pending, ndarray
 from ..building import PYTHON_NUMBERS, result, takes_lazy_writes
 from ..creation import CREATORS
-from ..elementwise import where as choose
-from ..operands import array_or_none, common_shape, is_lazy, is_real_number
+from ..elementwise import where as either
+from ..gathering import lies_within
+from ..operands import array_or_none, as_source, common_shape, is_lazy, is_real_number, written_to
 from ..reading import read
 from .strides import diagonal
 from .table import done, routine
@@ -42,7 +44,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     cell = numpy.empty((), dst.dtype)
     numpy.copyto(cell, src if is_real_number(src) else numpy.zeros((), source.dtype), casting)
     values = cell if is_real_number(src) else source.astype(dst.dtype, copy=False)
-    dst[...] = values if where is True else choose(mask, values, dst)
+    dst[...] = values if where is True else either(mask, values, dst)
     return done(None)
 
 
@@ -56,7 +58,7 @@ def putmask(a: Any, /, mask: Any, values: Any) -> Any:
         values = cell[0]
     elif (values := array_or_none(values)) is None or (values.shape, values.dtype) != (a.shape, a.dtype):
         return None
-    a[...] = choose(mask, values, a)
+    a[...] = either(mask, values, a)
     return done(None)
 
 
@@ -126,5 +128,47 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     choices = [(each if each.ndim else read(each)).astype(dtype, copy=False) for each in choices]
     chosen = choices[-1]
     for mask, choice in reversed(list(zip(masks, choices))):
-        chosen = choose(mask, choice, chosen)
+        chosen = either(mask, choice, chosen)
     return chosen.copy()
+
+
+def _choices(offered: Any) -> list[Any] | None:
+    """The arrays for `choose`, in their common dtype."""
+    if type(offered) not in (list, tuple) and not (
+        type(offered) in (ndarray, numpy.ndarray) and offered.ndim
+    ):
+        return None
+    if not 0 < len(offered) <= MAX_CASES:
+        return None
+    offered = list(offered)
+    arrays = list(map(as_source, offered))
+    if any(each is None for each in arrays):
+        return None
+    probes = [old if is_real_number(old) else new.dtype.type(0) for old, new in zip(offered, arrays)]
+    numbers = numpy.choose(range(len(probes)), probes)
+    return [
+        number if is_real_number(old) else new.astype(numbers.dtype, copy=False)
+        for old, new, number in zip(offered, arrays, numbers)
+    ]
+
+
+@routine("choose")
+def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
+    if not any(map(is_lazy, (a, *choices) if type(choices) in (list, tuple) else (a, choices))):
+        return None
+    index = as_source(a)
+    if index is None or not index.ndim or not numpy.can_cast(index.dtype, INT64):
+        return None
+    if type(mode) is not str or mode not in ("raise", "wrap", "clip") or not (arrays := _choices(choices)):
+        return None
+    if common_shape(index.shape, *[each.shape for each in arrays]) is None:
+        return None
+    if mode == "raise" and not lies_within(index, 0, len(arrays)):
+        return None
+    if mode == "wrap":
+        index = index % len(arrays)
+    # Each choice takes over from its own number on, which also clips.
+    chosen = arrays[0]
+    for number, choice in enumerate(arrays[1:] or arrays, 1):
+        chosen = either(index >= number, choice, chosen)
+    return written_to(out, chosen.copy())
