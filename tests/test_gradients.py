@@ -120,6 +120,7 @@ PROGRAMS = {
     "masks": masked,
     "masked rows": lambda t, x, y: (x[y > 0] * 2, x[t.where(y > 0)[0]], x[t.where(x > 0)] ** 2),
     "a table": lambda t, x, y: x * y[t.searchsorted(t.sort(y, 0)[:5], x * 1)],
+    "cast places": lambda t, x, y: x * y[t.astype(x * 2.9, t.int64)],
     "written columns": columns,
     "scatter": scattered,
     "sums": lambda t, x, y: (x.sum(0) * y[1:], (x * x).sum(), x.mean(1) * y, t.mean(x) / t.sum(y * y)),
@@ -147,7 +148,7 @@ NUMPY = types.SimpleNamespace(
         name: getattr(numpy, name)
         for name in """
         flip exp diagonal sin take_along_axis roll pad log concatenate stack tile where sqrt tanh mean sum var
-        std amin amax prod cumsum sort argsort einsum searchsorted astype float32 float64
+        std amin amax prod cumsum sort argsort einsum searchsorted astype float32 float64 int64
     """.split()
     },
     norm=numpy.linalg.norm,

@@ -48,6 +48,42 @@ def test_the_neighbours_of_an_index_share_its_check():
     assert used.kernels_launched == 2
 
 
+@pytest.mark.any_device
+def test_the_corners_of_a_cell_share_one_check_for_each_axis():
+    def corners(grid, points):
+        i = (points * [3, 7, 7]).astype(int)
+        return sum(grid[i[:, 0] + a, i[:, 1] + b, i[:, 2] + c] for a, b, c in numpy.ndindex(2, 2, 2))
+
+    grid, points = TABLE.reshape(4, 8, 8), numpy.random.default_rng(0).random((40_000, 3))
+    arrays = np.asarray(grid), computed(points)
+    with counting() as used:
+        total = corners(*arrays)
+    assert used.kernels_launched == 3 + 1  # the floats are stored, rather than computed a third time
+    assert_same(total, corners(grid, points))
+
+
+def test_the_check_of_one_part_does_not_serve_another():
+    table, i = np.asarray(TABLE), (computed(numpy.stack([HOSTS[1], HOSTS[1] + 1], 1)) * 200).astype(int)
+    assert_same(table[i[:, 0]], TABLE[(HOSTS[1] * 200).astype(int)])
+    for part in i[:, 1], i, i.ravel()[:40_000], i[:, 0] + 56, i[::-1, 1] - 1:
+        with pytest.raises(IndexError):
+            table[part]
+
+
+@pytest.mark.parametrize("dtypes", ["dl", "fi", "eh", "fb", "dB", "dL"])
+@pytest.mark.parametrize("last", [99.9, 100, -0.9, -100.9, -101, 257, 6e4, numpy.nan, numpy.inf, -numpy.inf])
+def test_indices_from_floats_are_checked_as_they_are_cast(dtypes, last):
+    host = numpy.append(HOSTS[1] * 99, last).astype(dtypes[0])
+    cast = numpy.asarray(computed(host).astype(dtypes[1]))  # out of range, NumPy leaves it open
+    try:
+        want = TABLE[:100][cast]
+    except IndexError:
+        with pytest.raises(IndexError):
+            np.asarray(TABLE[:100])[computed(host).astype(dtypes[1])]
+    else:
+        assert_same(np.asarray(TABLE[:100])[computed(host).astype(dtypes[1])], want)
+
+
 @pytest.mark.parametrize(
     "indices",
     [

@@ -8,8 +8,8 @@ from ..graph.build import Operand
 from ..graph.layout import broadcast_shapes
 from ..graph.maps import IndexMap, chosen, combined, integer, mapped
 from ..graph.nodes import lock, pending_beneath
-from ..graph.spans import Span, note_span, span_of, unshifted
-from ..graph.terms import BOOL, INT64
+from ..graph.spans import Span, before_cast, limits_of, note_span, span_of, unshifted
+from ..graph.terms import BOOL, INT64, UINT64, DType
 from ..graph.views import View
 from ..runtime.flush import compute
 from ..settings import settings
@@ -25,6 +25,22 @@ def as_indices(value: Any) -> ndarray | None:
     return array if array is not None and array.dtype.kind in "iu" else None
 
 
+def _ends(value: Operand, dtype: DType) -> tuple[Any, Any]:
+    axes = tuple(range(len(value[1].shape)))
+    low, high = (build.reduce(name, dtype, value, axes, False) for name in ("min", "max"))
+    compute([low[0], high[0]])
+    return evaluate(low).item(), evaluate(high).item()
+
+
+def _measure(value: Operand) -> Span:
+    dtype = value[0].form.dtype
+    if dtype.kind in "iu" and (floats := before_cast(value)):
+        (low, high), (least, most) = _ends(floats, floats[0].form.dtype), limits_of(dtype)
+        if least <= low and high <= min(most, limits_of(INT64)[1]):  # which NaN is not
+            return int(low), int(high)
+    return _ends(value, dtype if dtype.kind in "iu" and dtype != UINT64 else INT64)
+
+
 def measured_span(value: Operand) -> Span:
     """By a pass over the values. A pending node keeps the answer."""
     # What `empty` holds has to be fixed first, or it could be other indices by the time they are used.
@@ -32,10 +48,7 @@ def measured_span(value: Operand) -> Span:
         blanks = [node for node in pending_beneath([value[0]], ()) if node.is_blank]
     compute(blanks)
     del blanks  # or they would count as live
-    axes = tuple(range(len(value[1].shape)))
-    low, high = (build.reduce(name, INT64, value, axes, False) for name in ("min", "max"))
-    compute([low[0], high[0]])
-    span = int(evaluate(low)), int(evaluate(high))
+    span = _measure(value)
     note_span(value, span)
     return span
 

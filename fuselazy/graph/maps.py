@@ -269,7 +269,9 @@ class _Mover:
         if strides not in self._shifts:
             layout, signature = self._map.layout, (INT64,) * 3
             terms = [
-                combined("multiply", signature, [shift, integer(strides[axis])], layout)
+                shift
+                if strides[axis] == 1
+                else combined("multiply", signature, [shift, integer(strides[axis])], layout)
                 for axis, shift in self._map.shifts.items()
                 if strides[axis]
             ]

@@ -206,7 +206,7 @@ class Node:
         "operands",
         "origin",
         "source",
-        "span",
+        "spans",
     )
 
     bits: int  # of a scalar
@@ -214,7 +214,9 @@ class Node:
     device: str | None  # where it is computed: `cpu`, `cuda:N`, or None to follow its readers
     origin: tuple[CodeType, int]  # if it is large or deep: the user's code that built it, and where
     source: int  # the elements in the largest input; a fill counts as its own input
-    span: tuple[int, int]  # if it has been checked as indices: its least and greatest value
+    spans: dict[
+        View | None, tuple[int, int]
+    ]  # the least and greatest of each part that was checked as indices
 
     def __init__(self, form: Form, operands: tuple["Node", ...] = (), buffer: Buffer | None = None) -> None:
         self.form = form

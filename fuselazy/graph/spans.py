@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy
 
+from .access import seen_through
 from .build import Operand
 from .nodes import BLANK, Kind, Node, lock
 from .terms import DType
@@ -19,6 +20,7 @@ from .views import View
 Span = tuple[int, int]  # with both ends
 
 MAX_DEPTH = 6
+MAX_PARTS = 8  # of one node, whose spans it keeps
 
 # Each is at its least and its greatest where its operands are at an end of their spans.
 MONOTONIC: dict[str, Callable[..., int]] = {
@@ -74,8 +76,8 @@ def _of_node(node: Node, view: View, depth: int) -> Span | None:
         return (node.bits - (is_negative << 8 * form.dtype.itemsize),) * 2
     if not node.operands:  # once it is in memory, it can be written to
         return None
-    if hasattr(node, "span"):
-        return node.span
+    if (known := getattr(node, "spans", None)) and (span := known.get(_part(node, view)) or known.get(None)):
+        return span
     is_filled = form.kind is Kind.REDUCE or (form.picks and form.picks.layout.size == form.size)
     if is_filled and form.name.startswith("arg"):
         return 0, form.views[0].size // math.prod(form.results) - 1
@@ -94,22 +96,37 @@ def span_of(value: Operand, dtype: DType, depth: int = MAX_DEPTH) -> Span:
         return _fitted(_fitted(_of_node(*value, depth), own) if own.kind in "biu" else None, dtype)
 
 
-def _is_whole(node: Node, view: View) -> bool:
-    return view.size == node.form.size and view.is_dense
+def _part(node: Node, view: View) -> View | None:
+    """The elements that a view shows, in whatever order. None for all of them."""
+    once = view.squeezed().ascending()
+    return None if once.size == node.form.size and once.is_dense else once
 
 
 def unshifted(value: Operand) -> Operand:
     """The pending `i` of `i + 1`, whose span will serve for its other neighbours too."""
     node, view = value
     with lock:
-        if node.form.name in ("add", "subtract") and _is_whole(node, view):
+        if node.form.name in ("add", "subtract") and _part(node, view) is None:
             inner, shift = zip(node.operands, node.form.views)
-            if shift[0].form.kind is Kind.SCALAR and inner[0].operands and _is_whole(*inner):
+            if shift[0].form.kind is Kind.SCALAR and inner[0].operands:
                 return inner if inner[0].form.dtype == node.form.dtype else value
     return value
 
 
+def before_cast(value: Operand) -> Operand | None:
+    """The `x` of `x.astype(int)`, if those are floats. Their ends are found with no conversion."""
+    node, view = value
+    with lock:
+        form, operands = node.form, node.operands
+        if form.name != "copy" or operands[0].form.dtype.kind != "f" or operands[0].is_recorded:
+            return None
+        seen = seen_through(view, form.views[0])
+        return seen and (operands[0], seen)
+
+
 def note_span(value: Operand, span: Span) -> None:
     """Of its values as int64, which have been measured."""
-    if _is_whole(*value) and span == _fitted(span, value[0].form.dtype):
-        value[0].span = span
+    node, view = value
+    known = getattr(node, "spans", {})
+    if len(known) < MAX_PARTS and span == _fitted(span, node.form.dtype):
+        node.spans = known | {_part(node, view): span}
