@@ -197,6 +197,19 @@ def test_the_gradient_of_an_enlarged_image_sums_its_blocks():
     assert_like_torch(fuselazy.fuse(enlarged), enlarged, leaves((6, 30), (6, 8, 30, 8)))
 
 
+def test_a_masked_column_gives_logsumexp_no_nan():
+    x, y = leaves((2, 5, 2, 5), (400, 1))
+    with torch.no_grad():
+        x[..., 4] = y[3] = -torch.inf
+
+    def totals(t, x, y):
+        return t.logsumexp(x, (1, 3)), t.logsumexp(y + x[0, :, :, 0].reshape(-1), (0, 1))
+
+    assert_like_torch(
+        fuselazy.fuse(lambda *xs: totals(fuselazy, *xs)), lambda *xs: totals(torch, *xs), [x, y]
+    )
+
+
 def test_ties_over_several_axes_share_evenly(all_lazy):
     def blocks(t, x):
         return t.amax(x.reshape(3, 8, 5, 8), (1, 3))

@@ -163,6 +163,7 @@ def test_the_gradient_of_a_gaussian_sum_takes_linear_memory(soak):
         lambda d: d.max(),
         lambda d: fuselazy.sort(d, 1)[:, :4],
         lambda d: fuselazy.where(d < 0.5, d, 0)[:, 1::2].mean(0),
+        lambda d: fuselazy.logsumexp(-d),
     ],
 )
 @pytest.mark.parametrize("width", [3, 6])

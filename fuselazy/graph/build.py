@@ -115,9 +115,12 @@ def _reduce_form(name: str, dtype: DType, view: View, axes: Shape, keepdims: boo
 
 
 def _may_regroup(name: str, node: Node) -> bool:
-    """Whether its axes can go one after another. Tied extremes would then not share a gradient evenly."""
+    """Whether its axes can go one after another. Only a sum keeps its gradient then.
+
+    Tied extremes would not share theirs evenly, and a `logsumexp` has none down a column of -inf.
+    """
     reducer = REDUCERS[name]
-    return not (reducer.indexed or reducer.serial) and (reducer.rounds or not node.is_recorded)
+    return not (reducer.indexed or reducer.serial) and (name == "float_sum" or not node.is_recorded)
 
 
 def _has_features(node: Node) -> bool:
