@@ -32,6 +32,7 @@ OTHERS = [
     "np.cov(u, v[1:])",
     "np.cov(u, ddof=LONG)",
     "np.cov(u, ddof=0.5)",
+    "np.cov(u, ddof=np.int8(1))",
     "np.cov(a * 1j)",
     "np.cov(u, a[:1], False)",
     "np.cov(u, aweights=abs(v))",

@@ -148,7 +148,7 @@ np.choose(a, [1, 2]); np.choose(a > 2, [a]); np.choose(-(a > 2).astype(int), [a,
 np.choose(a > 2, [a, w]); np.choose(a > 2, [a, "b"]); np.choose(a > 2, [a, b], mode="r"); np.choose(1, [a, b])
 np.choose(a > 2, [a.astype("u1"), 300]); np.choose((a > 2).astype("u8"), [a, b]); np.choose(a > 2, 3)
 np.choose(a > 2, [a, 1j]); np.choose(a > 2, [a, b], v); np.choose(a > 2, [a] * 40)
-np.choose(a > 2, v[0, ...])
+np.choose(a > 2, v[0, ...]); np.choose(a > 2, np.array([4, 5], ">f4"))
 np.unwrap(a.astype(int), period=3); np.unwrap(a, v[:7]); np.unwrap(a, axis=2); np.unwrap(a[:, :1])
 np.unwrap(a * 1j); np.unwrap(a, period=np.float32(2)); np.unwrap(a, period=0); np.unwrap(a, period=-2)
 """

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from ...graph.maps import on_diagonal
-from ...graph.terms import INT64
+from ...graph.terms import FUSED_DTYPES, INT64
 from ...graph.views import contiguous
 from ..array import is_pending, ndarray
 from ..building import PYTHON_NUMBERS, result, takes_lazy_writes
@@ -134,11 +134,8 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 def _choices(offered: Any) -> list[Any] | None:
     """The arrays for `choose`, in their common dtype."""
-    if type(offered) not in (list, tuple) and not (
-        type(offered) in (ndarray, numpy.ndarray) and offered.ndim
-    ):
-        return None
-    if not 0 < len(offered) <= MAX_CASES:
+    is_table = type(offered) in (ndarray, numpy.ndarray) and offered.ndim and offered.dtype in FUSED_DTYPES
+    if not (is_table or type(offered) in (list, tuple)) or not 0 < len(offered) <= MAX_CASES:
         return None
     offered = list(offered)
     arrays = list(map(as_source, offered))
@@ -167,7 +164,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
         return None
     if mode == "wrap":
         index = index % len(arrays)
-    # Each choice takes over from its own number on, which also clips.
+    # Each choice takes over from its own number on, which also clips. A lone one is only broadcast.
     chosen = arrays[0]
     for number, choice in enumerate(arrays[1:] or arrays, 1):
         chosen = either(index >= number, choice, chosen)

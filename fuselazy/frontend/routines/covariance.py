@@ -5,7 +5,7 @@ from typing import Any
 import numpy
 
 from ...graph.terms import FLOAT64
-from ..operands import as_source, is_integer, is_lazy
+from ..operands import as_source, is_lazy
 from ..products import is_long, must_stay_lazy
 from .table import routine
 
@@ -37,10 +37,10 @@ def cov(
     if weights or others or not {type(rowvar), type(bias)} <= {bool, int}:
         return None
     tables = [_variables(each, rowvar) for each in ([m] if y is None else [m, y])]
-    if any(each is None for each in tables) or not (ddof is None or is_integer(ddof)):
+    if any(each is None for each in tables) or not (ddof is None or type(ddof) is int):
         return None
     count = tables[0].shape[1]
-    freedom = count - (int(not bias) if ddof is None else int(ddof))
+    freedom = count - (int(not bias) if ddof is None else ddof)
     if freedom <= 0 or tables[-1].shape[1] != count:
         return None
     tables = [each - each.mean(1, FLOAT64, keepdims=True) for each in tables]
