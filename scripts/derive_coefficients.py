@@ -144,9 +144,8 @@ def table_parts():
     coarse = [mp.nint(log * 2**16) / 2**16 for log in log2s]  # any exponent can be added exactly
 
     logs = [-mp.log(inverse) for inverse in doubles]
-    coarse_logs = [
-        mp.nint(log * 2**40) / 2**40 for log in logs
-    ]  # and so can any multiple of LN2's first piece
+    # Any multiple of LN2's first piece can be added to these exactly.
+    coarse_logs = [mp.nint(log * 2**40) / 2**40 for log in logs]
 
     def of_exp(k):
         return 1 / mp.factorial(k)

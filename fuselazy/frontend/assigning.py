@@ -209,9 +209,8 @@ def _assign_masked(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
             return False
     check_writeable(array, "assignment destination")
     node, view = operand(source, target.dtype)
-    view = (
-        view.reshape(padded[:start] + lengths + padded[start + 1 :]) or view
-    )  # only axes of length 1 are new
+    # Only axes of length 1 are new.
+    view = view.reshape(padded[:start] + lengths + padded[start + 1 :]) or view
     _write_where(target, flags, target.ndim - start - mask.ndim, (node, view))
     return True
 

@@ -34,11 +34,14 @@ def _ends(value: Operand, dtype: DType) -> tuple[Any, Any]:
 
 def _measure(value: Operand) -> Span:
     dtype = value[0].form.dtype
-    if dtype.kind in "iu" and (floats := before_cast(value)):
-        (low, high), (least, most) = _ends(floats, floats[0].form.dtype), limits_of(dtype)
-        if least <= low and high <= min(most, limits_of(INT64)[1]):  # which NaN is not
+    if dtype.kind not in "iu" or dtype == UINT64:
+        return _ends(value, INT64)
+    if floats := before_cast(value):
+        low, high = _ends(floats, floats[0].form.dtype)
+        least, most = limits_of(dtype)
+        if least <= low and high <= most:  # which NaN is not
             return int(low), int(high)
-    return _ends(value, dtype if dtype.kind in "iu" and dtype != UINT64 else INT64)
+    return _ends(value, dtype)
 
 
 def measured_span(value: Operand) -> Span:

@@ -214,9 +214,8 @@ class Node:
     device: str | None  # where it is computed: `cpu`, `cuda:N`, or None to follow its readers
     origin: tuple[CodeType, int]  # if it is large or deep: the user's code that built it, and where
     source: int  # the elements in the largest input; a fill counts as its own input
-    spans: dict[
-        View | None, tuple[int, int]
-    ]  # the least and greatest of each part that was checked as indices
+    # The least and the greatest value of each part that was checked as indices.
+    spans: dict[View | None, tuple[int, int]]
 
     def __init__(self, form: Form, operands: tuple["Node", ...] = (), buffer: Buffer | None = None) -> None:
         self.form = form

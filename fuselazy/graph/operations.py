@@ -129,9 +129,8 @@ _UFUNC_ROWS = [
 
 _OTHER_ROWS = [
     Operation("copy", _identity, 0, slopes=(same,)),  # casts happen on the way in, so this is also `astype`
-    _primitive(
-        "scalar_power", 90, slopes=derivatives.of_power("scalar_power")
-    ),  # of floats, with an exponent that is one number
+    # Of floats, with an exponent that is one number.
+    _primitive("scalar_power", 90, slopes=derivatives.of_power("scalar_power")),
     Operation("where", lambda condition, a, b: condition.where(a, b), slopes=derivatives.OF_WHERE),
     Operation("wrap", lambda index, step, shift: (index < step).where(shift, 0), 1, "i"),
     Operation("fold", formulas.fold, 1, "i"),

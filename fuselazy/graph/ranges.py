@@ -95,9 +95,8 @@ def host_node(flat: HostArray) -> Node:
 
 def segments(bounds: HostArray) -> Ranges:
     """Row `r` visits from `bounds[r]` to `bounds[r + 1]`. The bounds must rise, within the axis."""
-    bounds = (
-        numpy.append(bounds, bounds[-1]) if len(bounds) == 2 else bounds
-    )  # a kernel has no axis of length 1
+    if len(bounds) == 2:  # a kernel has no axis of length 1
+        bounds = numpy.append(bounds, bounds[-1])
     rows = numpy.arange(count := len(bounds) - 1, dtype=INT64)
     runs = numpy.stack([rows + 1, 4 * count + rows, 4 * count + rows + 2], axis=1)  # spans share their ends
     table = numpy.concatenate([count + 3 * rows, runs.ravel(), bounds], dtype=INT64)

@@ -175,9 +175,8 @@ class Kernel(NamedTuple):
     ranges: Ranges | None = None
     running: tuple[Store, ...] = ()  # of reductions of the main loop, whose results so far follow each step
     short_rows: bool = False  # whether its rows, on which any loops hang, have only a few elements each
-    repeats: tuple[
-        tuple[int, int], ...
-    ] = ()  # costly values, each with its equal in an earlier pass over a row
+    # Costly values, each with its equal in an earlier pass over a row.
+    repeats: tuple[tuple[int, int], ...] = ()
 
 
 def with_values(kernel: Kernel, values: Sequence[Value], moved: Numbering) -> Kernel:

@@ -68,9 +68,7 @@ class Builder:
         self.doubts: Flags | None = None
         self._lines: list[str] = []
         self._stack: list[str] = []
-        self._opening: dict[
-            str, str
-        ] = {}  # the instructions that are run once, at the start, with their names
+        self._opening: dict[str, str] = {}  # the instructions that run once at the start, with their names
         self._fixed: set[str] = set()  # those names
         self._declarations: dict[str, None] = {}
         self._subroutines: dict[str, str] = {}

@@ -63,9 +63,8 @@ def precise_log(x: Vector) -> tuple[Vector, Vector]:
         r.polynomial(coefficients.PRECISE_LOG), r_low.fma(1 - r + square, half.fma(r, r - head))
     )
     high, low = coefficients.LN2[8]
-    coarse = e.fma(
-        high, avx512.look_up(coefficients.LOGS_HIGH, index)
-    )  # exact, and 0 or larger than the head
+    # This is exact, and is 0 or larger than the head.
+    coarse = e.fma(high, avx512.look_up(coefficients.LOGS_HIGH, index))
     total = coarse + head
     rest += e.fma(low, avx512.look_up(coefficients.LOGS_LOW, index)) + ((coarse - total) + head)
     rounded = total + rest
