@@ -10,6 +10,17 @@ import fuselazy
 
 ROWS = 400_000
 
+
+def trilinear(np, points, grid):
+    cells = (points * 63).astype(int)
+    ways = points * 63 - cells
+    total = 0
+    for corner in numpy.ndindex(2, 2, 2):
+        x, y, z = (ways[:, axis] if side else 1 - ways[:, axis] for axis, side in enumerate(corner))
+        total = total + grid[tuple(cells[:, axis] + side for axis, side in enumerate(corner))] * x * y * z
+    return total
+
+
 # Each with the shapes of its inputs.
 PROGRAMS = {
     "scaling 10 columns": (lambda np, x, a, b: (x - a) / b, (ROWS, 10), 10, 10),
@@ -23,6 +34,8 @@ PROGRAMS = {
     "means of groups of 10 channels": (lambda np, x: x.mean((1, 3)), (8, 1600, 32, 10)),
     "sums down 128 planes of 128 x 128": (lambda np, x: x.sum(1), (4, 128, 128, 128)),
     "rot90(a) + b": (lambda np, a, b: np.rot90(a) + b, (2048, 2048), (2048, 2048)),
+    "trilinear interpolation": (trilinear, (ROWS, 3), (64, 64, 64)),
+    "corrcoef of 3 columns": (lambda np, x: np.corrcoef(x.T), (ROWS, 3)),
     "the last 50 of an argsort of 1,000": (lambda np, x: np.argsort(x, stable=True)[:, -50:], (4000, 1000)),
 }
 # Each of an image of 2048 x 2048 bytes.
