@@ -62,6 +62,15 @@ def test_the_corners_of_a_cell_share_one_check_for_each_axis():
     assert_same(total, corners(grid, points))
 
 
+def test_each_of_many_rows_of_indices_is_checked_once():
+    host = numpy.random.default_rng(0).uniform(0, 250, (12, 40_000))
+    table, i = np.asarray(TABLE), computed(host).astype(int)
+    with counting() as used:
+        picked = [table[i[row] + 1] for row in range(len(host))]
+    assert used.kernels_launched == len(host)
+    assert_same(picked, list(TABLE[host.astype(int) + 1]))
+
+
 def test_the_check_of_one_part_does_not_serve_another():
     table, i = np.asarray(TABLE), (computed(numpy.stack([HOSTS[1], HOSTS[1] + 1], 1)) * 200).astype(int)
     assert_same(table[i[:, 0]], TABLE[(HOSTS[1] * 200).astype(int)])

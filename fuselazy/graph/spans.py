@@ -20,7 +20,7 @@ from .views import View
 Span = tuple[int, int]  # with both ends
 
 MAX_DEPTH = 6
-MAX_PARTS = 8  # of one node, whose spans it keeps
+MAX_PARTS = 8  # of one node; it keeps the spans of the latest
 
 # Each is at its least and its greatest where its operands are at an end of their spans.
 MONOTONIC: dict[str, Callable[..., int]] = {
@@ -127,6 +127,6 @@ def before_cast(value: Operand) -> Operand | None:
 def note_span(value: Operand, span: Span) -> None:
     """Of its values as int64, which have been measured."""
     node, view = value
-    known = getattr(node, "spans", {})
-    if len(known) < MAX_PARTS and span == _fitted(span, node.form.dtype):
-        node.spans = known | {_part(node, view): span}
+    if span == _fitted(span, node.form.dtype):
+        known = [*getattr(node, "spans", {}).items(), (_part(node, view), span)]
+        node.spans = dict(known[-MAX_PARTS:])
