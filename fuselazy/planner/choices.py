@@ -29,7 +29,7 @@ from .estimates import (
 from .groups import Group, Scope
 from .nearest import Search
 
-MAX_STACKED = 24  # the same, for the parts of a stack
+MAX_STACKED = 24  # copies of a loop's body, for the parts of a stack
 MIN_TURNED = 4096  # elements
 OPERAND_SEARCH = 64  # how many a choice may look at
 
@@ -438,7 +438,7 @@ class Inlining:
             if len(uses) <= MANY_USES:
                 return None  # a slow compile is the lesser harm
             allowance = HUGE_ALLOWANCE
-        if not all(self._has_room(group, allowance) for group, _ in uses):
+        if not all(self._admit(group, allowance) for group, _ in uses):
             return "its reader's kernel is full"
         if transient or is_offset:
             return None
@@ -451,7 +451,8 @@ class Inlining:
             return f"each element would be computed {times / form.size:.3g} times"
         return None
 
-    def _has_room(self, group: Group, allowance: int) -> bool:
+    def _admit(self, group: Group, allowance: int) -> bool:
+        """False if the group is full. One that has room only once it is rolled up is noted."""
         weight = group.weight
         if weight > max(allowance, self._room) * MAX_WEIGHT or len(group.reads) > allowance * MAX_INPUTS:
             return False

@@ -183,11 +183,10 @@ def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = math.ta
         return None
     if (axis := axis_or_none(axis, p.ndim)) is None or p.shape[axis] < 2:
         return None
-    half, later = period / 2, cut(p, axis, 1, None)
-    steps = later - cut(p, axis, None, -1)
+    half, steps = period / 2, _difference(p, axis)
     folded = (steps + half) % period - half
     folded = where((folded == -half) & (steps > 0), half, folded)  # a step of half a period keeps its sign
     jumps = where(abs(steps) < (half if discont is None else discont), 0, folded - steps)
     answer = p.copy("K")
-    cut(answer, axis, 1, None)[...] = later + jumps.cumsum(axis)
+    cut(answer, axis, 1, None)[...] = cut(p, axis, 1, None) + jumps.cumsum(axis)
     return answer
