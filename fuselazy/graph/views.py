@@ -60,6 +60,8 @@ class View(NamedTuple):
     @_remembered
     def broadcast(self, shape: Shape) -> "View":
         """Stretch to a shape that is already known to be compatible."""
+        if shape == self.shape and 1 not in shape:
+            return self
         kept = [0 if n == 1 else stride for n, stride in zip(self.shape, self.strides)]
         return View(self.offset, shape, (0,) * (len(shape) - len(kept)) + tuple(kept))
 

@@ -22,30 +22,27 @@ Result = TypeVar("Result")
 
 class _Step(NamedTuple):
     function: Callable[..., Any]
-    operands: Callable[[list[Any]], Sequence[Any]]
+    operands: list[int]  # slots
     slot: int
     is_guard: bool  # if so, its slot already holds the value that it must give
 
 
 class Replay(NamedTuple):
-    slots: list[Any]  # the inputs come first
+    traced: Any  # the result for the inputs that it was recorded with
     steps: list[_Step]
-    result: int  # a slot
+    run: Callable[[Sequence[int]], Any]  # it gives None if a guard fails
 
-    @property
-    def traced(self) -> Any:
-        """The result for the inputs that it was recorded with."""
-        return self.slots[self.result]
 
-    def run(self, inputs: Sequence[int]) -> Any:
-        """None if a guard fails."""
-        slots = [*inputs, *self.slots[len(inputs) :]]
-        for function, operands, slot, is_guard in self.steps:
-            if not is_guard:
-                slots[slot] = function(*operands(slots))
-            elif function(*operands(slots)) != slots[slot]:
-                return None
-        return slots[self.result]
+def _as_function(slots: list[Any], inputs: int, steps: list[_Step], result: int) -> Callable[..., Any]:
+    """With a variable for each slot. A loop over the steps would take four times as long."""
+    names = {f"v{slot}": value for slot, value in enumerate(slots)}
+    lines = ["def run(inputs):", f"[{', '.join(f'v{slot}' for slot in range(inputs))}] = inputs"]
+    for function, operands, slot, is_guard in steps:
+        names[f"f{slot}"] = function
+        call = f"f{slot}({', '.join(f'v{each}' for each in operands)})"
+        lines.append(f"if {call} != v{slot}: return None" if is_guard else f"v{slot} = {call}")
+    exec(compile("\n ".join([*lines, f"return v{result}"]), "<replay>", "exec"), names)
+    return names.pop("run")
 
 
 class _Untraceable(Exception):
@@ -167,8 +164,7 @@ class _Trace:
             value = function(*[number.value for number in numbers])
             found = self._known[key] = Number(self, value, True) if varies else self._number(value)
             if varies:
-                picker = operator.itemgetter(*slots if len(slots) > 1 else [slice(slots[0], slots[0] + 1)])
-                self.steps.append(_Step(function, picker, found.slot, is_guard))
+                self.steps.append(_Step(function, slots, found.slot, is_guard))
         return found
 
     def decide(self, function: Callable[..., Result], *operands: Any) -> Any:
@@ -185,9 +181,11 @@ class _Trace:
             return list(map(seen.setdefault, values, traced)) == traced
 
         if varying:
-            guard = Number(self, True, True).slot
-            self.steps.append(_Step(stay_apart, lambda slots: [slots[each] for each in varying], guard, True))
-        return Replay(self.slots, self.steps, self._number(result).slot)
+            self.steps.append(_Step(stay_apart, varying, Number(self, True, True).slot, True))
+        last = self._number(result)
+        return Replay(
+            last.value, self.steps, _as_function(self.slots, len(self.inputs), self.steps, last.slot)
+        )
 
 
 def _holds_numbers(value: tuple[Any, ...]) -> bool:

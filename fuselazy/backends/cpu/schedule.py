@@ -8,7 +8,7 @@ from typing import Any
 
 from ...graph.reducers import BLOCK, REDUCERS, SHORT_BLOCK
 from ...graph.terms import BOOL, FLOAT64
-from ...loops.ir import Apply, Cast, Index, Kernel, Load, Reduce, Size, Store
+from ...loops.ir import Apply, Cast, Gather, Index, Kernel, Load, Reduce, Size, Store
 from ...loops.joins import LONGEST_JOINED, Join, find_join
 from .chains import chain_cuts, levels
 from .crossings import BAND_BYTES, MAX_SQUARE, find_banded
@@ -55,6 +55,11 @@ class Schedule(Widths):
             main and self.is_tiled and kernel.rows is None and len(main.axes) == 1
         )
         self.states = 0 if self.main_loop is None else len(self.state_dtypes(self.main_loop))
+        # In one iteration.
+        self.stored_bytes = sum(kernel.values[store.value].dtype.itemsize for store in kernel.stores)
+        self.loaded_bytes = sum(
+            each.dtype.itemsize for each in kernel.values if isinstance(each, Load | Gather)
+        )
 
         self.first_size = len(Header) + kernel.buffers
         self.first_chunk = self.first_size + kernel.sizes
@@ -139,6 +144,8 @@ class Schedule(Widths):
     def should_stream(self, sizes: Sequence[int]) -> bool:
         """Whether they are large, and their rows are long or are made of whole cache lines."""
         total, outer = 0, self.kernel.outer
+        if self.stored_bytes * math.prod(sizes[:outer]) < STREAMED_BYTES:
+            return False
         length = math.prod(sizes[outer - 1 - self.joins_rows(sizes) : outer])
         is_long = length >= LONG_ROW * (1 if self._target.has_masks else 4)
         for store in self.streamed():
@@ -292,7 +299,8 @@ class Schedule(Widths):
 
     def regions(self, sizes: Sequence[Any]) -> dict[str | int | Load | Store, Any]:
         """The bytes of each part of a thread's scratch, from numbers or from the kernel's own terms."""
-        kernel, regions = self.kernel, dict[str | int | Load | Store, Any]()
+        kernel = self.kernel
+        regions: dict[str | int | Load | Store, Any] = {}
         if self.is_tiled:
             regions["states"] = self.states * 8 * (TILE_LANES if self.has_columns else TILE)
         if self.pitches:

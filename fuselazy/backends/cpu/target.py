@@ -46,14 +46,18 @@ _TUNINGS["znver2"] = _TUNINGS["znver3"] = Tuning(
 _TUNINGS["znver5"] = Tuning(prefetches_streams=True)
 
 
+@functools.cache
+def _enabled(features: str) -> frozenset[str]:
+    return frozenset(each[1:] for each in features.split(",") if each.startswith("+"))
+
+
 class Target(NamedTuple):
     triple: str
     cpu: str
     features: str  # as LLVM lists them: "+avx2,+fma,-avx512f"
 
     def has(self, *names: str) -> bool:
-        listed = self.features.split(",")
-        return all(f"+{name}" in listed for name in names)
+        return _enabled(self.features).issuperset(names)
 
     @property
     def has_masks(self) -> bool:
@@ -71,7 +75,7 @@ class Target(NamedTuple):
 
     @property
     def tuning(self) -> Tuning:
-        return _TUNINGS.get(self.cpu, Tuning())
+        return _TUNINGS.get(self.cpu) or Tuning()
 
     @property
     def vector_bytes(self) -> int:

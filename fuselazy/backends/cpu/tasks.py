@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...loops.ir import TOP, Gather, Load, Size
+from ...loops.ir import TOP, Gather, Kernel, Load, Size
 from .crossings import BAND_ROWS
 from .memory import CACHE_LINE
 from .schedule import JOINED_ROWS, STRAIGHTENED_ROW, TILE, TILE_LANES, Schedule
@@ -79,8 +79,7 @@ def cut_into_tasks(schedule: Schedule, extents: Sequence[int], most: int = MAX_T
             chunk = _ceil_div(chunk, BAND_ROWS) * BAND_ROWS
         chunks.append(chunk)
         splits *= _ceil_div(extents[axis], chunk)
-    itemsizes = [schedule.kernel.values[store.value].dtype.itemsize for store in schedule.kernel.stores]
-    stored = sum(itemsizes) * math.prod(extents[:outer])  # even a fill is worth sharing, if it is large
+    stored = schedule.stored_bytes * math.prod(extents[:outer])  # even a fill is worth sharing
     if _skips_lines(schedule, extents):
         stored = CACHE_LINE * math.prod(extents[:outer])
     work = schedule.work(extents, schedule.costs)[TOP] + stored // 4
@@ -98,17 +97,21 @@ def _skips_lines(schedule: Schedule, sizes: Sequence[int]) -> bool:
     )
 
 
-def _is_stencil_of_large_planes(schedule: Schedule, extents: Sequence[int]) -> bool:
+def _axis_across_strips(schedule: Schedule, extents: Sequence[int]) -> int | None:
+    """If a task should take a strip of several planes, so that what they share stays in cache."""
     kernel = schedule.kernel
-    reads = Counter((v.buffer, v.dtype.itemsize) for v in kernel.values if isinstance(v, Load | Gather))
     plane = math.prod(extents[1 : kernel.outer])
-    return not kernel.loops and any(n > 1 and plane * size > LARGE_PLANE for (_, size), n in reads.items())
+    if kernel.loops or plane * schedule.loaded_bytes <= LARGE_PLANE:
+        return None
+    reads = Counter((v.buffer, v.dtype.itemsize) for v in kernel.values if isinstance(v, Load | Gather))
+    is_stencil = any(n > 1 and plane * size > LARGE_PLANE for (_, size), n in reads.items())
+    return 0 if is_stencil else _repeating_axis(kernel, extents)
 
 
-def _repeating_axis(schedule: Schedule, extents: Sequence[int]) -> int | None:
+def _repeating_axis(kernel: Kernel, extents: Sequence[int]) -> int | None:
     """An axis along which operands repeat that are too large for the cache, as in `frames - background`."""
-    kernel, repeated = schedule.kernel, Counter[int]()
-    for load in () if kernel.loops else kernel.values:
+    repeated: Counter[int] = Counter()
+    for load in kernel.values:
         if isinstance(load, Load):
             axes = dict(load.at.steps)
             for axis in set(range(load.at.home)).difference(axes):
@@ -129,11 +132,8 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
         if schedule.crossing.is_mirrored and extents[crossed] == extents[outer - 1] > side:
             chunks[outer - 1] = side
             return chunks
-    elif outer > 1 and _is_stencil_of_large_planes(schedule, extents):
-        # A strip of several planes, so that each is still in cache when the next needs it.
-        chunks[0], iterations = min(extents[0], STRIP_PLANES), min(iterations, STRIP)
-    elif (repeating := _repeating_axis(schedule, extents)) is not None:
-        chunks[repeating], iterations = min(extents[repeating], STRIP_PLANES), min(iterations, STRIP)
+    elif (across := _axis_across_strips(schedule, extents)) is not None:
+        chunks[across], iterations = min(extents[across], STRIP_PLANES), min(iterations, STRIP)
     for axis in reversed(range(outer)):
         n = extents[axis]
         chunk = max(1, iterations * chunks[axis])

@@ -44,6 +44,7 @@ class Widths(Analysis):
             kernel = kernel._replace(repeats=())
         super().__init__(kernel)
         self._target = target
+        self._known_widths: dict[int, int] = {}
         innermost = kernel.outer - 1
         # The outer axis that is vectorised: the rows, or the innermost unless a reduction wants the lanes.
         self.vector_axis = kernel.rows if kernel.rows is not None and kernel.rows < kernel.outer else None
@@ -55,6 +56,9 @@ class Widths(Analysis):
             self.vector_axis = None  # one line at a time is read and written in order
 
     def width(self, axis: int) -> int:
+        return self._known_widths.get(axis) or self._known_widths.setdefault(axis, self._width(axis))
+
+    def _width(self, axis: int) -> int:
         """Doubles take two registers, so the width of a sum does not depend on what is fused with it."""
         kernel = self.kernel
         if axis == self._axis_of_byte_sums:
