@@ -5,7 +5,7 @@ import pytest
 from support import agrees, assert_same, computed, counting, random
 
 import fuselazy as np
-from fuselazy.frontend import compressing
+from fuselazy.frontend.threaded import compressing
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 

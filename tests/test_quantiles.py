@@ -7,8 +7,8 @@ import pytest
 from support import agrees, assert_same, computed, counting, random
 
 import fuselazy as np
-from fuselazy.frontend import runs
 from fuselazy.frontend.routines import quantiles, samples
+from fuselazy.frontend.threaded import runs
 
 MANY = samples.MIN_ELEMENTS + 2
 NORMAL = numpy.random.default_rng(0).normal(size=MANY)

@@ -17,6 +17,7 @@ from .building import operand, write
 from .containers import Conversion, arrays_in, with_array_likes
 from .reading import export, materialise, read
 from .small import NUMBERS, computed_part
+from .threaded.table import THREADED
 
 _NO_ARRAYS = NUMBERS | {str, slice, type, type(None), type(...)}
 
@@ -152,15 +153,15 @@ def call(
     if devices.has_gpu() and (answer := gpu_fallback.attempt(function, args, kwargs)) is not None:
         counters.count_fallback(function)
         return answer
-    state = _Call()
+    state, run = _Call(), THREADED.get(function, function)
     hosts = _hosts([*args, *kwargs.values()] if kwargs else args, state, min(writes_from, len(args)))
     if hosts is None:
         state = _Call()
-        answer = _call_on_exports(function, args, kwargs, writes_from, state)
+        answer = _call_on_exports(run, args, kwargs, writes_from, state)
     elif kwargs:
-        answer = function(*hosts[: len(args)], **dict(zip(kwargs, hosts[len(args) :])))
+        answer = run(*hosts[: len(args)], **dict(zip(kwargs, hosts[len(args) :])))
     else:
-        answer = function(*hosts)
+        answer = run(*hosts)
     first = args[0] if args and "out" not in kwargs else None
     if type(answer) is numpy.ndarray:
         answer = state.wrap(answer, first)

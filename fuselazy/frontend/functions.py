@@ -36,9 +36,10 @@ _BY_STAND_IN = "can_cast common_type iscomplexobj isrealobj ndim result_type sha
 # it costs a copy when pending work shares the argument's memory.
 _READ_ONLY_ARGUMENTS = {
     1: """
-        argpartition argsort argwhere bincount concatenate cumprod cumsum flatnonzero histogram hstack
-        linalg.cholesky linalg.det linalg.eig linalg.eigh linalg.inv linalg.norm linalg.qr linalg.svd nanmax
-        nanmean nanmin nansum nonzero pad partition ptp roll sort stack trace unique vstack
+        argpartition argsort argwhere bincount concatenate cumprod cumsum fft.fft fft.fft2 fft.fftn fft.ifft
+        fft.ifft2 fft.ifftn fft.irfft fft.irfft2 fft.irfftn fft.rfft fft.rfft2 fft.rfftn flatnonzero
+        histogram hstack linalg.cholesky linalg.det linalg.eig linalg.eigh linalg.inv linalg.norm linalg.qr
+        linalg.svd nanmax nanmean nanmin nansum nonzero pad partition ptp roll sort stack trace unique vstack
     """,
     2: """
         allclose array_equal convolve cross dot inner isclose isin linalg.lstsq linalg.solve outer repeat

@@ -20,11 +20,12 @@ from ..graph.storage import Storage
 from ..graph.terms import BOOL, FUSED_DTYPES
 from ..graph.views import View
 from ..runtime import budget
-from . import compressing, fallback
+from . import fallback
 from .array import is_on_gpu, is_pending, is_recorded, is_stored, ndarray, stored
 from .building import as_input, can_change, errors_are_trapped, operand, ready_operand, result, wants_kernel
 from .operands import is_large
 from .reading import read
+from .threaded import compressing
 from .unsettled import STATE, Unsettled, become, settled, standing_for
 
 MAX_STEPS = 48  # of elementwise work; doing it again is recursive

@@ -46,7 +46,7 @@ def share(call: Callable[[int, int], int], count: int, chunk: int, threads: int)
     When this returns or raises, no thread is in `call`, and none will enter it again.
     """
     starts = list(reversed(range(0, count, chunk)))
-    total, stopped = len(starts), False
+    total, stopped, held = len(starts), False, [call]
 
     def take_chunks(report: Callable[[int], None]) -> None:
         with contextlib.suppress(IndexError):
@@ -54,7 +54,7 @@ def share(call: Callable[[int, int], int], count: int, chunk: int, threads: int)
                 task = starts.pop()
                 stop = min(task + chunk, count)
                 while task < stop and not stopped:
-                    task = call(task, stop)
+                    task = held[0](task, stop)
                     report(total - len(starts) - 1)
 
     def help_out(busy: threading.Lock) -> None:
@@ -80,6 +80,8 @@ def share(call: Callable[[int, int], int], count: int, chunk: int, threads: int)
                 wait()
                 break
         raise
+    finally:
+        held.clear()  # through it, a worker that has yet to wake would make its arrays count as exported
 
 
 def share_calls(call: Callable[[int], None], count: int, threads: int) -> None:

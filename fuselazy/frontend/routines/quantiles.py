@@ -1,4 +1,4 @@
-"""Quantiles, and the medians that do not fuse. Those along axes go on to `runs.py`.
+"""Quantiles, and the medians that do not fuse. Those along axes go on to `threaded/runs.py`.
 
 A whole array need not be copied and partitioned. A sample gives two bounds that almost surely enclose each
 quantile. Kernels count what lies below them and mark what lies between, and only that is searched. If the
@@ -16,12 +16,13 @@ import numpy
 from ...graph.buffers import HostArray
 from ...graph.reducers import highest, lowest
 from ...graph.terms import BASIC_DTYPES, FLOAT32, FLOAT64
-from .. import fallback, runs
+from .. import fallback
 from ..array import is_recorded
 from ..building import errors_are_trapped, host_values, is_small
 from ..intake import adopt
 from ..operands import axis_or_none, some_axes
 from ..reading import materialise, read
+from ..threaded import runs
 from .samples import Samples, is_array, samples_of
 from .table import routine
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy
 
-from ..backends.cpu import threads
-from ..graph.buffers import HostArray
-from ..settings import share_of
+from ...backends.cpu import threads
+from ...graph.buffers import HostArray
+from ...settings import share_of
 
 PIECE = 1 << 16  # elements of the mask; their positions stay in cache
 MIN_PIECES = 8

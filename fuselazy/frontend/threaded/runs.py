@@ -7,18 +7,17 @@ would also call Python for each run.
 import itertools
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy
 
-from ..backends.cpu import threads
-from ..graph.buffers import HostArray
-from ..graph.views import Shape
-from ..settings import share_of
-from .array import layout_of
+from ...backends.cpu import threads
+from ...graph.buffers import HostArray
+from ...settings import share_of
+from ..array import layout_of
+from .pieces import PIECE, boxes
 
-PIECE = 1 << 16  # elements
 MAX_SORTED = 1024  # elements in a run; a longer one is partitioned
 MIN_RADIX = {1: 24, 2: 512}  # the same by item size, for the radix sort that NumPy has as its stable one
 LONG_RUN = 600  # from here on, NumPy's `nanmedian` lays out its result in another way
@@ -30,14 +29,6 @@ class _Neighbours(NamedTuple):
     low: HostArray
     high: HostArray
     way: HostArray  # how far along the fraction lies between them
-
-
-def _pieces(shape: Shape, count: int) -> Iterator[tuple[Any, ...]]:
-    """Indices that cut an array into boxes of about so many elements."""
-    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= count)
-    step = count // math.prod(shape[axis + 1 :])
-    cuts = [slice(start, start + step) for start in range(0, shape[axis], step)]
-    return itertools.product(*map(range, shape[:axis]), cuts)
 
 
 def _arrange(rows: HostArray, places: HostArray) -> None:
@@ -60,10 +51,10 @@ def _around(a: HostArray, axes: Sequence[int], fractions: HostArray, skips_nan: 
     shape, length = runs.shape[: len(kept)], math.prod(runs.shape[len(kept) :])
     low, high = numpy.empty((2, *shape, len(fractions)), a.dtype)
     counts = numpy.full((*(shape if skips_nan else [1] * len(shape)), 1), length)
-    pieces = list(_pieces(shape, max(1, PIECE // length)))
+    pieces = list(boxes(shape, max(1, PIECE // length)))
 
     def search(number: int) -> None:
-        piece = pieces[number]
+        piece: Any = pieces[number]
         rows = runs[piece].copy().reshape(-1, length)
         count = numpy.array([[length]])
         if skips_nan:

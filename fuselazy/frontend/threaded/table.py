@@ -1,0 +1,43 @@
+"""NumPy's functions that have a threaded form, which the fallback takes in their place."""
+
+import contextlib
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from . import sorts, transforms
+from .pieces import MIN_SIZE, PieceFailed
+
+
+def _or_else(attempt: Callable[..., Any], whole: Callable[..., Any]) -> Callable[..., Any]:
+    """An attempt writes to no argument. NumPy does the call if it has others, or the attempt gives None."""
+
+    def takes(args: Any, kwargs: Any) -> bool:
+        try:
+            inspect.signature(attempt).bind(*args, **kwargs)
+        except TypeError:
+            return False
+        return True
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if args and type(args[0]) is numpy.ndarray and args[0].size >= MIN_SIZE and takes(args, kwargs):
+            with contextlib.suppress(PieceFailed):
+                if (answer := attempt(*args, **kwargs)) is not None:
+                    return answer
+        return whole(*args, **kwargs)
+
+    return function
+
+
+def _table() -> dict[Any, Callable[..., Any]]:
+    table: dict[Any, Callable[..., Any]] = {}
+    for name, attempt in (sorts.ATTEMPTS | transforms.ATTEMPTS).items():
+        whole = operator.attrgetter(name)(numpy)
+        table |= {each: _or_else(attempt, each) for each in (whole, whole._implementation)}
+    return table
+
+
+THREADED = _table()

@@ -1,0 +1,152 @@
+"""Transforms and sorts that the threads share give NumPy's very bits, layouts, errors and warnings."""
+
+import warnings
+
+import numpy
+import pytest
+from support import assert_same, computed, counting, random
+
+import fuselazy as np
+from fuselazy.backends.cpu import threads
+from fuselazy.frontend.threaded import pieces, sorts, table
+
+TRANSFORMS = [name + rank for name in ("fft", "ifft", "rfft", "irfft") for rank in ("", "2", "n")]
+
+
+@pytest.fixture
+def shared(monkeypatch, all_lazy):
+    """The number of pieces in each call that is shared from here on. They are now small."""
+    counts, share = [], threads.share
+    monkeypatch.setattr(threads, "share", lambda *given: counts.append(given[1]) or share(*given))
+    monkeypatch.setattr(table, "MIN_SIZE", 1)
+    monkeypatch.setattr(pieces, "PIECE", 200)
+    monkeypatch.setattr(sorts, "PIECE", 200)
+    return counts
+
+
+def odd_array(rng, dtypes):
+    host = rng.normal(size=rng.choice([1, 2, 5, 16, 23], rng.integers(2, 4))) * 9
+    dtype = numpy.dtype(rng.choice(dtypes))
+    host = (host + 1j * rng.permutation(host) if dtype.kind == "c" else host).astype(dtype)
+    return host.transpose(rng.permutation(host.ndim))[:: rng.choice([1, 1, -1])]
+
+
+def outcome(function, *args, **kwargs):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            answer = numpy.asarray(function(*args, **kwargs))
+        except Exception as error:
+            return type(error), str(error)
+    strides = [stride for n, stride in zip(answer.shape, answer.strides) if n > 1]
+    return answer.dtype, answer.shape, strides, answer.tobytes(), [str(each.message) for each in caught]
+
+
+def assert_as_numpy(function, host, *args, **kwargs):
+    before = host.copy()
+    got = outcome(function, np.asarray(host, copy=False), *args, **kwargs)
+    assert got == outcome(function, host, *args, **kwargs), (host.shape, host.dtype, args, kwargs)
+    assert_same(host, before)
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_a_transform_with_any_arguments(name, shared):
+    rng = numpy.random.default_rng(0)
+    for _ in range(80):
+        host, options = odd_array(rng, ["f4", "f8", "f8", "c8", "c16", "i4"]), {}
+        axes = rng.permutation(host.ndim)[: rng.integers(1, host.ndim + 1)] - rng.choice([0, host.ndim])
+        lengths = rng.choice([-1, 0, 1, 6, 7, 7, 30, 30], len(axes)).tolist()
+        if rng.random() < 0.6:
+            options |= {"axes": axes.tolist()} if name[-1] in "2n" else {"axis": axes[0]}
+        if rng.random() < 0.4:
+            options |= {"s": lengths} if name[-1] in "2n" else {"n": lengths[0]}
+        if rng.random() < 0.4:
+            options["norm"] = str(rng.choice(["ortho", "forward", "backward", "none"]))
+        assert_as_numpy(getattr(numpy.fft, name), host, **options)
+    assert sum(count > 1 for count in shared) > 3
+
+
+def test_a_transform_into_out_or_twice_along_an_axis(shared):
+    host, out = random(30, 40, dtype="c16"), np.zeros((30, 40), complex)
+    assert np.fft.fft(computed(host), out=out) is out
+    assert_same(out, numpy.fft.fft(host))
+    assert_as_numpy(numpy.fft.fftn, host, axes=(0, 0))
+    assert_as_numpy(numpy.fft.fftn, host, axes=())
+
+
+@pytest.mark.parametrize("how", ["warn", "ignore", "raise"])
+def test_a_transform_that_overflows_reports_it_once(how, shared):
+    host = random(64, 40)
+    host[[5, 60]] = 1e308
+    with numpy.errstate(all=how):
+        assert_as_numpy(numpy.fft.fft2, host)
+    assert shared
+
+
+def test_a_piece_that_runs_out_of_memory_loses_nothing(shared, monkeypatch):
+    host, fft, calls = random(64, 40), numpy.fft.fft, []
+    want, ours = numpy.fft.fft2(host), np.fft.fft2
+
+    def scarce(*args, **kwargs):
+        calls.append(fft(*args, **kwargs))
+        if len(calls) >= 10:  # in the second pass, which is in place
+            raise MemoryError
+
+    monkeypatch.setattr(numpy.fft, "fft", scarce)
+    assert_same(ours(computed(host)), want)
+    assert len(shared) == 2
+
+
+def test_a_transform_neither_copies_its_input_nor_exports_its_result(monkeypatch):
+    """Even if a worker has yet to wake."""
+    jobs, x = [], computed(random(512, 512, dtype="c16"))
+    monkeypatch.setattr(threads, "post", jobs.append)
+    pending = x + 1
+    with np.config(num_threads=2), counting() as used:
+        y = np.fft.fft2(x)
+        doubled = y * 2
+    assert (used.peak_bytes, used.fallbacks, len(jobs)) == (y.nbytes, 1, 2)
+    assert_same((pending, doubled), (numpy.asarray(x) + 1, numpy.fft.fft2(numpy.asarray(x)) * 2))
+
+
+@pytest.mark.parametrize("name", ["sort", "argsort", "partition", "argpartition"])
+def test_sorts_of_many_lines(name, shared):
+    rng = numpy.random.default_rng(0)
+    for _ in range(60):
+        host = odd_array(rng, ["f4", "f8", "i8", "i1", "?"])
+        options = [{}, {"stable": True}, {"kind": "heapsort"}, {"kind": "wrong"}][rng.integers(4)]
+        options = options if "sort" in name else {"kth": [0, 1, -2, [0, 4]][rng.integers(4)]}
+        function, axis = getattr(numpy, name), int(rng.integers(-2, 3))
+        whole = table.THREADED[function]
+        assert outcome(whole, host, axis=axis, **options) == outcome(function, host, axis=axis, **options)
+    assert sum(count > 1 for count in shared) > 3
+
+
+def long_lines():
+    rng = numpy.random.default_rng(0)
+    spread = rng.normal(size=1001) * 10.0 ** rng.integers(-30, 30, 1001)
+    special = rng.choice([0.0, -0.0, numpy.nan, -numpy.nan, numpy.inf, -numpy.inf, 5e-324, -5e-324], 1001)
+    mixed = numpy.where(rng.random(1001) < 0.2, special, spread)
+    close = numpy.append(1 + rng.permutation(1024) * 2.0**-52, -1e300)
+    yield from [spread, spread[::-2], mixed, mixed.astype("f4"), close, numpy.append(spread, spread[500])]
+    for dtype in ("i4", "u4", "i8", "u8"):
+        limits = numpy.iinfo(dtype)
+        yield rng.integers(0, 20, 1001).astype(dtype)
+        yield rng.choice(numpy.array([limits.min, limits.min + 1, 7, limits.max - 1, limits.max], dtype), 600)
+
+
+@pytest.mark.parametrize("options", [{}, {"stable": True}, {"kind": "mergesort"}, {"kind": "heapsort"}])
+def test_the_positions_of_a_long_line_are_numpys_also_among_ties(options, shared, monkeypatch):
+    monkeypatch.setattr(sorts, "SAMPLE", 100)
+    packed = 0
+    for host in long_lines():
+        shared.clear()
+        assert_same(np.argsort(computed(host), **options), numpy.argsort(host, **options))
+        packed += bool(shared)
+    assert packed == 14 if options.get("stable") else packed > 3
+
+
+def test_a_line_with_long_runs_is_left_to_numpy(shared):
+    host = numpy.arange(1000.0) % 300
+    assert_same(np.argsort(computed(host), stable=True), numpy.argsort(host, stable=True))
+    assert not shared
