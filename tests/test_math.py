@@ -103,6 +103,15 @@ def test_scalar_exponents(dtype, each_cpu):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_fractional_exponent_gives_the_same_bits_as_an_array_of_it(dtype, each_cpu):
+    host = samples(numpy.random.default_rng(3), numpy.dtype(dtype))[::3]
+    x = fuselazy.asarray(numpy.concatenate([host, special_values(dtype)]))
+    most = powers.MAX_FRACTIONAL_EXPONENT
+    for exponent in 0.8, -0.25, 1e-30, 2.4, -5 / 3, most - 0.01, 0.01 - most, most + 0.01:
+        assert_same(x**exponent, numpy.array(x ** fuselazy.asarray(numpy.full(x.shape, exponent, dtype))))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", ["fmod", "remainder", "floor_divide"])
 def test_float_remainders_are_exact(name, dtype, each_cpu):
     rng, dtype = numpy.random.default_rng(4), numpy.dtype(dtype)

@@ -117,15 +117,20 @@ def cosh(x: Vector) -> Vector:
 # Logarithms
 
 
+def split_normal(x: Vector) -> Pair:
+    """A whole e and an f between -0.3 and 0.42, with `x = 2**e (1 + f)` for positive, normal x."""
+    bits, places = x.bits(), numpy.finfo(x.dtype).nmant
+    k = (bits - x.constant(math.sqrt(0.5)).bits()) >> places
+    mantissa = (bits - (k << places)).convert("bitcast", x.dtype)
+    return k.cast(INT32).cast(x.dtype), mantissa - 1
+
+
 def log_reduce(x: Vector) -> Pair:
-    """A whole e and an f between -0.3 and 0.42, with `x = 2**e (1 + f)` for positive, finite x."""
+    """The same for subnormal x too."""
     info = numpy.finfo(x.dtype)
     subnormal = x < float(info.smallest_normal)
-    bits = subnormal.where(x * 2.0**info.nmant, x).bits()
-    k = (bits - x.constant(math.sqrt(0.5)).bits()) >> info.nmant
-    mantissa = (bits - (k << info.nmant)).convert("bitcast", x.dtype)
-    e = k.cast(INT32).cast(x.dtype)
-    return subnormal.where(e - info.nmant, e), mantissa - 1
+    e, f = split_normal(subnormal.where(x * 2.0**info.nmant, x))
+    return subnormal.where(e - info.nmant, e), f
 
 
 def _small_log1p(f: Vector) -> Vector:

@@ -10,10 +10,11 @@ from ...printing import set_state
 from ..builder import Flags
 from ..vectors import Vector
 from . import coefficients, tables
-from .exponentials import exp_range, log_limits, log_reduce, power_of_two, scaled, zero_and_lift
+from .exponentials import exp_range, log_limits, log_reduce, power_of_two, scaled, split_normal, zero_and_lift
 from .steps import INF, NAN, Pair, clamp, nearest, polynomial, two_product
 
 MAX_SHORT_EXPONENT = 64
+MAX_FRACTIONAL_EXPONENT = 32  # up to which no lane is rough
 
 
 def _integer_power(x: Vector, y: Vector) -> Vector:
@@ -86,15 +87,21 @@ def _power_in_doubles(a: Vector, y: Vector) -> Vector:
 # The usual ways
 
 
-def _split_log2(a: Vector) -> Pair:
-    """As a sum of two, with FMA. All but the second's own rounding is made up for."""
-    e, f = log_reduce(a)
+def _split_log2(e: Vector, f: Vector) -> Pair:
+    """Of `2**e (1 + f)`, as a sum of two, with FMA. All but the second's own rounding is made up for."""
     s = f / (f + 2)
-    slope, *series = coefficients.SPLIT_LOG2[a.dtype.itemsize]
+    slope, *series = coefficients.SPLIT_LOG2[f.dtype.itemsize]
     high = s.fma(slope, e)
     remainder = (-s).fma(f, s.fma(-2, f))  # of the division
     errors = remainder.fma(s.fma(-slope / 2, slope / 2), s.fma(slope, e - high))
     return high, s.fma((s * s).polynomial(series), errors)
+
+
+def _split_exp2(r: Vector, r_low: Vector, factor: float = 1.0) -> Vector:
+    """Of a small sum of two, times a power of two."""
+    slope, *series = [factor * each for each in coefficients.SPLIT_EXP2[r.dtype.itemsize]]
+    head = r.fma(slope, factor)
+    return head + r.fma(r.polynomial(series), (r_low * math.log(2)).fma(head, r.fma(slope, factor - head)))
 
 
 def _compensated_power(a: Vector, y: Vector) -> Pair:
@@ -103,7 +110,7 @@ def _compensated_power(a: Vector, y: Vector) -> Pair:
     But for the last rounding, the error is about `3 y low` ULP. For a whole power that fits, that is so
     little that it comes out exact.
     """
-    high, low = _split_log2(a)
+    high, low = _split_log2(*log_reduce(a))
     first_zero, lift = zero_and_lift(a)
     limit = -first_zero  # from there on, every power of two is 0 or infinite
     t = y * (a == 0).where(-INF, (a < INF).where(high + low, a))
@@ -112,11 +119,7 @@ def _compensated_power(a: Vector, y: Vector) -> Pair:
     rough = y.fma(high, -n)
     r = y.fma(low, rough)
     r, r_low = is_outside.where(0, r), is_outside.where(0, y.fma(low, rough - r))
-    factor = 2.0**lift
-    slope, *series = [factor * each for each in coefficients.SPLIT_EXP2[a.dtype.itemsize]]
-    head = r.fma(slope, factor)
-    tail = r.fma(r.polynomial(series), (r_low * math.log(2)).fma(head, r.fma(slope, factor - head)))
-    return scaled(head + tail, k - lift), (abs(y * low) > 0.25) & ~is_outside
+    return scaled(_split_exp2(r, r_low, 2.0**lift), k - lift), (abs(y * low) > 0.25) & ~is_outside
 
 
 def _power_of_magnitude(a: Vector, y: Vector) -> Vector:
@@ -183,14 +186,32 @@ def _short_power(x: Vector, y: Vector) -> Pair:
     return power.get(), is_right
 
 
+def _fractional_power(x: Vector, y: Vector) -> Pair:
+    """As `_compensated_power`, with no care for the ends of the range. Also the lanes that need none."""
+    info, size = numpy.finfo(x.dtype), abs(y)
+    high, low = _split_log2(*split_normal(x))
+    n, k = nearest(y * (high + low), 1)
+    rough = y.fma(high, -n)
+    r = y.fma(low, rough)
+    power = (_split_exp2(r, y.fma(low, rough - r)).bits() + (k << info.nmant)).as_float()
+    is_zero, limit = x == 0, (info.maxexp - 4) / (size > 1).where(size, 1)
+    return is_zero.where((y < 0).where(INF, y.constant(0)), power), is_zero | (abs(high) < limit)
+
+
 def _higher_power(x: Vector, y: Vector) -> Vector:
     builder = x.builder
     result, is_done = builder.variable(x), Flags(x.constant(False, BOOL), x.lanes, x.dtype)
     is_small = (y != 0) & (abs(y) <= (MAX_SHORT_EXPONENT if builder.has_fma else 3))
     with builder.when(is_short := is_small & ((y * 2).primitive("rint") == y * 2)):
         set_state([result, is_done], _short_power(x, y))
-    with builder.when(is_short & (~is_done.get()).any()):  # missing data, or what a `where` will drop
-        is_done.set(is_done.get() | (x != x) | ((x < 0) & (x > -INF) & (y != y.primitive("rint"))))
+    is_quick = is_short
+    if builder.has_fma and not builder.has_masks:
+        with builder.when(is_fraction := ~is_short & (y != 0) & (abs(y) <= MAX_FRACTIONAL_EXPONENT)):
+            set_state([result, is_done], _fractional_power(x, y))
+        is_quick |= is_fraction
+    with builder.when(is_quick & (~is_done.get()).any()):  # missing data, or what a `where` will drop
+        is_nan = (x != x) | ((x < 0) & (x > -INF) & (y != y.primitive("rint")))
+        set_state([result, is_done], (is_nan.where(NAN, result.get()), is_done.get() | is_nan))
     with builder.when((~is_done.get()).any()):
         result.set(is_done.get().where(result.get(), power(x, y)))
     return result.get()
