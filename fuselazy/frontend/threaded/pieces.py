@@ -14,7 +14,7 @@ from ...settings import share_of
 from ..array import layout_of
 
 PIECE = 1 << 16  # elements
-MIN_SIZE = 2 * PIECE
+MIN_SIZE = 4 * PIECE
 LINES_TOGETHER = 8  # NumPy may give each a lane of a vector, and columns share cache lines
 
 Box = tuple[Any, ...]

@@ -1,6 +1,7 @@
 """NumPy's functions that have a threaded form, which the fallback takes in their place."""
 
 import contextlib
+import functools
 import inspect
 import operator
 from collections.abc import Callable
@@ -11,13 +12,15 @@ import numpy
 from . import sorts, transforms
 from .pieces import MIN_SIZE, PieceFailed
 
+_signature = functools.cache(inspect.signature)
+
 
 def _or_else(attempt: Callable[..., Any], whole: Callable[..., Any]) -> Callable[..., Any]:
     """An attempt writes to no argument. NumPy does the call if it has others, or the attempt gives None."""
 
     def takes(args: Any, kwargs: Any) -> bool:
         try:
-            inspect.signature(attempt).bind(*args, **kwargs)
+            _signature(attempt).bind(*args, **kwargs)
         except TypeError:
             return False
         return True
