@@ -111,6 +111,17 @@ def test_values_of_the_selected_length_need_no_fallback():
     assert used.fallbacks == 0
 
 
+def test_a_mask_that_picks_nothing_takes_empty_values(both_modes):
+    def program(np):
+        x, mask = np.asarray(X) + 0, np.asarray(Y) > 9
+        x[mask] += np.ones(0)
+        x[mask[:, 0]] *= np.ones((0, 1))
+        x[:, mask[0]] = (x * 2)[:, :0]
+        return x, x[mask] + numpy.ones(0), np.where(x[mask] > 0, np.zeros(0), 1)
+
+    agrees(program)
+
+
 def test_a_selection_is_a_copy_that_keeps_the_values_it_was_made_from(both_modes):
     def program(np):
         x, mask, scale = np.asarray(X) + 0, Y > 0, numpy.array([2.0])

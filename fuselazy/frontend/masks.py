@@ -91,9 +91,9 @@ def is_same_mask(a: Operand, b: Operand) -> bool:
 
 
 def spread(values: Any, mask: Operand, axis: int = 0) -> Any:
-    """A slice for each true element, moved to that element's place. None if their numbers differ."""
+    """A slice for each true element, moved to its place. None if their numbers differ, or are 0."""
     flags = array_of(mask)
-    if values.shape[axis] != numpy.count_nonzero(flags):
+    if not values.size or values.shape[axis] != numpy.count_nonzero(flags):
         return None
     places = flags.reshape(-1).cumsum().reshape(flags.shape) - 1
     return values.take(places, axis, mode="clip")
