@@ -147,8 +147,8 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 
 | Of | These go to NumPy |
 |---|---|
-| Indexing | A write through arrays of integers, as in `x[i] = y`, unless it is of one number to a list of up to 4 places on one axis of a pending array. A write through a short mask that picks under an eighth of a computed array. A read through a large mask that follows a slice. |
-| `x[mask]` | Any use but `len`, `size`, `linalg.norm`, elementwise work, a write through a mask, or a reduction of all of it or down rows of up to 4 |
+| Indexing | A write through arrays of integers, as in `x[i] = y`, unless it is of one number to a list of up to 4 places on one axis of a pending array. A write through a short mask that picks under an eighth of a computed array. A read through a large mask that follows a slice, if the index also has an integer. |
+| `x[mask]` | Any use but `len`, `size`, elementwise work, a write through a mask, or a view that keeps all that is selected, as `x[mask][:, None]`. A reduction or `linalg.norm`, if each element of the mask has over 4 values. |
 | `nonzero`, `flatnonzero`, `where(mask)` | A mask that is already computed, and whatever is not of bools. Else as `x[mask]`. |
 | A reduction of a list | More than four separate, computed arrays, as in a history that grows |
 | `pad` | The modes `linear_ramp` and `median`, a `stat_length`, a function as the mode, a dict of widths |
@@ -328,7 +328,7 @@ def page():
     )
     parts += [
         f"{FALLBACKS}\n",
-        f"Everything else, with products of stored matrices, which go to BLAS. These are the functions of arrays in NumPy {numpy_version()} that do:\n",
+        f"Everything else, with products of stored matrices, which go to BLAS. From 262,144 elements on, all threads share the transforms of `fft` and the sorts and partitions, if there are several lines. So that the bits stay NumPy's, one long `argsort` is quicker only if it is stable, or is of `float64` with no ties.\n\nThese are the functions of arrays in NumPy {numpy_version()} that do:\n",
     ]
     parts.append(_table(("Where", "Functions"), [(kind, _listed(names)) for kind, names in kinds.items()]))
     return "\n".join(parts)

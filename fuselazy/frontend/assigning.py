@@ -37,10 +37,9 @@ from .building import (
     write,
 )
 from .indexing import (
-    EVERYTHING,
+    around_mask,
     as_basic,
     is_basic,
-    is_mask,
     items_of,
     picked_view,
     shows_element,
@@ -165,28 +164,12 @@ def _write_where(target: ndarray, flags: build.Operand, after: int, values: buil
     write(target, build.apply("where", (BOOL, dtype, dtype, dtype), operands, target._view))
 
 
-def _around_mask(array: ndarray, items: tuple[Any, ...]) -> tuple[ndarray, ndarray, int] | None:
-    """If one mask is all that is not basic: the view with its axes whole, the mask, and its first axis."""
-    places = [place for place, item in enumerate(items) if not is_basic(item)]
-    if len(places) != 1 or not is_mask(items[places[0]]) or not takes_lazy_writes(array):
-        return None
-    keep_bounded(array)
-    before, mask, after = items[: places[0]], as_input(items[places[0]]), items[places[0] + 1 :]
-    if sum(item is not None and item is not Ellipsis for item in items) - 1 + mask.ndim > array.ndim:
-        return None
-    target = view_of(array, picked_view(array, (*before, *[EVERYTHING] * mask.ndim, *after)))
-    if any(item is Ellipsis for item in before):
-        start = target.ndim - mask.ndim - sum(not is_integer(item) for item in after)
-    else:
-        start = sum(not is_integer(item) for item in before)
-    return (target, mask, start) if target.shape[start : start + mask.ndim] == mask.shape else None
-
-
 def _assign_masked(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
     """A write through one mask, of a value that is constant along the masked axes or is pending."""
-    if (found := _around_mask(array, items)) is None:
+    keep_bounded(array)
+    if not takes_lazy_writes(array) or (found := around_mask(array, items)) is None:
         return False
-    target, mask, start = found
+    target, mask, start = found[0], as_input(found[1]), found[2]
     if not wants_kernel([target, mask]) or masks.is_sparse(target, mask):
         return False
     source = _converted(numpy.asarray(value) if isinstance(value, numpy.generic) else value, target)
@@ -216,18 +199,22 @@ def _assign_masked(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
 
 
 def _assign_selected(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
-    """A write through a mask on the leading axes, of a value for each selected element."""
+    """A write through one mask, of a value for each selected element."""
     if (masked := under_mask(array, items)) is None or not takes_lazy_writes(array):
         return False
-    array, mask = masked
+    array, mask, start = masked
+    if start and not is_unsettled(value):  # `_assign_masked` has weighed that
+        return False
     if not wants_kernel([as_input(array)]) or errors_are_trapped():
         return False
     check_writeable(array, "assignment destination")
     flags = operand(as_input(mask), BOOL)
-    values = masks.values_to_assign(value if is_unsettled(value) else as_input(value), flags, array._view)
+    values = masks.values_to_assign(
+        value if is_unsettled(value) else as_input(value), flags, array._view, start
+    )
     if values is None or values.dtype.kind == "c" != array.dtype.kind:  # NumPy warns of that
         return False
-    _write_where(array, flags, array.ndim - mask.ndim, operand(values, array.dtype))
+    _write_where(array, flags, array.ndim - start - mask.ndim, operand(values, array.dtype))
     return True
 
 
@@ -241,7 +228,7 @@ def assign_by_whole_mask(array: ndarray, mask: ndarray, value: Any) -> bool:
     dtype, selection = old[0].form.dtype, masks.selection_of(value)
     if type(value) in (bool, int, float):
         values = build.scalar(_in_cell(value, dtype))
-    elif selection and selection.mask == flags and not selection.trailing and value.dtype == dtype:
+    elif selection and selection.mask == flags and selection.ndim == 1 and value.dtype == dtype:
         values = selection.values
     else:
         return False

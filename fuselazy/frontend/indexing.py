@@ -77,19 +77,29 @@ def items_of(key: Any) -> tuple[Any, ...]:
     return tuple(map(settled, key)) if type(key) is tuple else (settled(key),)
 
 
-def under_mask(array: ndarray, items: tuple[Any, ...]) -> tuple[ndarray, Any] | None:
-    """A view and a mask on its leading axes, if only integers come before the mask and basic items after."""
-    place = next((place for place, item in enumerate(items) if not is_integer(item)), None)
-    if place is None or array._host is not None or not is_mask(mask := items[place]):
+def around_mask(array: ndarray, items: tuple[Any, ...]) -> tuple[ndarray, Any, int] | None:
+    """If one mask is all that is not basic: the view with its axes whole, the mask, and its first axis."""
+    places = [place for place, item in enumerate(items) if not is_basic(item)]
+    if len(places) != 1 or array._host is not None or not is_mask(mask := items[places[0]]):
         return None
-    before, after = items[:place], items[place + 1 :]
-    if not all(map(is_basic, after)) or array.shape[place : place + mask.ndim] != mask.shape:
+    before, after = items[: places[0]], items[places[0] + 1 :]
+    if sum(item is not None and item is not Ellipsis for item in items) - 1 + mask.ndim > array.ndim:
         return None
-    if masks.is_sparse(array, mask):
+    if len(items) > 1:
+        array = view_of(array, picked_view(array, (*before, *[EVERYTHING] * mask.ndim, *after)))
+    if any(item is Ellipsis for item in before):
+        start = array.ndim - mask.ndim - sum(not is_integer(item) for item in after)
+    else:
+        start = sum(not is_integer(item) for item in before)
+    return (array, mask, start) if array.shape[start : start + mask.ndim] == mask.shape else None
+
+
+def under_mask(array: ndarray, items: tuple[Any, ...]) -> tuple[ndarray, Any, int] | None:
+    """The same, if it is worth a pass. Beside an integer, NumPy may move the masked axes to the front."""
+    found = around_mask(array, items)
+    if found is None or (found[2] and any(map(is_integer, items))) or masks.is_sparse(array, found[1]):
         return None
-    if len(items) == 1:
-        return array, mask
-    return view_of(array, picked_view(array, (*before, *[EVERYTHING] * mask.ndim, *after))), mask
+    return found
 
 
 def _with_positions(array: ndarray, items: tuple[Any, ...]) -> tuple[Any, ...]:

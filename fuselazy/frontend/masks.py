@@ -17,7 +17,7 @@ import numpy
 from ..graph.build import Operand
 from ..graph.nodes import MAX_STORED_EXPANSION, Node, lock
 from ..graph.storage import Storage
-from ..graph.terms import BOOL, FUSED_DTYPES
+from ..graph.terms import BOOL
 from ..graph.views import View
 from ..runtime import budget
 from . import fallback
@@ -30,7 +30,6 @@ from .unsettled import STATE, Unsettled, become, settled, standing_for
 
 MAX_STEPS = 48  # of elementwise work; doing it again is recursive
 MAX_COMPARED_NODES = 200
-MAX_MASKED_ROW = 4  # elements; of longer rows it may be quicker to copy the few that are selected
 SPARSE = 8  # elements of a mask for each true one
 
 _state_of = STATE.__get__
@@ -55,16 +54,38 @@ def once(make: Callable[[], Any]) -> Callable[[], Any]:
 class Selection(NamedTuple):
     """It holds nodes and no arrays, so it never changes, and `flush()` computes nothing for it."""
 
-    mask: Operand  # on the leading axes
+    mask: Operand
     values: Operand
     compressed: Callable[[], Any]  # makes the array once, which must then not be written to
+    start: int = 0  # the axes before the mask's
     steps: int = 0
     axis: int | None = None  # if its values are the positions along this axis, as `nonzero` gives them
     length: int | None = None  # once it has been counted
+    viewers: tuple[weakref.ref[Any], ...] = ()  # they settle with it, before anyone can change its shape
 
     @property
     def trailing(self) -> tuple[int, ...]:
-        return self.values[1].shape[len(self.mask[1].shape) :]
+        return self.values[1].shape[self.start + len(self.mask[1].shape) :]
+
+    @property
+    def ndim(self) -> int:
+        return self.start + 1 + len(self.trailing)
+
+    @property
+    def width(self) -> int:
+        """The values for each element of the mask."""
+        return math.prod(self.values[1].shape[: self.start] + self.trailing)
+
+    def followed_by(self, values: ndarray, compressed: Callable[[], Any], start: int) -> "Selection":
+        return Selection(self.mask, operand(values, values.dtype), once(compressed), start, self.steps + 1)
+
+
+class Viewed(NamedTuple):
+    """What a view of a selection stands for, as `x[mask][:, None]`. It follows writes to its parent."""
+
+    parent: "Selected"  # never itself a view
+    view: Callable[[Any], Any]  # of an ordinary array
+    selection: Callable[[Selection], Selection]  # the same of the parent's
 
 
 def _is_same_value(a: Node, b: Node) -> bool:
@@ -108,10 +129,13 @@ def _at_every_element(value: Any, selection: Selection) -> Any:
         return array_of(value.values) if fits else None
     if type(value) is not ndarray or value.ndim <= len(selection.trailing):
         return value
-    if value.ndim > 1 + len(selection.trailing):
+    if value.ndim > selection.ndim:
         return None
     rows: Any = value
-    return rows[0] if len(rows) == 1 else spread(rows, selection.mask)
+    axis = value.ndim - 1 - len(selection.trailing)
+    if value.shape[axis] != 1:
+        return spread(value, selection.mask, axis)
+    return rows[(*[slice(None)] * axis, 0, *[None] * len(selection.mask[1].shape))]
 
 
 def _frozen(value: Any) -> Callable[[], Any]:
@@ -123,7 +147,7 @@ def _frozen(value: Any) -> Callable[[], Any]:
     return lambda: value
 
 
-def _through(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+def through(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
     given, selection, steps = [], None, 0
     for each in inputs:
         if (found := selection_of(each)) is not None:
@@ -146,18 +170,26 @@ def _through(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
         return None
     sources = list(map(_frozen, given))
     again = once(lambda: function(*[source() for source in sources]))
-    return standing_for(Selected, Selection(selection.mask, operand(values, values.dtype), again, steps))
+    start = selection.start + values.ndim - len(selection.values[1].shape)
+    return standing_for(
+        Selected, Selection(selection.mask, operand(values, values.dtype), again, start, steps)
+    )
 
 
 class Selected(Unsettled):
     __slots__ = ()
 
     def settle(self) -> ndarray:
-        if (selection := selection_of(self)) is None:
-            return self
-        return become(self, selection.compressed().copy("K"))
+        state = _state_of(self)
+        if type(state) is Viewed:
+            become(self, state.view(settled(state.parent)))
+        if type(state) is Selection:
+            become(self, state.compressed().copy("K"))
+            for viewer in state.viewers:
+                settled(viewer())
+        return self
 
-    through = staticmethod(_through)
+    through = staticmethod(through)
 
     @property
     def dtype(self) -> Any:
@@ -171,28 +203,50 @@ class Selected(Unsettled):
     @property
     def ndim(self) -> int:
         selection = selection_of(self)
-        return self.ndim if selection is None else 1 + len(selection.trailing)
+        return self.ndim if selection is None else selection.ndim
 
     def __len__(self) -> int:
         if (selection := selection_of(self)) is None:
             return len(self)
-        if (length := selection.length) is None:
-            length = int(numpy.count_nonzero(array_of(selection.mask)))
-            with lock:
-                if selection_of(self) is selection:
-                    STATE.__set__(self, selection._replace(length=length))
-        return length
+        return selection.values[1].shape[0] if selection.start else _count(self, selection)
 
     @property
     def size(self) -> int:
         selection = selection_of(self)
-        return self.size if selection is None else len(self) * math.prod(selection.trailing)
+        return self.size if selection is None else _count(self, selection) * selection.width
+
+
+def _count(array: Selected, selection: Selection) -> int:
+    if (length := selection.length) is None:
+        length = int(numpy.count_nonzero(array_of(selection.mask)))
+        with lock:
+            if _state_of(array) is selection:
+                STATE.__set__(array, selection._replace(length=length))
+    return length
 
 
 def selection_of(value: Any) -> Selection | None:
-    """None for any other value, and for an array that another thread has just settled."""
+    """None for any other value, and for an array that is settled by now."""
     state = _state_of(value) if type(value) is Selected else None
-    return state if type(state) is Selection else None
+    if type(state) is not Viewed:
+        return state if type(state) is Selection else None
+    if (of_parent := selection_of(state.parent)) is not None:
+        return state.selection(of_parent)
+    settled(value)
+    return None
+
+
+def viewed(array: Selected, view: Callable[[Any], Any], follow: Callable[[Selection], Selection]) -> Any:
+    """A view that does not settle the array."""
+    with lock:
+        if type(inner := _state_of(array)) is Viewed:
+            return viewed(inner.parent, lambda x: view(inner.view(x)), lambda x: follow(inner.selection(x)))
+        if type(inner) is Selection:
+            made = standing_for(Selected, Viewed(array, view, follow))
+            alive = [each for each in inner.viewers if each() is not None]
+            STATE.__set__(array, inner._replace(viewers=(*alive, weakref.ref(made))))
+            return made
+    return view(array)
 
 
 def picks_few(mask: ndarray) -> bool:
@@ -207,13 +261,14 @@ def is_sparse(array: ndarray, mask: Any) -> bool:
     return not wants_kernel([flags]) and picks_few(flags)
 
 
-def _compress(array: Any, mask: Any) -> Any:
+def _compress(array: Any, mask: Any, start: int) -> Any:
     """A few elements of a pending giant are computed apart from it."""
+    before = (slice(None),) * start
     is_giant = is_pending(array) and array.nbytes > MAX_STORED_EXPANSION
     if is_giant and picks_few(mask):
-        return array[read(mask).nonzero()]
-    if is_recorded(array):  # only this way has a derivative
-        return fallback.call(operator.getitem, (array, mask), {}, 2)
+        return array[before + read(mask).nonzero()]
+    if start or is_recorded(array):  # only this way has a derivative
+        return fallback.call(operator.getitem, (array, (*before, mask) if start else mask), {}, 2)
     if compressing.is_worth_threads(array, mask):
         return fallback.call(compressing.compress, (array, mask), {}, 2)
     if mask.ndim == 1 < array.ndim and array.flags.c_contiguous:  # three times as quick as indexing
@@ -221,24 +276,24 @@ def _compress(array: Any, mask: Any) -> Any:
     return fallback.call(operator.getitem, (array, mask), {}, 2)
 
 
-def select(array: ndarray, mask: Any) -> Selected | None:
-    """`array[mask]` of a stored array and a mask that fits it, if it is worth putting off."""
-    if can_change(array):
+def select(array: ndarray, mask: Any, start: int) -> Selected | None:
+    """Of a stored array and a mask that fits its axes from `start` on, if it is worth putting off."""
+    if can_change(array) or (start and not is_large(mask.size)):  # a short one's positions fuse further
         return None
     mask = as_input(mask)
     if not wants_kernel([as_input(array)]) or not budget.selections.have_room():
         return None
-    return _put_off(array, mask, operand(array, array.dtype), operand(mask, BOOL))
+    return _put_off(array, mask, operand(array, array.dtype), operand(mask, BOOL), start)
 
 
 def _origin(array: ndarray) -> weakref.ref[Storage] | None:
     return weakref.ref(array._storage) if array._host is None else None
 
 
-def _put_off(array: ndarray, mask: ndarray, values: Operand, flags: Operand) -> Selected:
-    compressed = once(lambda: _compress(array_of(values), array_of(flags)))
+def _put_off(array: ndarray, mask: ndarray, values: Operand, flags: Operand, start: int = 0) -> Selected:
+    compressed = once(lambda: _compress(array_of(values), array_of(flags), start))
     budget.selections.add(compressed, [(values[0], _origin(array)), (flags[0], _origin(mask))])
-    return standing_for(Selected, Selection(flags, values, compressed))
+    return standing_for(Selected, Selection(flags, values, compressed, start))
 
 
 def select_by_whole_mask(array: ndarray, mask: ndarray) -> Selected | None:
@@ -250,101 +305,12 @@ def select_by_whole_mask(array: ndarray, mask: ndarray) -> Selected | None:
     return _put_off(array, mask, values, flags) if is_worth_it else None
 
 
-def values_to_assign(value: Any, mask: Operand, target: View) -> Any:
-    """For a write through this mask on the leading axes: the value at every element, or None."""
+def values_to_assign(value: Any, mask: Operand, target: View, start: int) -> Any:
+    """For a write through this mask on the axes from `start` on: the value at every element, or None."""
     value = selection_of(value) or value
     if type(value) is not Selection and (type(value) is not ndarray or not value.size):
         return None
-    values = _at_every_element(value, Selection(mask, (mask[0], target), list))
-    lengths = () if values is None else zip(values.shape[::-1], target.shape[::-1])
-    return values if all(n in (1, m) for n, m in lengths) else None
-
-
-def _operator(name: str, in_place: bool = False) -> Callable[..., Any]:
-    def function(array: Any, *others: Any) -> Any:
-        # An in-place operator must leave its source alone, which others may still need.
-        return getattr(array.copy() if in_place else array, name)(*others)
-
-    def method(self: Selected, *others: Any) -> Any:
-        answer = _through(function, [self, *others])
-        if answer is None:
-            return getattr(settled(self), name)(*others)
-        if not in_place:
-            return answer
-        with lock:
-            if type(self) is Selected:
-                STATE.__set__(self, selection_of(answer))
-                return self
-        return getattr(self, name)(*others)
-
-    return method
-
-
-def _astype(self: Selected, dtype: Any, *args: Any, **kwargs: Any) -> Any:
-    is_plain = not args and not kwargs and numpy.dtype(dtype) in FUSED_DTYPES
-    answer = _through(lambda array: array.astype(dtype), [self]) if is_plain else None
-    return ndarray.astype(settled(self), dtype, *args, **kwargs) if answer is None else answer
-
-
-def _reduction(name: str) -> Callable[..., Any]:
-    """Over the selected elements, or down the selected rows, it needs no compressed copy."""
-
-    def method(self: Selected, *args: Any, **options: Any) -> Any:
-        if (selection := selection_of(self)) is None:
-            return getattr(self, name)(*args, **options)
-        axis = args[0] if args else options.get("axis")
-        is_plain = (
-            len(args) + ("axis" in options) <= 1
-            and (axis is None or (type(axis) is int and axis == 0))
-            and options.keys() <= {"axis", "ddof", "dtype", "out"}
-            and options.get("dtype") is options.get("out") is None
-            and math.prod(selection.trailing) <= MAX_MASKED_ROW
-        )
-        if not is_plain or self.dtype.kind not in "biuf" or self.dtype.char == "e" or errors_are_trapped():
-            return getattr(settled(self), name)(*args, **options)
-        mask = array_of(selection.mask)
-        options |= {
-            "axis": tuple(range(mask.ndim)) if axis == 0 and selection.trailing else None,
-            "where": mask[(..., *[None] * len(selection.trailing))],
-        }
-        return getattr(array_of(selection.values), name)(**options)
-
-    return method
-
-
-def _extreme(name: str) -> Callable[..., Any]:
-    """An answer that equals the start may mean that nothing is selected, which NumPy then reports."""
-
-    def method(self: Selected, *args: Any, **options: Any) -> Any:
-        if (selection := selection_of(self)) is None:
-            return getattr(self, name)(*args, **options)
-        kind = self.dtype.kind
-        is_plain = not args and not selection.trailing and kind in "iuf"
-        if is_plain and all(key in ("axis", "out") and value is None for key, value in options.items()):
-            limits: Any = (numpy.finfo if kind == "f" else numpy.iinfo)(self.dtype)
-            start = limits.max if name == "min" else limits.min
-            best = getattr(array_of(selection.values), name)(where=array_of(selection.mask), initial=start)
-            if best != start:
-                return best
-        return getattr(settled(self), name)(*args, **options)
-
-    return method
-
-
-def _conjugate(self: Any, *out: Any) -> Any:
-    return numpy.conjugate(self, *out) if self.dtype.kind == "c" else ndarray.conjugate(settled(self), *out)
-
-
-for _name in ("min", "max"):
-    setattr(Selected, _name, _extreme(_name))
-for _name in ("conj", "conjugate"):
-    setattr(Selected, _name, _conjugate)
-for _name in ("sum", "mean", "var", "std", "all", "any"):
-    setattr(Selected, _name, _reduction(_name))
-for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():
-    for _prefix in ("", "r", "i"):
-        setattr(Selected, f"__{_prefix}{_name}__", _operator(f"__{_prefix}{_name}__", _prefix == "i"))
-for _name in "lt le gt ge eq ne neg pos abs invert".split():
-    setattr(Selected, f"__{_name}__", _operator(f"__{_name}__"))
-Selected.round = lambda self, *args, **kwargs: numpy.round(self, *args, **kwargs)  # type: ignore[attr-defined]
-Selected.astype = _astype  # type: ignore[attr-defined]
+    values = _at_every_element(value, Selection(mask, (mask[0], target), list, start))
+    if values is None or values.ndim > len(target.shape):
+        return None
+    return values if all(n in (1, m) for n, m in zip(values.shape[::-1], target.shape[::-1])) else None

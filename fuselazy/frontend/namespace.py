@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy
 
-from . import control, fallback, functions, methods
+from . import control, fallback, functions, mask_methods, methods
 from .array import ndarray
 from .fuse import fuse
 from .memory_report import memory_report
@@ -207,5 +207,6 @@ class Module(types.ModuleType):
 
 
 methods.install()
+mask_methods.install()
 # A pickle of an array names this constructor, so it needs its public name even if nobody has asked for it.
 lookup("fuselazy", numpy, "asarray")

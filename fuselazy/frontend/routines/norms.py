@@ -12,8 +12,8 @@ from .table import routine
 @routine("linalg.norm")
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     """The usual vector norms of a large array, and else None."""
-    if selection_of(x) and ord is axis is None and not keepdims and x.dtype.char in "fd":
-        return numpy.sqrt((x * x).sum())
+    if selection_of(x) and ord is None and (axis is None or type(axis) is int) and x.dtype.char in "fd":
+        return numpy.sqrt((x * x).sum(axis, keepdims=keepdims))
     if not is_stored(x) or x.dtype == numpy.float16:  # whose squares NumPy sums in several ways
         return None
     axis = axis[0] if type(axis) is tuple and len(axis) == 1 else axis

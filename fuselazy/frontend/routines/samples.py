@@ -65,7 +65,7 @@ def can_count(arrays: Sequence[Any]) -> bool:
 def samples_of(columns: Sequence[Any], weights: Any) -> Samples | None:
     """None unless they are many, and a kernel can take them. `x[mask]` and `x.ravel()` are undone."""
     given, mask = [*columns] if weights is None else [*columns, weights], None
-    found = [each for each in map(selection_of, given) if each and not each.trailing]
+    found = [each for each in map(selection_of, given) if each and each.ndim == 1]
     if len(found) == len(given) and all(is_same_mask(each.mask, found[0].mask) for each in found):
         given, mask = [array_of(each.values) for each in found], array_of(found[0].mask)
     if not all(is_array(each) for each in given) or given[0].size < MIN_ELEMENTS:

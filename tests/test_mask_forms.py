@@ -1,0 +1,126 @@
+"""Masks that follow a slice, and the views and rows of what a mask selects."""
+
+import operator
+
+import numpy
+import pytest
+from support import agrees, assert_same, computed, counting, random
+
+import fuselazy
+
+pytestmark = pytest.mark.usefixtures("no_leftovers")
+
+POINTS, LENGTHS = random(200, 180, 3), random(200, 180, seed=1)
+
+
+def components_first(np, p, r):
+    v, m = p.transpose(2, 0, 1), r > 0
+    v[:, m] -= r[m] * v[:, m] / (v[0][m] + 9) * numpy.arange(3)[:, None]
+
+
+def new_axes(np, p, r):
+    m = r > 0
+    scale = r[m] + 1
+    p[m] = p[m] / scale[:, None] + r[m][..., np.newaxis] * np.reshape(scale, (-1, 1))
+
+
+def columns(np, p, r):
+    m = r > 0
+    near = p[m] * 2
+    r[m] = near[:, 0] - near[:, 1:][:, -1]
+
+
+def along_rows(np, p, r):
+    m = r > 0
+    r[m] = np.linalg.norm(np.rint(p[m]), axis=1) + p[m].max(-1) - (p.transpose(2, 0, 1)[:, m] > 1).any(0)
+
+
+def scaled_rows(np, p, r):
+    m = r > 0
+    p[m] /= np.max(abs(p[m]), axis=1, keepdims=True)
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("update", [components_first, new_axes, columns, along_rows, scaled_rows])
+def test_an_update_needs_no_fallback(update):
+    arrays, want = [computed(POINTS), computed(LENGTHS)], [POINTS.copy(), LENGTHS.copy()]
+    update(numpy, *want)
+    with counting() as used:
+        update(fuselazy, *arrays)
+        fuselazy.flush(*arrays)
+    assert (used.kernels_launched, used.fallbacks) == (1, 0)
+    assert_same(arrays, want)
+
+
+def test_a_view_and_its_selection_see_each_others_writes(both_modes):
+    def program(np):
+        picked = np.asarray(POINTS)[np.asarray(LENGTHS) > 0]
+        column, deep = picked[:, 1], picked[:, None][..., ::2]
+        picked += 1
+        before = column * 1
+        column *= 2
+        deep[0] = 7
+        return picked, column, deep, before, column.base is picked, deep.base is picked
+
+    agrees(program)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_view_keeps_its_shape_when_its_selection_gets_another():
+    def program(np):
+        picked = np.asarray(POINTS)[np.asarray(LENGTHS) > 0]
+        column = picked[:, 1]
+        picked *= 2
+        picked.shape = (3, -1)
+        return column
+
+    agrees(program)
+
+
+def random_key(rng):
+    items = [slice(None)] * 5 + [None, None, ..., 0, -1, 2, slice(1, None), slice(None, None, -1), slice(0)]
+    return tuple(items[each] for each in rng.integers(len(items), size=rng.integers(1, 4)))
+
+
+def random_step(rng):
+    key, other = random_key(rng), rng.integers(1, 4, rng.choice([1, 1, 2, 3], rng.integers(4)))
+    options = {"axis": int(rng.integers(-3, 3)), "keepdims": bool(rng.integers(2))}
+    shape = [(-1, 1), (1, -1), (-1,), (1, 1)][rng.integers(4)]
+    return rng.choice(
+        [
+            *[lambda a, b: a[key]] * 4,
+            lambda a, b: a.reshape(shape),
+            lambda a, b: getattr(a, ["sum", "max", "any", "min"][len(key)])(**options),
+            lambda a, b: a.sum(options["axis"]),
+            lambda a, b: a * other,
+            lambda a, b: a + b,
+            lambda a, b: b[key] + a,
+            lambda a, b: operator.iadd(a, b),
+            lambda a, b: operator.iadd(a, 1),
+            lambda a, b: a + len(a) + a.size + a.ndim,
+        ]
+    )
+
+
+def random_program(np, seed):
+    rng = numpy.random.default_rng(seed)
+    before, masked, after = [tuple(rng.integers(1, 4, rng.integers(n, n + 2))) for n in (0, 1, 0)]
+    x = np.asarray(rng.integers(0, 9, before + masked + after))
+    mask = np.asarray(rng.random(masked)) < rng.choice([0, 0.6, 0.6, 2])
+    key = (*[slice(None)] * len(before), mask)
+    first = x[(*[0] * len(before), mask)]
+    arrays, errors = [x[key], first], []
+    for _ in range(5):
+        step, (a, b) = random_step(rng), rng.integers(len(arrays), size=2)
+        try:
+            arrays.append(step(arrays[a], arrays[b]))
+            if rng.random() < 0.3:
+                x[key] = arrays[-1]
+        except (ValueError, IndexError, TypeError) as error:
+            errors.append(type(error))
+    return x, arrays[::-1], errors
+
+
+def test_random_uses_of_selections(all_lazy, request):
+    for seed in range(request.config.getoption("programs") // 2):
+        assert_same(random_program(fuselazy, seed), random_program(numpy, seed))
