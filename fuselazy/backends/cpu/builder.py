@@ -83,7 +83,7 @@ class Builder:
         return "\n".join([*parts, f"\nattributes #0 = {{ {attributes} }}\n"])
 
     def subroutine(self, function: Callable[..., Vector], *operands: Vector) -> Vector:
-        """Call one copy of rare code, so that it is compiled once. The result is like the first operand."""
+        """Call one copy of the code, so that it is compiled once. The result is like the first operand."""
         dtype, lanes = operands[0].dtype, max(each.lanes for each in operands)
         name = ".".join([function.__name__, *(type_suffix(each.dtype, each.lanes) for each in operands)])
         if name not in self._subroutines:
@@ -96,6 +96,15 @@ class Builder:
             self._subroutines[name] = inner._definition(f"internal {result.type} @{name}({listed})")
         listed = ", ".join(map(str, operands))
         return self.value(dtype, lanes, f"call {type_name(dtype, lanes)} @{name}({listed})")
+
+    def rare_call(self, function: Callable[..., Vector], *operands: Vector) -> Vector:
+        """The same, in narrow pieces. Bodies of all widths then share one copy, which compiles sooner."""
+        lanes = max(each.lanes for each in operands)
+        if lanes <= self._target.vector_bytes // WORD:
+            return self.subroutine(function, *operands)
+        halves = zip(*[each.halves() if each.lanes > 1 else (each, each) for each in operands])
+        low, high = [self.rare_call(function, *half) for half in halves]
+        return low.shuffle(range(lanes), high)
 
     def _name(self, prefix: str) -> str:
         self._count += 1

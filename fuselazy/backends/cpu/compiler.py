@@ -6,15 +6,18 @@ from typing import Any
 
 from ... import system
 from ..shelter import imported, sheltered
+from . import linking
 from .entry import ENTRY
 from .target import Target
 from .vector_math.steps import LIBRARY_CALLS
+
+MAX_SUBROUTINES = 128
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 
 # The loader reserves all of a kernel's memory up front, but forgets the table through which it calls the C
 # library, and then aborts. This makes it reserve a page of data, and the table fits in the rest.
-_RESERVE = "@reserve = global i64 1\n"
+_RESERVE = "@reserve = internal global i64 1\n"
 
 
 @functools.cache
@@ -61,8 +64,7 @@ def _tidying() -> Any:
     return passes
 
 
-@sheltered
-def compile_object(text: str, target: Target, is_raw: bool = False) -> bytes:
+def _compile_module(text: str, target: Target, is_raw: bool = False) -> bytes:
     """Our own text is already vectorised and hoisted, so it needs only a little tidying. Numba's is raw."""
     llvm, machine = _llvm(), _machine(target)
     # A context of its own, since a shared one keeps every constant and type for ever.
@@ -78,20 +80,32 @@ def compile_object(text: str, target: Target, is_raw: bool = False) -> bytes:
         return machine.emit_object(module)
 
 
+_compile_subroutine = functools.lru_cache(maxsize=MAX_SUBROUTINES)(_compile_module)
+
+
+@sheltered
+def compile_object(text: str, target: Target, is_raw: bool = False) -> bytes:
+    """The code that `Function` loads."""
+    main, *subroutines = [text] if is_raw else linking.modules_of(text)
+    others = [_compile_subroutine(each, target) for each in subroutines]
+    return linking.joined([_compile_module(main, target, is_raw), *others])
+
+
 class Function:
     """Loaded machine code. Each has its own engine, so dropping it frees the code."""
 
     @sheltered
     def __init__(self, code: bytes, target: Target) -> None:
         llvm = _llvm()
-        self._code = code  # LLVM reads the object file in place
+        self._objects = linking.objects_in(code)  # LLVM reads them in place
         # An engine must be given a module and a machine of its own, but we want it to compile nothing.
         with llvm.parse_assembly("") as empty:
             self._engine = llvm.create_mcjit_compiler(
                 empty, _new_machine(Target(target.triple, "", "")), use_lmm=True
             )
             self._engine.remove_module(empty)
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        for each in self._objects:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(each))
         self._engine.finalize_object()
         self.address = self._engine.get_function_address(ENTRY)
         self.call = _SIGNATURE(self.address)

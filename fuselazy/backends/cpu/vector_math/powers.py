@@ -14,7 +14,7 @@ from .exponentials import exp_range, log_limits, log_reduce, power_of_two, scale
 from .steps import INF, NAN, Pair, clamp, nearest, polynomial, two_product
 
 MAX_SHORT_EXPONENT = 64
-MAX_FRACTIONAL_EXPONENT = 32  # up to which no lane is rough
+MAX_FRACTIONAL_EXPONENT = 6  # beyond it, too many lanes would underflow and be done twice
 
 
 def _integer_power(x: Vector, y: Vector) -> Vector:
@@ -130,7 +130,7 @@ def _power_of_magnitude(a: Vector, y: Vector) -> Vector:
         quick, is_rough = tables.single_power(a, y), abs(y) > tables.MAX_EXPONENT
     else:
         quick, is_rough = _compensated_power(a, y)
-    return quick.except_where(is_rough, lambda: builder.subroutine(precise, a, y))
+    return quick.except_where(is_rough, lambda: builder.rare_call(precise, a, y))
 
 
 def power(x: Vector, y: Vector) -> Vector:
@@ -138,7 +138,7 @@ def power(x: Vector, y: Vector) -> Vector:
         return _integer_power(x, y)
     magnitude = _power_of_magnitude(abs(x), y)
     is_plain = (y != 0) & (abs(y) < 2.0**60) & ~x.primitive("signbit")
-    return magnitude.except_where(~is_plain, lambda: x.builder.subroutine(_special_power, x, y, magnitude))
+    return magnitude.except_where(~is_plain, lambda: x.builder.rare_call(_special_power, x, y, magnitude))
 
 
 def _special_power(x: Vector, y: Vector, magnitude: Vector) -> Vector:

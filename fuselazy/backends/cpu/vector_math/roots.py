@@ -22,7 +22,7 @@ def hypot(x: Vector, y: Vector) -> Vector:
     vanishes = (squares < by_width(x, 2.0**-100, 2.0**-900)) & ((x.bits() | y.bits()) << 1 != 0)
     overflows = (squares == INF) | (first == INF) | (second == INF)  # an infinity counts even beside NaN
     return squares.primitive("sqrt").except_where(
-        vanishes | overflows, lambda: x.builder.subroutine(_scaled_hypot, x, y)
+        vanishes | overflows, lambda: x.builder.rare_call(_scaled_hypot, x, y)
     )
 
 
@@ -36,7 +36,7 @@ def compare_root(root: Callable[..., Vector], compare: Callable[..., Vector], *o
     above, below = square > bound + margin, square < bound - margin
     is_clear = above | below if root is hypot else (above | below) & (x >= 0)
     return (above if compare(1, 0) else below).except_where(
-        ~is_clear, lambda: compare(x.builder.subroutine(root, *legs), limit)
+        ~is_clear, lambda: compare(x.builder.rare_call(root, *legs), limit)
     )
 
 

@@ -32,7 +32,7 @@ def _unless_huge(function: Callable[[Vector], Vector], x: Vector, result: Vector
     builder = x.builder
     if x.dtype != FLOAT64:
         return result.except_where(
-            abs(x) > 2.0**20, lambda: builder.subroutine(function, x.cast(FLOAT64)).cast(x.dtype)
+            abs(x) > 2.0**20, lambda: builder.rare_call(function, x.cast(FLOAT64)).cast(x.dtype)
         )
     limit = 2.0**40 if builder.has_fma else 2.0**20
     return result.except_where(abs(x) > limit, lambda: library_call(function.__name__, x))
@@ -105,7 +105,7 @@ def arctan2(y: Vector, x: Vector) -> Vector:
     steep, small, large = _steepness(abs(y), abs(x))
     angle = _slope_angle(small, large).except_where(
         small > float(numpy.finfo(x.dtype).max) / 4,
-        lambda: x.builder.subroutine(_huge_slope_angle, small, large),
+        lambda: x.builder.rare_call(_huge_slope_angle, small, large),
     )
     angle = steep.where(math.pi / 2 - angle, angle)
     return with_sign(x.primitive("signbit").where(math.pi - angle, angle), y)
