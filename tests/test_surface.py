@@ -356,3 +356,15 @@ def test_small_operands_with_a_large_result_stay_lazy():
         ]
     assert used.peak_bytes < 100_000 and used.fallbacks == 0
     assert_same([each.shape for each in results], [(300, 300)] * 4)
+
+
+def test_a_function_binds_as_an_attribute_of_a_class_only_if_numpys_does():
+    def program(np):
+        class Table:
+            __getitem__, zeros, draw, rank = np.array, np.zeros, np.random.rand, np.ndim
+
+        table = Table()
+        assert table.zeros is np.zeros is pickle.loads(pickle.dumps(table.zeros))
+        return table[1, 2, 3], table.zeros(4), table.draw(2).shape, table.rank()
+
+    agrees(program)

@@ -239,7 +239,7 @@ def _deepcopy(self: Any, memo: dict[int, Any]) -> ndarray:
 
 
 def _reduce(self: ndarray) -> tuple[Any, ...]:
-    return functions.LAZY[numpy.asarray], (read(self),)
+    return importlib.import_module("fuselazy").asarray, (read(self),)
 
 
 def _delete_item(self: ndarray, key: Any) -> None:

@@ -48,6 +48,19 @@ def _named_like(ours: Callable[..., Any], original: Any, module: str, name: str)
     return ours
 
 
+class _Builtin(staticmethod):  # type: ignore[type-arg]
+    """Like NumPy's functions that are written in C, it gets no `self` as an attribute of a class."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self
+
+    def __repr__(self) -> str:
+        return repr(self.__func__)
+
+    def __reduce__(self) -> str:
+        return self.__func__.__qualname__
+
+
 class _IndexTrick:
     def __init__(self, original: Any, attempt: Callable[[Any], Any] | None) -> None:
         self._original = original
@@ -167,13 +180,19 @@ def _translate(module: str, name: str, original: Any) -> Any:
     return _named_like(functions.LAZY.get(original) or functions.eager(original), original, module, name)
 
 
+def _binds(function: Any) -> bool:
+    return hasattr(type(function), "__get__") and not inspect.ismethod(function)
+
+
 def lookup(module: str, source: types.ModuleType, name: str) -> Any:
     """What `name` is in our module that stands for `source`."""
     if name.startswith("__"):
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
     original = getattr(source, name)
     if id(original) not in _translated:
-        _translated.setdefault(id(original), (original, _translate(module, name, original)))
+        ours = _translate(module, name, original)
+        is_builtin = ours is not original and inspect.isfunction(ours) and not _binds(original)
+        _translated.setdefault(id(original), (original, _Builtin(ours) if is_builtin else ours))
     return _translated[id(original)][1]
 
 
@@ -208,5 +227,3 @@ class Module(types.ModuleType):
 
 methods.install()
 mask_methods.install()
-# A pickle of an array names this constructor, so it needs its public name even if nobody has asked for it.
-lookup("fuselazy", numpy, "asarray")
