@@ -288,3 +288,18 @@ def test_cupy_chunks_give_cupy_chunks():
         got = dask.get(dict(lazy.dask), (lazy.name, *[0] * lazy.ndim))
         assert type(got) is type(lazy._meta) is cupy.ndarray
         assert_same(got.get(), want)
+
+
+def test_an_array_may_outlive_our_hooks_when_python_exits():
+    """Modules that are still referred to are emptied in turn, the latest first."""
+    done = run_python(
+        """
+        import sys, types, fuselazy
+        array = fuselazy.array([1.0] * 100_000)
+        holder = sys.modules["holder"] = types.ModuleType("holder")
+        import dask.array
+        holder.array, sys.everything = array, list(sys.modules.values())
+        del array
+        """
+    )
+    assert done.stderr == ""

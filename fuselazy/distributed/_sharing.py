@@ -1,5 +1,6 @@
 """A task's share of the threads and of the pool. It is worked out on each use, and no setting changes."""
 
+import atexit
 import sys
 import types
 import weakref
@@ -64,3 +65,4 @@ def _progress(progress: int) -> int:
 
 def register() -> None:
     settings.shares.update(num_threads=_threads, pool_mb=_pool_mb, progress=_progress)
+    atexit.register(settings.shares.clear)  # arrays may be freed after this module is emptied
