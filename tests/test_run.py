@@ -66,6 +66,7 @@ def test_only_own_and_included_modules_get_fuselazy_also_when_spawned(python):
         import multiprocessing, pickle
         stats = "mine"
         import numpy as np, numpy.linalg, numpy.random as random
+        assert vars(np)["tri"] is np.tri and "flush" not in vars(np)
         from numpy import *
         from numpy.fft import fft
         from numpy.lib import stride_tricks

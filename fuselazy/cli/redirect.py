@@ -23,8 +23,15 @@ class _Numpy(types.ModuleType):
     def __getattr__(self, name: str) -> Any:
         value = getattr(numpy, name)
         if not name.startswith("_"):
-            value = vars(self)[name] = getattr(fuselazy, name)
+            setattr(self, name, value := getattr(fuselazy, name))
         return value
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        """With every name, for those who go through `vars(numpy)`."""
+        for name in [*vars(numpy)]:
+            getattr(self, name)
+        return vars(types.ModuleType)["__dict__"].__get__(self)
 
     def __dir__(self) -> list[str]:
         return dir(numpy)
