@@ -2,7 +2,7 @@
 
 import numpy
 import pytest
-from support import assert_same, computed, counting
+from support import assert_same, computed, counting, random
 
 import fuselazy as np
 from fuselazy.frontend import products
@@ -131,6 +131,15 @@ def test_bad_axes_of_a_tensor_product_get_numpys_error(axes):
         program(numpy)
     with pytest.raises(expected.type):
         program(np)
+
+
+def test_einsum_of_a_pending_operand_needs_no_flush():
+    weights, cells = random(40, 40), random(40, 40, 25)
+    x = computed(cells)
+    with counting() as used:
+        got = numpy.asarray(np.einsum("ij, ijk->ijk", weights, 1 - x))
+    assert (used.kernels_launched, used.fallbacks) == (1, 0)
+    assert_same(got, numpy.einsum("ij, ijk->ijk", weights, 1 - cells))
 
 
 def test_other_products_go_to_blas():

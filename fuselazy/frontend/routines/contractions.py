@@ -13,9 +13,9 @@ import numpy
 from ...graph.build import SHORT_AXIS
 from ...graph.layout import iteration_order
 from ...graph.terms import FLOAT16
-from ..array import is_recorded, layout_of, ndarray
+from ..array import is_pending, is_recorded, layout_of, ndarray
 from ..building import as_input, errors_are_trapped
-from ..operands import integers_or_none, is_integer, size_of
+from ..operands import integers_or_none, is_integer, is_large, size_of
 from ..products import MAX_COLUMNS, PRODUCTS, are_streamed, is_all_pairs, is_long, must_stay_lazy
 from .table import routine
 
@@ -68,16 +68,21 @@ def _parse(subscripts: str, ranks: Sequence[int]) -> tuple[list[str], str] | Non
     return (terms, output) if is_simple and fits else None
 
 
+def _is_large_and_pending(value: Any) -> bool:
+    return type(value) is ndarray and is_pending(value) and is_large(value.size)
+
+
 def _is_quicker_than_loops(terms: Sequence[str], arrays: Sequence[ndarray]) -> bool:
     """Than NumPy's own `einsum`, which has no BLAS: if it has many terms, or is one pass over much memory."""
     lengths: dict[str, int] = {}
     for term, array in zip(terms, arrays):
         lengths |= {letter: max(n, lengths.get(letter, 0)) for letter, n in zip(term, array.shape)}
     count = math.prod(lengths.values())
-    if count <= SHORT_AXIS * max(array.size for array in arrays):
+    spares_a_flush = any(map(_is_large_and_pending, arrays))
+    if count <= SHORT_AXIS * max(array.size for array in arrays) and not spares_a_flush:
         return are_streamed(arrays)
-    is_large = count >= MANY_TERMS or are_streamed(arrays)
-    return is_large and all(array.size and array.dtype != FLOAT16 for array in arrays)
+    is_worth_it = count >= MANY_TERMS or spares_a_flush or are_streamed(arrays)
+    return is_worth_it and all(array.size and array.dtype != FLOAT16 for array in arrays)
 
 
 def _along(order: str, term: str, array: Any) -> Any:
@@ -100,8 +105,10 @@ def _sum_of_products(factors: Sequence[Any], kept: int) -> Any:
 
 @routine("einsum")
 def einsum(*operands: Any, **options: Any) -> Any:
-    may_be_many = math.prod(map(size_of, operands)) >= MANY_TERMS
-    if not (may_be_many or _may_fuse(*operands)) or options.keys() - {"optimize"} or errors_are_trapped():
+    is_candidate = math.prod(map(size_of, operands)) >= MANY_TERMS or any(
+        map(_is_large_and_pending, operands)
+    )
+    if not (is_candidate or _may_fuse(*operands)) or options.keys() - {"optimize"} or errors_are_trapped():
         return None
     subscripts, *arrays = operands[0], *map(as_input, operands[1:])
     if type(subscripts) is not str or any(type(array) is not ndarray for array in arrays):
