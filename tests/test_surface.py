@@ -296,6 +296,29 @@ def test_single_elements_follow_the_array_when_it_moves():
     agrees(program)
 
 
+@pytest.mark.any_device
+@pytest.mark.parametrize("length", [40, 90_000])
+def test_an_iterator_sees_each_write_and_exports_nothing(length):
+    def program(module):
+        x, seen, kept = module.asarray(random(length)) + 1, [], []
+        part = x[: length - 31 : -1]
+        for step, element in enumerate(part):
+            seen.append(element)
+            if step % 3 == 0:
+                part[min(step + 1, 29)] = step
+            if step % 7 == 2:
+                kept.append(x * 2)
+                x += 1
+        return x, seen, kept
+
+    agrees(program)
+    x = computed(random(90_000))
+    elements = iter(x)
+    with counting() as used:
+        doubled = x * (next(elements) + next(elements))
+    assert (used.peak_bytes, doubled.shape) == (0, x.shape)
+
+
 def test_single_elements_raise_numpys_errors_and_leave_the_memory_reusable():
     x = computed(random(300, 300))
     for _ in range(3):

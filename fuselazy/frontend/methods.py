@@ -7,7 +7,7 @@ import importlib
 import inspect
 import operator
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -201,12 +201,6 @@ def _matrix_transpose(self: Any) -> Any:
     return self.swapaxes(-1, -2)
 
 
-def _iterate(self: ndarray) -> Iterator[Any]:
-    if not self.shape:
-        raise TypeError("iteration over a 0-d array")
-    return (subscripts.getitem(self, index) for index in range(len(self)))
-
-
 def _array_ufunc(self: ndarray, ufunc: numpy.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
     return ufuncs.call_method(ufunc, method, args, kwargs)
 
@@ -298,7 +292,7 @@ def _members() -> dict[str, Any]:
         "__getitem__": subscripts.getitem,
         "__setitem__": subscripts.setitem,
         "__delitem__": _delete_item,
-        "__iter__": _iterate,
+        "__iter__": subscripts.iterate,
         "__copy__": lambda self: self.copy("K"),
         "__deepcopy__": _deepcopy,
         "__reduce__": _reduce,

@@ -6,10 +6,12 @@ Programs that loop over elements or small slices spend their time here, so the c
 import ctypes
 import functools
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy
 
+from ..graph.buffers import address_of
 from ..graph.nodes import CPU
 from ..graph.views import Shape, View
 from ..settings import settings
@@ -258,6 +260,33 @@ def getitem(self: ndarray, key: Any) -> Any:
         return shown[key]
     del buffer
     return _get_part(self, key)
+
+
+def _elements(array: ndarray, count: int) -> Iterator[Any]:
+    """Of a stored vector. They come straight from its memory, for as long as it stays there."""
+    index = 0
+    while index < count:
+        yield getitem(array, index)  # this computes it, if that is worth it
+        index += 1
+        buffer = array._storage.node.buffer if array._host is None else None
+        flat = buffer and buffer.flat  # held, so that the window's memory lives
+        if flat is None or (window := _window(array)) is None or window[1] != address_of(flat):
+            continue
+        view, _, shown, ndim, _ = window
+        for element in shown[index:count] if ndim == 1 else ():
+            buffer = array._storage.node.buffer
+            if buffer is None or buffer.flat is not flat or array._view is not view:
+                break
+            yield element
+            index += 1
+
+
+def iterate(self: ndarray) -> Iterator[Any]:
+    if not self.shape:
+        raise TypeError("iteration over a 0-d array")
+    if self.ndim > 1 or self.dtype.hasobject:
+        return (getitem(self, index) for index in range(len(self)))
+    return _elements(self, len(self)) if self._host is None else iter(self._host)
 
 
 def _set_with_arrays(self: ndarray, key: Any, value: Any) -> None:
