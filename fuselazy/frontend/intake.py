@@ -13,7 +13,7 @@ from ..graph.nodes import CPU, computed
 from ..graph.storage import Storage
 from ..graph.terms import FUSED_DTYPES
 from ..graph.views import View, contiguous, dense
-from ..runtime import budget, devices, host_memory, pool
+from ..runtime import budget, devices, host_memory, pool, transfers
 from ..settings import settings
 from .array import layout_of, ndarray, plain, stored
 
@@ -53,9 +53,9 @@ def adopt(host: HostArray, device: str | None = None) -> ndarray:
 
 
 def _pooled_copy(host: HostArray) -> Operand:
-    view = dense(host.shape, copy_order(layout_of(host), "K"))
-    buffer = host_memory.allocate(host.dtype, host.shape)
-    buffer.show(view)[...] = host
+    order = copy_order(layout_of(host), "K")
+    view, buffer = dense(host.shape, order), host_memory.allocate(host.dtype, host.shape)
+    transfers.copy_on_threads(buffer.show(view).transpose(order), host.transpose(order))
     return computed(buffer), view
 
 

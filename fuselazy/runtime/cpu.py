@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy
 
-from ..backends.cpu import compiler, target, threads
+from ..backends.cpu import compiler, target
 from ..backends.cpu.launch import Launch, Template, template_of
-from ..backends.cpu.memory import CACHE_LINE
 from ..backends.cpu.printer import llvm_text
 from ..backends.cpu.schedule import Schedule
 from ..backends.cpu.tasks import cut_into_tasks
@@ -23,9 +22,7 @@ from . import host_memory
 from .cpu_support import open_mailboxes
 from .device import Device
 from .sweeps import Sweep, find_sweeps
-from .transfers import on_host
-
-MIN_SHARED_COPY = 4 << 20  # bytes of the cache lines that it touches
+from .transfers import copy_on_threads, on_host
 
 
 class Cpu(Device):
@@ -73,20 +70,7 @@ class Cpu(Device):
         self, target: Buffer, target_view: View, source: Buffer, source_view: View
     ) -> Callable[[], None]:
         into, values = on_host(target).show(target_view), on_host(source).show(source_view)
-        runs = into.size // into.shape[-1] if into.ndim and into.size else 0
-        if (
-            max(into.nbytes, runs * CACHE_LINE) < MIN_SHARED_COPY
-            or into.shape != values.shape
-            or target is source
-        ):
-            return functools.partial(numpy.copyto, into, values)
-
-        def copy(start: int, stop: int) -> int:
-            numpy.copyto(into[start:stop], values[start:stop])
-            return stop
-
-        team = self.threads()
-        return functools.partial(threads.share, copy, len(into), -(-len(into) // (4 * team)), team)
+        return functools.partial(numpy.copyto if target is source else copy_on_threads, into, values)
 
     def wait(self) -> None:
         """A launch on the CPU returns when it is done."""

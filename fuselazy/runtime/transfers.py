@@ -1,11 +1,17 @@
 """Bringing a buffer's values to the host, and copying buffers where they are."""
 
+import numpy
+
+from ..backends.cpu import threads
 from ..graph.buffers import Buffer, HostArray
 from ..graph.nodes import lock
 from ..graph.views import View, contiguous
+from ..settings import share_of
 from . import devices, host_memory
 
 SMALL_SHARE = 8  # a view that spans at most this share of a buffer is fetched by itself
+MIN_SHARED_COPY = 4 << 20  # bytes, with a cache line at least for each row
+ROW_BYTES = 64
 
 
 def _download(buffer: Buffer, start: int, count: int) -> Buffer:
@@ -35,11 +41,23 @@ def fetch(buffer: Buffer, view: View) -> HostArray:
     return on_host(buffer).show(view)
 
 
+def copy_on_threads(into: HostArray, values: HostArray) -> None:
+    """Between arrays that do not overlap. It is cut along the first axis, which should be the slowest."""
+    rows = into.size // into.shape[-1] if into.ndim and into.size else 0
+    if max(into.nbytes, rows * ROW_BYTES) < MIN_SHARED_COPY or into.shape != values.shape:
+        numpy.copyto(into, values)
+        return
+    team = share_of("num_threads")
+    step = -(-len(into) // (4 * team))
+    parts = [slice(start, start + step) for start in range(0, len(into), step)]
+    threads.share_calls(lambda n: numpy.copyto(into[parts[n]], values[parts[n]]), len(parts), team)
+
+
 def copy_views(target: Buffer, source: Buffer, views: list[View]) -> None:
     """Copy the same elements of two buffers, on the device where the target is, and wait."""
     for view in views:
         if target.remote is None:
-            target.show(view)[...] = fetch(source, view)
+            copy_on_threads(target.show(view), fetch(source, view))
         else:
             gpu = devices.gpu(target.remote.device)
             gpu.copier(target, view, source, view)()
