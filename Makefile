@@ -52,6 +52,7 @@ bench-more: $(READY)
 	$(BIN)/python benchmarks/neighbors.py
 	$(BIN)/python benchmarks/counting.py
 	$(BIN)/python benchmarks/shapes.py
+	$(BIN)/python benchmarks/fallbacks.py
 	$(BIN)/python benchmarks/backward.py
 	$(BIN)/python benchmarks/interpolation.py
 	$(BIN)/python benchmarks/ocean.py

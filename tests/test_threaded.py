@@ -1,5 +1,6 @@
 """Transforms and sorts that the threads share give NumPy's very bits, layouts, errors and warnings."""
 
+import platform
 import warnings
 
 import numpy
@@ -10,6 +11,8 @@ import fuselazy as np
 from fuselazy.backends.cpu import threads
 from fuselazy.frontend.threaded import pieces, sorts, table
 
+# Elsewhere NumPy's transforms use FMA, in one way for lines that share a vector and in another for the rest.
+IS_EXACT = platform.machine() in ("x86_64", "AMD64")
 TRANSFORMS = [name + rank for name in ("fft", "ifft", "rfft", "irfft") for rank in ("", "2", "n")]
 
 
@@ -37,15 +40,21 @@ def outcome(function, *args, **kwargs):
         try:
             answer = numpy.asarray(function(*args, **kwargs))
         except Exception as error:
-            return type(error), str(error)
+            return (type(error), str(error)), numpy.empty(0)
     strides = [stride for n, stride in zip(answer.shape, answer.strides) if n > 1]
-    return answer.dtype, answer.shape, strides, answer.tobytes(), [str(each.message) for each in caught]
+    return (answer.dtype, answer.shape, strides, [str(each.message) for each in caught]), answer
 
 
 def assert_as_numpy(function, host, *args, **kwargs):
     before = host.copy()
-    got = outcome(function, np.asarray(host, copy=False), *args, **kwargs)
-    assert got == outcome(function, host, *args, **kwargs), (host.shape, host.dtype, args, kwargs)
+    facts, got = outcome(function, np.asarray(host, copy=False), *args, **kwargs)
+    numpys, want = outcome(function, host, *args, **kwargs)
+    assert facts == numpys, (host.shape, host.dtype, args, kwargs)
+    if IS_EXACT:
+        assert got.tobytes() == want.tobytes()
+    else:
+        largest = abs(want).max(initial=0, where=numpy.isfinite(want))
+        numpy.testing.assert_allclose(got, want, rtol=0, atol=4 * numpy.finfo(want.dtype).eps * largest)
     assert_same(host, before)
 
 
@@ -117,8 +126,9 @@ def test_sorts_of_many_lines(name, shared):
         options = [{}, {"stable": True}, {"kind": "heapsort"}, {"kind": "wrong"}][rng.integers(4)]
         options = options if "sort" in name else {"kth": [0, 1, -2, [0, 4]][rng.integers(4)]}
         function, axis = getattr(numpy, name), int(rng.integers(-2, 3))
-        whole = table.THREADED[function]
-        assert outcome(whole, host, axis=axis, **options) == outcome(function, host, axis=axis, **options)
+        facts, got = outcome(table.THREADED[function], host, axis=axis, **options)
+        numpys, want = outcome(function, host, axis=axis, **options)
+        assert (facts, got.tobytes()) == (numpys, want.tobytes())
     assert sum(count > 1 for count in shared) > 3
 
 

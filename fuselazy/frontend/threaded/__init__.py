@@ -1,1 +1,1 @@
-"""Fallbacks that all threads share. NumPy still does the work, a piece at a time, so the bits are its own."""
+"""Fallbacks that all threads share. NumPy still does the work, a piece at a time."""

@@ -1,0 +1,32 @@
+"""Transforms and sorts, which NumPy does in pieces on all threads, beside NumPy alone in the same run.
+
+python benchmarks/fallbacks.py
+"""
+
+import numpy
+from beside_numpy import print_speed_up
+
+import fuselazy
+
+# Each with the shape of its input.
+PROGRAMS = {
+    "fft2": (lambda np, x: np.fft.fft2(x), (1024, 1024)),
+    "rfftn and back": (lambda np, x: np.fft.irfftn(np.fft.rfftn(x)), (128, 128, 128)),
+    "rfft of rows": (lambda np, x: np.fft.rfft(x), (4000, 1000)),
+    "sort of rows": (lambda np, x: np.sort(x), (4000, 1000)),
+    "sort of columns": (lambda np, x: np.sort(x, 0), (4000, 1000)),
+    "argsort of rows": (lambda np, x: np.argsort(x), (4000, 1000)),
+    "argsort": (lambda np, x: np.argsort(x), 2_000_000),
+    "stable argsort": (lambda np, x: np.argsort(x, stable=True), 2_000_000),
+}
+
+
+def main():
+    fuselazy.config(device="cpu")
+    rng = numpy.random.default_rng(0)
+    for name, (program, shape) in PROGRAMS.items():
+        print_speed_up(name, program, [rng.random(shape)], rtol=0)
+
+
+if __name__ == "__main__":
+    main()
