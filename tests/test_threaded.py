@@ -135,7 +135,7 @@ def test_sorts_of_many_lines(name, shared):
 def long_lines():
     rng = numpy.random.default_rng(0)
     spread = rng.normal(size=1001) * 10.0 ** rng.integers(-30, 30, 1001)
-    special = rng.choice([0.0, -0.0, numpy.nan, -numpy.nan, numpy.inf, -numpy.inf, 5e-324, -5e-324], 1001)
+    special = rng.choice([0.0, -0.0, numpy.inf, -numpy.inf, 5e-324, -5e-324], 1001)
     mixed = numpy.where(rng.random(1001) < 0.2, special, spread)
     close = numpy.append(1 + rng.permutation(1024) * 2.0**-52, -1e300)
     yield from [spread, spread[::-2], mixed, mixed.astype("f4"), close, numpy.append(spread, spread[500])]
@@ -154,6 +154,14 @@ def test_the_positions_of_a_long_line_are_numpys_also_among_ties(options, shared
         assert_same(np.argsort(computed(host), **options), numpy.argsort(host, **options))
         packed += bool(shared)
     assert packed == 14 if options.get("stable") else packed > 3
+
+
+@pytest.mark.parametrize("bits", [0x7FF8 << 48, 0x7FF00000000007A2], ids=["quiet", "signalling"])
+@pytest.mark.parametrize("stable", [False, True])
+def test_a_long_line_with_nan(bits, stable, shared):
+    host = random(1000)
+    host.view("i8")[[400, -1]] = bits
+    assert_same(np.argsort(computed(host), stable=stable), numpy.argsort(host, stable=stable))
 
 
 def test_a_line_with_long_runs_is_left_to_numpy(shared):

@@ -16,12 +16,10 @@ MIN_TURNS = 0.25  # the share of rises, and of falls; NumPy's stable sort is qui
 
 
 def _keys(values: HostArray) -> HostArray:
-    """Integers in the same order. Both zeros get the same one, and so does every NaN."""
+    """Integers in the same order, for values with no NaN. Both zeros get the same one."""
     if values.dtype.kind != "f":
         return values
-    signed = numpy.dtype(f"i{values.itemsize}")
-    sizes, most = numpy.abs(values).view(signed), numpy.array(numpy.inf, values.dtype).view(signed) + 1
-    return numpy.minimum(sizes, most) * (1 - 2 * (values < 0).view("i1"))
+    return numpy.abs(values).view(f"i{values.itemsize}") * (1 - 2 * (values < 0).view("i1"))
 
 
 def _ascends(values: HostArray) -> bool:
@@ -39,39 +37,50 @@ def _is_worth_packing(a: HostArray, is_stable: bool) -> bool:
     return is_stable or (a.dtype == FLOAT64 and _ascends(numpy.sort(before)))
 
 
-def _by_packing(a: HostArray, is_stable: bool) -> HostArray | None:
-    """NumPy sorts numbers far sooner than positions. So it gets a value's high bits, and then its position.
+def _pieces(length: int) -> list[slice]:
+    return [slice(start, start + PIECE) for start in range(0, length, PIECE)]
 
-    Values whose high bits agree are put in order afterwards.
-    """
-    pieces = [slice(start, start + PIECE) for start in range(0, len(a), PIECE)]
-    ends = _keys(numpy.array([numpy.fmin.reduce(a), a.max()]))
-    bits = (len(a) - 1).bit_length()
-    lost = max((int(ends[1]) - int(ends[0])).bit_length() + bits - 64, 0)
-    words, is_tied = numpy.empty(len(a), "u8"), numpy.zeros(len(a), bool)
+
+def _packed(a: HostArray, least_key: Any, dropped_bits: int, position_bits: int) -> HostArray:
+    """A word for each element: the high bits of its key, and then its position."""
+    words = numpy.empty(len(a), "u8")
 
     def pack(piece: slice) -> None:
-        own = numpy.subtract(_keys(a[piece]), ends[0], out=words[piece], dtype="u8", casting="unsafe")
-        own >>= lost
-        own <<= bits
+        own = numpy.subtract(_keys(a[piece]), least_key, out=words[piece], dtype="u8", casting="unsafe")
+        own >>= dropped_bits
+        own <<= position_bits
         own |= numpy.arange(*piece.indices(len(a)), dtype="u8")
 
-    def compare(piece: slice) -> None:
-        high = words[piece.start : piece.stop + 1] >> bits
-        numpy.equal(high[:-1], high[1:], out=is_tied[:-1][piece])
+    for_each(pack, _pieces(len(a)))
+    return words
 
-    for_each(pack, pieces)
+
+def _tied(words: HostArray, position_bits: int) -> HostArray:
+    """The places of the sorted words whose high bits are also a neighbour's."""
+    flags = numpy.zeros(len(words), bool)
+
+    def compare(piece: slice) -> None:
+        high = words[piece.start : piece.stop + 1] >> position_bits
+        numpy.equal(high[:-1], high[1:], out=flags[:-1][piece])
+
+    for_each(compare, _pieces(len(words)))
+    flags[1:] |= flags[:-1]
+    return numpy.flatnonzero(flags)
+
+
+def _by_packing(a: HostArray, is_stable: bool) -> HostArray | None:
+    """NumPy sorts numbers far sooner than positions. None for NaN, and for ties if it is not stable."""
+    if numpy.isnan(extremes := numpy.array([a.min(), a.max()])).any():
+        return None
+    (least, most), position_bits = _keys(extremes), (len(a) - 1).bit_length()
+    dropped_bits = max((int(most) - int(least)).bit_length() + position_bits - 64, 0)
+    words = _packed(a, least, dropped_bits, position_bits)
     words.sort()
-    if lost or not is_stable:
-        for_each(compare, pieces)
-    words &= (1 << bits) - 1
+    tied = _tied(words, position_bits) if dropped_bits or not is_stable else numpy.empty(0, numpy.intp)
+    words &= (1 << position_bits) - 1
     order = words.view(numpy.intp)
-    is_tied[1:] |= is_tied[:-1]
-    tied = order[is_tied]
-    values = a[tied]
-    among = values.argsort(stable=True)
-    order[is_tied], values = tied[among], values[among]
-    return order if is_stable or _ascends(values) else None
+    order[tied] = order[tied[a[order[tied]].argsort(stable=True)]]
+    return order if is_stable or _ascends(a[order[tied]]) else None
 
 
 def _lines(name: str, a: HostArray, axis: Any, **options: Any) -> HostArray | None:
