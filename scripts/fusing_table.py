@@ -147,8 +147,9 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 
 | Of | These go to NumPy |
 |---|---|
-| Indexing | A write through arrays of integers, as in `x[i] = y`, unless it is of one number to a list of up to 4 places on one axis of a pending array. A write through a short mask that picks under an eighth of a computed array. A read through a large mask that follows a slice, if the index also has an integer. |
-| `x[mask]` | Any use but `len`, `size`, elementwise work, a write through a mask, or a view that keeps all that is selected, as `x[mask][:, None]`. A reduction or `linalg.norm`, if each element of the mask has over 4 values. |
+| Indexing | A write through arrays of integers, as in `x[i] = y`, unless it is of one number to a list of up to 4 places on one axis of a pending array. A write through a short mask that picks under an eighth of a computed array. A read through a large mask that follows a slice, if the index has an integer, or outside the limits for rows below. |
+| `x[mask]` | Any use but these: `len`, `size`, elementwise work, a write through a mask, and `min` or `max` of single values. With rows of up to 4 values, also `sum`, `mean`, `var`, `std`, `all`, `any` and `linalg.norm`, with no `keepdims` along the masked axis. |
+| The rows of `x[mask]` | A view such as `x[mask][:, None]`, or one of those reductions along a row, if a row has over 4 values, or the mask is short, or is computed and picks under an eighth |
 | `nonzero`, `flatnonzero`, `where(mask)` | A mask that is already computed, and whatever is not of bools. Else as `x[mask]`. |
 | A reduction of a list | More than four separate, computed arrays, as in a history that grows |
 | `pad` | The modes `linear_ramp` and `median`, a `stat_length`, a function as the mode, a dict of widths |

@@ -1,6 +1,7 @@
 """Masks that follow a slice, and the views and rows of what a mask selects."""
 
 import operator
+import warnings
 
 import numpy
 import pytest
@@ -50,6 +51,27 @@ def test_an_update_needs_no_fallback(update):
         fuselazy.flush(*arrays)
     assert (used.kernels_launched, used.fallbacks) == (1, 0)
     assert_same(arrays, want)
+
+
+def test_few_or_long_rows_are_picked_out_first():
+    """Unselected rows would cost a pass for each use, and NumPy would warn of their zeros."""
+    wide, points = computed(POINTS.reshape(1000, -1).clip(0)), computed(POINTS)
+    few = computed(LENGTHS > 2)
+    with counting() as used, warnings.catch_warnings(action="error"):
+        fuselazy.log(wide[wide[:, 0] > 0][:, 0])
+        sums = points[few][:, 0].sum(), points[few].sum(1).max(), points.transpose(2, 0, 1)[:, few].sum()
+    assert used.kernels_launched == 0
+    assert_same(sums[1], POINTS[LENGTHS > 2].sum(1).max())
+
+
+def test_many_views_of_one_selection():
+    def program(np):
+        picked = np.asarray(POINTS)[LENGTHS > 0]
+        columns = [picked[:, n % 3] for n in range(40)]
+        picked += 1
+        return columns
+
+    agrees(program)
 
 
 def test_a_view_and_its_selection_see_each_others_writes(both_modes):

@@ -96,10 +96,10 @@ def around_mask(array: ndarray, items: tuple[Any, ...]) -> tuple[ndarray, Any, i
 
 def under_mask(array: ndarray, items: tuple[Any, ...]) -> tuple[ndarray, Any, int] | None:
     """The same, if it is worth a pass. Beside an integer, NumPy may move the masked axes to the front."""
-    found = around_mask(array, items)
-    if found is None or (found[2] and any(map(is_integer, items))) or masks.is_sparse(array, found[1]):
+    if (found := around_mask(array, items)) is None:
         return None
-    return found
+    _, mask, start = found
+    return None if (start and any(map(is_integer, items))) or masks.is_sparse(array, mask) else found
 
 
 def _with_positions(array: ndarray, items: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -10,12 +10,21 @@ from ..graph.nodes import lock
 from ..graph.terms import FUSED_DTYPES
 from .array import ndarray
 from .building import errors_are_trapped
-from .indexing import EVERYTHING, is_basic
-from .masks import MAX_STEPS, Selected, Selection, Viewed, array_of, selection_of, through, viewed
+from .indexing import EVERYTHING, is_basic, picked_view
+from .masks import (
+    MAX_MASKED_ROW,
+    MAX_STEPS,
+    Selected,
+    Selection,
+    Viewed,
+    array_of,
+    is_worth_a_pass,
+    selection_of,
+    through,
+    viewed,
+)
 from .operands import axis_or_none, is_integer
 from .unsettled import STATE, settled, standing_for
-
-MAX_MASKED_ROW = 4  # elements; of longer rows it may be quicker to copy the few that are selected
 
 
 def _operator(name: str, in_place: bool = False) -> Callable[..., Any]:
@@ -43,6 +52,11 @@ def _astype(self: Selected, dtype: Any, *args: Any, **kwargs: Any) -> Any:
     is_plain = not args and not kwargs and numpy.dtype(dtype) in FUSED_DTYPES
     answer = through(lambda array: array.astype(dtype), [self]) if is_plain else None
     return ndarray.astype(settled(self), dtype, *args, **kwargs) if answer is None else answer
+
+
+def _may_follow(selection: Selection) -> bool:
+    """Whether a view or a reduction of its rows should stay put off."""
+    return selection.steps < MAX_STEPS and is_worth_a_pass(array_of(selection.mask), selection.width)
 
 
 def _within_rows(name: str, selection: Selection, axis: int, options: dict[str, Any]) -> Selected:
@@ -92,7 +106,7 @@ def _reduced(name: str, selection: Selection, options: dict[str, Any]) -> Any:
     if axis is None and options.get("axis") is not None:
         return None
     if axis not in (None, selection.start):
-        return _within_rows(name, selection, axis, options) if selection.steps < MAX_STEPS else None
+        return _within_rows(name, selection, axis, options) if _may_follow(selection) else None
     if keepdims:
         return None
     if name in ("min", "max"):
@@ -111,41 +125,41 @@ def _reduction(name: str) -> Callable[..., Any]:
     return method
 
 
-def _split_at_mask(selection: Selection, key: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
+def _split_at_mask(selection: Selection, key: Any) -> tuple[list[Any], list[Any]] | None:
     """The items of a basic index on either side of the masked axis, if it takes all of that."""
     items = [*key] if type(key) is tuple else [key]
-    if not all(map(is_basic, items)) or items.count(...) > 1:
-        return None
     skipped = selection.ndim - sum(item is not None and item is not Ellipsis for item in items)
-    place = items.index(...) if ... in items else len(items)
-    items[place : place + 1] = [EVERYTHING] * skipped
-    if skipped < 0:
+    if skipped < 0 or not all(map(is_basic, items)) or items.count(...) > 1:
         return None
-    place = [place for place, item in enumerate(items) if item is not None][selection.start]
-    is_whole = type(item := items[place]) is slice and item.start is item.stop is item.step is None
-    return (tuple(items[:place]), tuple(items[place + 1 :])) if is_whole else None
+    gap = items.index(...) if ... in items else len(items)
+    items[gap : gap + 1] = [EVERYTHING] * skipped
+    masked = [place for place, item in enumerate(items) if item is not None][selection.start]
+    is_whole = type(item := items[masked]) is slice and item.start is item.stop is item.step is None
+    return (items[:masked], items[masked + 1 :]) if is_whole else None
+
+
+def _shows_values(selection: Selection, key: tuple[Any, ...]) -> bool:
+    """False also for a wrong index, since NumPy's error would name another axis."""
+    try:
+        return picked_view(array_of(selection.values), key).size > 0
+    except IndexError:
+        return False
 
 
 def _viewed(array: Selected, key: Any, view: Callable[[Any], Any]) -> Any:
     """`view(array)`, which shows what the key does."""
-    selection = selection_of(array)
-    sides = selection and selection.steps < MAX_STEPS and _split_at_mask(selection, key)
-    if not selection or not sides:
+    if (selection := selection_of(array)) is None or (sides := _split_at_mask(selection, key)) is None:
         return view(settled(array))
-    (before, after), masked = sides, [EVERYTHING] * len(selection.mask[1].shape)
+    before, after = sides
+    key = *before, *[EVERYTHING] * len(selection.mask[1].shape), *after
+    if not _shows_values(selection, key) or not _may_follow(selection):
+        return view(settled(array))
     start = sum(not is_integer(item) for item in before)
 
     def follow(whole: Selection) -> Selection:
-        compressed = whole.compressed
-        return whole.followed_by(
-            array_of(whole.values)[*before, *masked, *after], lambda: view(compressed()), start
-        )
+        return whole.followed_by(array_of(whole.values)[key], lambda: view(whole.compressed()), start)
 
-    try:
-        is_empty = not follow(selection).width
-    except IndexError:  # NumPy's names another axis
-        return view(settled(array))
-    return view(settled(array)) if is_empty else viewed(array, view, follow)
+    return viewed(array, view, follow)
 
 
 def _getitem(self: Selected, key: Any) -> Any:

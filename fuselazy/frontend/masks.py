@@ -30,6 +30,8 @@ from .unsettled import STATE, Unsettled, become, settled, standing_for
 
 MAX_STEPS = 48  # of elementwise work; doing it again is recursive
 MAX_COMPARED_NODES = 200
+MAX_MASKED_ROW = 4  # elements; of longer rows it may be quicker to copy the few that are selected
+MAX_VIEWERS = 16  # of one selection
 SPARSE = 8  # elements of a mask for each true one
 
 _state_of = STATE.__get__
@@ -242,11 +244,12 @@ def viewed(array: Selected, view: Callable[[Any], Any], follow: Callable[[Select
         if type(inner := _state_of(array)) is Viewed:
             return viewed(inner.parent, lambda x: view(inner.view(x)), lambda x: follow(inner.selection(x)))
         if type(inner) is Selection:
-            made = standing_for(Selected, Viewed(array, view, follow))
             alive = [each for each in inner.viewers if each() is not None]
-            STATE.__set__(array, inner._replace(viewers=(*alive, weakref.ref(made))))
-            return made
-    return view(array)
+            if len(alive) < MAX_VIEWERS:
+                made = standing_for(Selected, Viewed(array, view, follow))
+                STATE.__set__(array, inner._replace(viewers=(*alive, weakref.ref(made))))
+                return made
+    return view(settled(array))
 
 
 def picks_few(mask: ndarray) -> bool:
@@ -259,6 +262,14 @@ def is_sparse(array: ndarray, mask: Any) -> bool:
         return False
     flags = as_input(mask)
     return not wants_kernel([flags]) and picks_few(flags)
+
+
+def is_worth_a_pass(mask: Any, width: int) -> bool:
+    """Whether work on rows should go through all of them, with so many values for each element of a mask."""
+    if not is_large(mask.size) or not 0 < width <= MAX_MASKED_ROW:
+        return False
+    flags = as_input(mask)
+    return is_pending(flags) or is_on_gpu(flags) or not picks_few(flags)
 
 
 def _compress(array: Any, mask: Any, start: int) -> Any:
@@ -278,7 +289,7 @@ def _compress(array: Any, mask: Any, start: int) -> Any:
 
 def select(array: ndarray, mask: Any, start: int) -> Selected | None:
     """Of a stored array and a mask that fits its axes from `start` on, if it is worth putting off."""
-    if can_change(array) or (start and not is_large(mask.size)):  # a short one's positions fuse further
+    if can_change(array) or (start and not is_worth_a_pass(mask, array.size // max(mask.size, 1))):
         return None
     mask = as_input(mask)
     if not wants_kernel([as_input(array)]) or not budget.selections.have_room():
