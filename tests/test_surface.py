@@ -309,6 +309,8 @@ def test_an_iterator_sees_each_write_and_exports_nothing(length):
             if step % 7 == 2:
                 kept.append(x * 2)
                 x += 1
+            if step == 25:
+                part.dtype = "int64"
         return x, seen, kept
 
     agrees(program)
@@ -388,6 +390,7 @@ def test_a_function_binds_as_an_attribute_of_a_class_only_if_numpys_does():
 
         table = Table()
         assert table.zeros is np.zeros is pickle.loads(pickle.dumps(table.zeros))
+        assert inspect.getfullargspec(np.random.default_rng).args == ["seed"]
         return table[1, 2, 3], table.zeros(4), table.draw(2).shape, table.rank()
 
     agrees(program)

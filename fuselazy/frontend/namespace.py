@@ -54,6 +54,15 @@ class _Builtin(staticmethod):  # type: ignore[type-arg]
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self
 
+    __wrapped__ = property(lambda self: self.__func__.__wrapped__)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        try:
+            return inspect.signature(self.__func__)
+        except ValueError as error:  # many have none before NumPy 2.4
+            raise AttributeError("__signature__") from error
+
     def __repr__(self) -> str:
         return repr(self.__func__)
 

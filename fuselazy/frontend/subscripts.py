@@ -5,6 +5,7 @@ Programs that loop over elements or small slices spend their time here, so the c
 
 import ctypes
 import functools
+import itertools
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -25,6 +26,7 @@ _PYTHON_INT = frozenset([int])
 _ENDS = frozenset([int, type(None)])
 
 _USED_ONCE: Window = None, 0, None, -2, -1
+MIN_ITERATED = 16  # elements; fewer are not worth a look at their memory
 MAX_SLICES = 1024
 # By a slice's ends: those very objects, the view that it was last taken of, and the result.
 _slices: dict[tuple[Any, Any], tuple[Any, Any, View, View]] = {}
@@ -263,18 +265,27 @@ def getitem(self: ndarray, key: Any) -> Any:
 
 
 def _elements(array: ndarray, count: int) -> Iterator[Any]:
-    """Of a stored vector. They come straight from its memory, for as long as it stays there."""
+    """Of a vector. They come straight from its memory, for as long as it stays there."""
     index = 0
     while index < count:
         yield getitem(array, index)  # this computes it, if that is worth it
         index += 1
-        buffer = array._storage.node.buffer if array._host is None else None
-        flat = buffer and buffer.flat  # held, so that the window's memory lives
-        if flat is None or (window := _window(array)) is None or window[1] != address_of(flat):
+        if array.ndim != 1 or array.dtype.hasobject:
             continue
-        view, _, shown, ndim, _ = window
-        for element in shown[index:count] if ndim == 1 else ():
-            buffer = array._storage.node.buffer
+        if (host := array._host) is not None:
+            for element in itertools.islice(host, index, count):  # a slice would outlive a `resize`
+                if array._host is not host:
+                    break
+                yield element
+                index += 1
+            continue
+        buffer = array._storage.node.buffer
+        flat = buffer and buffer.flat  # held, so that the window's memory lives
+        if flat is None or (window := _window(array)) is None:
+            continue
+        view, address, shown, _, _ = window
+        for element in shown[index:count] if address == address_of(flat) else ():
+            buffer = array._storage.node.buffer if array._host is None else None
             if buffer is None or buffer.flat is not flat or array._view is not view:
                 break
             yield element
@@ -284,9 +295,10 @@ def _elements(array: ndarray, count: int) -> Iterator[Any]:
 def iterate(self: ndarray) -> Iterator[Any]:
     if not self.shape:
         raise TypeError("iteration over a 0-d array")
-    if self.ndim > 1 or self.dtype.hasobject:
-        return (getitem(self, index) for index in range(len(self)))
-    return _elements(self, len(self)) if self._host is None else iter(self._host)
+    count = len(self)
+    if self.ndim > 1 or count < MIN_ITERATED:
+        return (getitem(self, index) for index in range(count))
+    return _elements(self, count)
 
 
 def _set_with_arrays(self: ndarray, key: Any, value: Any) -> None:

@@ -10,8 +10,8 @@ from ..settings import share_of
 from . import devices, host_memory
 
 SMALL_SHARE = 8  # a view that spans at most this share of a buffer is fetched by itself
-MIN_SHARED_COPY = 4 << 20  # bytes, with a cache line at least for each row
-ROW_BYTES = 64
+MIN_SHARED_COPY = 4 << 20  # bytes
+MIN_SHARED_ROWS = 1 << 16  # each takes a cache line, however short it is
 
 
 def _download(buffer: Buffer, start: int, count: int) -> Buffer:
@@ -44,7 +44,7 @@ def fetch(buffer: Buffer, view: View) -> HostArray:
 def copy_on_threads(into: HostArray, values: HostArray) -> None:
     """Between arrays that do not overlap. It is cut along the first axis, which should be the slowest."""
     rows = into.size // into.shape[-1] if into.ndim and into.size else 0
-    if max(into.nbytes, rows * ROW_BYTES) < MIN_SHARED_COPY or into.shape != values.shape:
+    if (into.nbytes < MIN_SHARED_COPY and rows < MIN_SHARED_ROWS) or into.shape != values.shape:
         numpy.copyto(into, values)
         return
     team = share_of("num_threads")
