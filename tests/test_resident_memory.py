@@ -36,9 +36,10 @@ def test_a_loop_with_changing_sizes_and_constants_holds_flat_memory(soak):
 @pytest.mark.soak
 def test_ever_new_expressions_stop_at_the_caps_of_all_caches(soak, tmp_path):
     warm_up, count, cap = (1500, 2000, 0) if soak else (20, 60, 10)
-    growth, compiled, plans, loaded, on_disk = measure(
-        "new_expressions", warm_up, count, cap, FUSELAZY_CACHE_DIR=str(tmp_path), FUSELAZY_CACHE_MB="1"
-    )
+    variables = {"FUSELAZY_CACHE_DIR": str(tmp_path), "FUSELAZY_CACHE_MB": "1"}
+    if not soak:  # a compile's thread may open a new arena, which a short run would take for growth
+        variables["MALLOC_ARENA_MAX"] = "1"
+    growth, compiled, plans, loaded, on_disk = measure("new_expressions", warm_up, count, cap, **variables)
     assert compiled == count
     assert (plans, loaded) == ((512, 1024) if soak else (cap, cap))
     assert 0 < on_disk <= 1
