@@ -298,7 +298,7 @@ def test_single_elements_follow_the_array_when_it_moves():
 
 @pytest.mark.any_device
 @pytest.mark.parametrize("length", [40, 90_000])
-def test_an_iterator_sees_each_write_and_exports_nothing(length):
+def test_an_iterator_sees_each_write(length):
     def program(module):
         x, seen, kept = module.asarray(random(length)) + 1, [], []
         part = x[: length - 31 : -1]
@@ -314,6 +314,9 @@ def test_an_iterator_sees_each_write_and_exports_nothing(length):
         return x, seen, kept
 
     agrees(program)
+
+
+def test_an_iterator_exports_nothing():
     x = computed(random(90_000))
     elements = iter(x)
     with counting() as used:
