@@ -329,7 +329,7 @@ def page():
     )
     parts += [
         f"{FALLBACKS}\n",
-        f"Everything else, with products of stored matrices, which go to BLAS. From 262,144 elements on, all threads share the transforms of `fft` and the sorts and partitions, if there are several lines. So that the bits stay NumPy's, one long `argsort` is quicker only if it is stable, or is of `float64` with no ties.\n\nThese are the functions of arrays in NumPy {numpy_version()} that do:\n",
+        f"Everything else, with products of stored matrices, which go to BLAS. From 262,144 elements on, all threads share the transforms of `fft` and the sorts and partitions, if there are several lines. So that the bits stay NumPy's, one long `argsort` is quicker only if it is shuffled, has no NaN, and is either stable or of `float64` with no ties.\n\nThese are the functions of arrays in NumPy {numpy_version()} that do:\n",
     ]
     parts.append(_table(("Where", "Functions"), [(kind, _listed(names)) for kind, names in kinds.items()]))
     return "\n".join(parts)
