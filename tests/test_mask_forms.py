@@ -8,6 +8,8 @@ import pytest
 from support import agrees, assert_same, computed, counting, random
 
 import fuselazy
+from fuselazy.frontend import masks
+from fuselazy.graph.nodes import lock
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
@@ -72,6 +74,22 @@ def test_many_views_of_one_selection():
         return columns
 
     agrees(program)
+
+
+def test_a_view_of_a_view_settles_outside_the_graph_lock(monkeypatch):
+    compress, was_locked = masks._compress, []
+    monkeypatch.setattr(masks, "MAX_VIEWERS", 1)
+    monkeypatch.setattr(masks, "_compress", lambda *a: was_locked.append(lock._is_owned()) or compress(*a))
+    agrees(lambda np: np.asarray(POINTS)[LENGTHS > 0][:, 1:][:, 0])
+    assert was_locked == [False]
+
+
+def test_the_extremes_of_selected_halves_need_no_fallback():
+    x = computed(LENGTHS.astype("f2"))
+    with counting() as used:
+        least = x[x > 0].min()
+    assert used.fallbacks == 0
+    assert_same(least, LENGTHS.astype("f2")[LENGTHS.astype("f2") > 0].min())
 
 
 def test_a_view_and_its_selection_see_each_others_writes(both_modes):

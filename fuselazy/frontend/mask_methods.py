@@ -98,7 +98,7 @@ def _reduced(name: str, selection: Selection, options: dict[str, Any]) -> Any:
         or type(keepdims) is not bool
         or selection.width > MAX_MASKED_ROW
         or dtype.kind not in "biuf"
-        or dtype.char == "e"
+        or (dtype.char == "e" and name not in ("min", "max"))
         or errors_are_trapped()
     ):
         return None

@@ -240,14 +240,14 @@ def selection_of(value: Any) -> Selection | None:
 
 def viewed(array: Selected, view: Callable[[Any], Any], follow: Callable[[Selection], Selection]) -> Any:
     """A view that does not settle the array."""
+    if type(inner := _state_of(array)) is Viewed:
+        return viewed(inner.parent, lambda x: view(inner.view(x)), lambda x: follow(inner.selection(x)))
     with lock:
-        if type(inner := _state_of(array)) is Viewed:
-            return viewed(inner.parent, lambda x: view(inner.view(x)), lambda x: follow(inner.selection(x)))
-        if type(inner) is Selection:
-            alive = [each for each in inner.viewers if each() is not None]
+        if type(selection := _state_of(array)) is Selection:
+            alive = [each for each in selection.viewers if each() is not None]
             if len(alive) < MAX_VIEWERS:
                 made = standing_for(Selected, Viewed(array, view, follow))
-                STATE.__set__(array, inner._replace(viewers=(*alive, weakref.ref(made))))
+                STATE.__set__(array, selection._replace(viewers=(*alive, weakref.ref(made))))
                 return made
     return view(settled(array))
 
