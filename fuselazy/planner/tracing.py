@@ -34,7 +34,7 @@ class Replay(NamedTuple):
 
 
 def _as_function(slots: list[Any], inputs: int, steps: list[_Step], result: int) -> Callable[..., Any]:
-    """With a variable for each slot. A loop over the steps would take four times as long."""
+    """With a variable for each slot. That is quicker than a loop over the steps."""
     names = {f"v{slot}": value for slot, value in enumerate(slots)}
     lines = ["def run(inputs):", f"[{', '.join(f'v{slot}' for slot in range(inputs))}] = inputs"]
     for function, operands, slot, is_guard in steps:
