@@ -166,10 +166,11 @@ def _write_where(target: ndarray, flags: build.Operand, after: int, values: buil
 
 def _assign_masked(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
     """A write through one mask, of a value that is constant along the masked axes or is pending."""
-    keep_bounded(array)
-    if not takes_lazy_writes(array) or (found := around_mask(array, items)) is None:
+    if (found := around_mask(array, items)) is None or not takes_lazy_writes(array):
         return False
-    target, mask, start = found[0], as_input(found[1]), found[2]
+    keep_bounded(array)
+    target, mask, start = found
+    mask = as_input(mask)
     if not wants_kernel([target, mask]) or masks.is_sparse(target, mask):
         return False
     source = _converted(numpy.asarray(value) if isinstance(value, numpy.generic) else value, target)

@@ -270,7 +270,7 @@ def _elements(array: ndarray, count: int) -> Iterator[Any]:
     while index < count:
         yield getitem(array, index)  # this computes it, if that is worth it
         index += 1
-        if array.ndim != 1 or array.dtype.hasobject:
+        if array.ndim != 1:
             continue
         if (host := array._host) is not None:
             for element in itertools.islice(host, index, count):  # a slice would outlive a `resize`
@@ -296,7 +296,7 @@ def iterate(self: ndarray) -> Iterator[Any]:
     if not self.shape:
         raise TypeError("iteration over a 0-d array")
     count = len(self)
-    if self.ndim > 1 or count < MIN_ITERATED:
+    if self.ndim > 1 or count < MIN_ITERATED or self.dtype.hasobject:
         return (getitem(self, index) for index in range(count))
     return _elements(self, count)
 

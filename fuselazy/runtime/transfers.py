@@ -47,10 +47,13 @@ def copy_on_threads(into: HostArray, values: HostArray) -> None:
     if (into.nbytes < MIN_SHARED_COPY and rows < MIN_SHARED_ROWS) or into.shape != values.shape:
         numpy.copyto(into, values)
         return
+
+    def copy(start: int, stop: int) -> int:
+        numpy.copyto(into[start:stop], values[start:stop])
+        return stop
+
     team = share_of("num_threads")
-    step = -(-len(into) // (4 * team))
-    parts = [slice(start, start + step) for start in range(0, len(into), step)]
-    threads.share_calls(lambda n: numpy.copyto(into[parts[n]], values[parts[n]]), len(parts), team)
+    threads.share(copy, len(into), -(-len(into) // (4 * team)), team)
 
 
 def copy_views(target: Buffer, source: Buffer, views: list[View]) -> None:

@@ -102,7 +102,7 @@ class Builder:
         lanes = max(each.lanes for each in operands)
         if lanes <= self._target.vector_bytes // WORD:
             return self.subroutine(function, *operands)
-        halves = zip(*[each.halves() if each.lanes > 1 else (each, each) for each in operands])
+        halves = zip(*[each.halves() for each in operands])
         low, high = [self.rare_call(function, *half) for half in halves]
         return low.shuffle(range(lanes), high)
 

@@ -27,7 +27,7 @@ Ahead = Sequence[tuple[int, Variable]]  # each of `Schedule.ahead`, and where it
 def _halves(place: Place, value: Reduce) -> list[Place]:
     """The terms of a doubled body. Taken in turn, they add up just as single vectors would."""
     terms = {number: place.values[number] for term in value.terms for number in term}
-    halves = {number: each.halves() if each.lanes > 1 else (each, each) for number, each in terms.items()}
+    halves = {number: each.halves() for number, each in terms.items()}
     return [place._replace(values={number: pair[side] for number, pair in halves.items()}) for side in (0, 1)]
 
 

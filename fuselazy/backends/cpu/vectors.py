@@ -111,6 +111,8 @@ class Vector(Term):
         return self.builder.value(self.dtype, self.lanes, f"insertelement {self}, {element}, i64 {number}")
 
     def halves(self) -> tuple["Vector", "Vector"]:
+        if self.lanes == 1:  # a scalar stands for every lane
+            return self, self
         half = self.lanes // 2
         if half == 1:
             return self.lane(self.builder.literal(0)), self.lane(self.builder.literal(1))

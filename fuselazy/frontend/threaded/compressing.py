@@ -11,6 +11,7 @@ import numpy
 from ...backends.cpu import threads
 from ...graph.buffers import HostArray
 from ...settings import share_of
+from .pieces import slices
 
 PIECE = 1 << 16  # elements of the mask; their positions stay in cache
 MIN_PIECES = 8
@@ -23,7 +24,7 @@ def is_worth_threads(array: Any, mask: Any) -> bool:
 
 def compress(array: HostArray, mask: HostArray) -> HostArray:
     rows, flags = array.reshape(mask.size, *array.shape[mask.ndim :]), mask.reshape(-1)
-    pieces = [slice(start, start + PIECE) for start in range(0, len(flags), PIECE)]
+    pieces = slices(len(flags), PIECE)
     ends = [0, *itertools.accumulate(int(numpy.count_nonzero(flags[piece])) for piece in pieces)]
     picked = numpy.empty((ends[-1], *rows.shape[1:]), rows.dtype)
 

@@ -24,12 +24,15 @@ class PieceFailed(Exception):
     """NumPy has to do the whole call, and so raise or warn in its own way."""
 
 
+def slices(length: int, step: int) -> list[slice]:
+    return [slice(start, start + step) for start in range(0, length, step)]
+
+
 def boxes(shape: Shape, count: int) -> Iterator[Box]:
     """Indices that cut an array into boxes of about so many elements."""
     axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= count)
     step = count // math.prod(shape[axis + 1 :])
-    cuts = [slice(start, start + step) for start in range(0, shape[axis], step)]
-    return itertools.product(*map(range, shape[:axis]), cuts)
+    return itertools.product(*map(range, shape[:axis]), slices(shape[axis], step))
 
 
 def for_each(work: Callable[[Any], object], pieces: Sequence[Any]) -> None:

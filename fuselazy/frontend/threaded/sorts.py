@@ -9,7 +9,7 @@ import numpy
 from ...graph.buffers import HostArray
 from ...graph.terms import BASIC_DTYPES, FLOAT64
 from ..operands import axis_or_none
-from .pieces import PIECE, by_lines, for_each
+from .pieces import PIECE, by_lines, for_each, slices
 
 SAMPLE = 1 << 13
 MIN_TURNS = 0.25  # the share of rises, and of falls; NumPy's stable sort is quick on long runs
@@ -37,10 +37,6 @@ def _is_worth_packing(a: HostArray, is_stable: bool) -> bool:
     return is_stable or (a.dtype == FLOAT64 and _ascends(numpy.sort(before)))
 
 
-def _pieces(length: int) -> list[slice]:
-    return [slice(start, start + PIECE) for start in range(0, length, PIECE)]
-
-
 def _packed(a: HostArray, least_key: Any, dropped_bits: int, position_bits: int) -> HostArray:
     """A word for each element: the high bits of its key, and then its position."""
     words = numpy.empty(len(a), "u8")
@@ -51,7 +47,7 @@ def _packed(a: HostArray, least_key: Any, dropped_bits: int, position_bits: int)
         own <<= position_bits
         own |= numpy.arange(*piece.indices(len(a)), dtype="u8")
 
-    for_each(pack, _pieces(len(a)))
+    for_each(pack, slices(len(a), PIECE))
     return words
 
 
@@ -63,7 +59,7 @@ def _tied(words: HostArray, position_bits: int) -> HostArray:
         high = words[piece.start : piece.stop + 1] >> position_bits
         numpy.equal(high[:-1], high[1:], out=flags[:-1][piece])
 
-    for_each(compare, _pieces(len(words)))
+    for_each(compare, slices(len(words), PIECE))
     flags[1:] |= flags[:-1]
     return numpy.flatnonzero(flags)
 
