@@ -70,13 +70,24 @@ def pytest_unconfigure():
             shutil.rmtree(os.environ[name], ignore_errors=True)
 
 
+def _stands_in_for(older_cpu, config):
+    """One with vectors as wide as this machine's adds only another tuning, which waits for `--soak`."""
+    if config.getoption("device") != "cpu":
+        return False
+    host, (cpu, features, needed) = target.host(), OLDER_CPUS[older_cpu]
+    is_narrower = host._replace(cpu=cpu, features=features).vector_bytes < host.vector_bytes
+    return host.has(*needed) and (is_narrower or config.getoption("soak"))
+
+
 def pytest_collection_modifyitems(config, items):
     def belongs(item):
         marks = {mark.name for mark in item.iter_markers()}
+        cpu = item.callspec.params.get("each_cpu") if hasattr(item, "callspec") else None
+        if cpu in OLDER_CPUS and not _stands_in_for(cpu, config):
+            return False
         if config.getoption("device") == "cpu":
             return not marks & {"gpu", "emulated"}
-        for_older_cpu = hasattr(item, "callspec") and item.callspec.params.get("each_cpu") in OLDER_CPUS
-        return bool(marks & MARKS[config.getoption("device")]) and not for_older_cpu
+        return bool(marks & MARKS[config.getoption("device")])
 
     shard, shards = map(int, config.getoption("shard").split("/"))
     items[:] = list(filter(belongs, items))[shard::shards]
@@ -138,9 +149,7 @@ def plans(monkeypatch):
 def each_cpu(request, pose_as):
     """Build and run the kernels for this machine, and for older ones that it can stand in for."""
     if request.param != "host":
-        cpu, features, needed = OLDER_CPUS[request.param]
-        if not target.host().has(*needed):
-            pytest.skip(f"this machine cannot run {request.param} code")
+        cpu, features, _ = OLDER_CPUS[request.param]
         pose_as(cpu=cpu, features=features)
 
 

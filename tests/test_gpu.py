@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import math
 import re
 
 import numpy
@@ -258,7 +259,8 @@ def test_every_alignment_and_tail(dtype, all_lazy):
 
 
 class TestPool:
-    SHAPE = (128, 1024, 1024)
+    SHAPE = (16, 1024, 1024)
+    SIZE = math.prod(SHAPE)
 
     @pytest.fixture
     def bytes_held(self, monkeypatch):
@@ -285,7 +287,7 @@ class TestPool:
         np.flush(cast)
         y = cast - 1
         np.flush(y)
-        assert bytes_held() == 2 << 30
+        assert bytes_held() == (8 + 4 + 4) * self.SIZE
         assert y[-1, -1, -1] == 0
         del cast
         small = np.asarray([[1.0, 2.0], [3.0, 4.0]], device="cuda")
@@ -304,7 +306,7 @@ class TestPool:
         small = cupy.empty((2, 2))
         del x, y
         pool.free_all_blocks()
-        assert pool.total_bytes() >= 512 << 20
+        assert pool.total_bytes() >= 4 * self.SIZE
         del small
         pool.free_all_blocks()
 

@@ -65,6 +65,23 @@ def _replace_entry_points(machine, cuda, modules):
         point(module.__pyx_capi__[name], ctypes.cast(getattr(library, f"call{number}"), ctypes.c_void_p))
 
 
+def _build_plans_whole(machine):
+    from fuselazy.backends.cuda.printer import cuda_text, preamble
+    from fuselazy.runtime import disk_cache, flush
+
+    run_plan, seen = flush._run_plan, set()
+
+    def build_and_run(device, plan, slots):
+        new = {key: step.lowered.kernel for step, key, _ in plan.steps if key not in seen and not step.search}
+        seen.update(new)
+        if device.backend == "cuda" and len(new) > 1:
+            unbuilt = [kernel for key, kernel in new.items() if disk_cache.read(key) is None]
+            machine.compile_ahead(preamble(), map(cuda_text, unbuilt))
+        run_plan(device, plan, slots)
+
+    flush._run_plan = build_and_run
+
+
 def install():
     """Returns the machine and the fake CUDA."""
     global installed
@@ -79,6 +96,7 @@ def install():
     atexit.register(machine.run_queue)  # else the last free would run it, once Python is half torn down
     cuda = FakeCuda(machine, runtime)
     _replace_entry_points(machine, cuda, (runtime, driver))
+    _build_plans_whole(machine)
     allocate, identity = Gpu._allocate, Gpu.identity
 
     def allocate_exactly(gpu, dtype, size):

@@ -73,10 +73,11 @@ class Machine:
 
     def compile_ahead(self, preamble, texts):
         """Starting g++ takes longer than a small kernel does, so these share one start."""
+        new = [text for text in dict.fromkeys(texts) if text not in self.built]
         # A library's shared memory is one range, which would hide an overrun from one kernel into the next.
-        new = [text for text in dict.fromkeys(texts) if text not in self.built and "__shared__" not in text]
+        left_out = [text for text in new if "__shared__" in text][1:]
         if new:
-            self._compile_together(preamble, new)
+            self._compile_together(preamble, [text for text in new if text not in left_out])
 
     def _compile_together(self, preamble, texts):
         source, entry = (HERE / "shim.h").read_text() + preamble, (HERE / "entry.h").read_text()
