@@ -51,6 +51,7 @@ LIMITS_OF_LARGE_ARRAYS = [
     (schedule, "LONG_ROW", 1),
     (bands, "LONG_ROW", 16),
     (drafts, "MIN_BYTES", 0),
+    (drafts, "COLUMN_ROWS", 1),
     (stages, "SLICE_BYTES", 32),
     (courses, "BAND_BYTES", 16),
     (courses, "STRIP_BYTES", 300),

@@ -43,6 +43,19 @@ def test_the_steps_of_a_stencil_share_a_sweep_in_two_buffers(no_leftovers):
     assert_same((u, start), (heat(numpy, host), host))
 
 
+@pytest.mark.parametrize(("rows", "columns", "sweeps"), [(40_001, 17, 1), (33_000, 301, 1), (40_001, 3, 0)])
+def test_steps_down_columns_share_a_sweep_if_their_cache_lines_are_many(rows, columns, sweeps, no_leftovers):
+    def recurrence(y, x):
+        for k in range(1, min(columns, 8)):
+            y[:, k] = 0.9 * y[:, k - 1] + x[:, k]
+        return y
+
+    host = random(rows, columns, dtype="float32")
+    y = recurrence(computed(host), computed(host))
+    assert np.explain(y).sweeps == (range(7),) * sweeps
+    assert_same(y, recurrence(host.copy(), host))
+
+
 @pytest.mark.parametrize(("program", "dtype"), [(heat, "float64"), (life, "uint8")])
 def test_a_temporary_of_a_sweep_leaves_most_of_its_memory_untouched(program, dtype, monkeypatch):
     host = (random(32_000, 1000 // numpy.dtype(dtype).itemsize) > 0).astype(dtype)

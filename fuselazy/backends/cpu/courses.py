@@ -28,12 +28,12 @@ class Marks(NamedTuple):
 
 
 class Course:
-    def __init__(self, largest: Layout, threads: int, by_strips: bool) -> None:
+    def __init__(self, largest: Layout, threads: int, least_slice: int, by_strips: bool) -> None:
         nbytes, plane = largest
         slabs, strips = SLABS_PER_THREAD * threads, -(-plane // STRIP_BYTES)
         self._slab_bytes = nbytes // slabs
         self._strips = Front(1, strips, plane) if by_strips else None
-        bands = min(nbytes // (plane if by_strips else BAND_BYTES), MAX_BANDS)
+        bands = min(nbytes // (plane if by_strips else max(BAND_BYTES, 2 * least_slice)), MAX_BANDS)
         max_lag = MAX_LAG * strips if by_strips else MAX_LAG // largest.planes
         self._front = Front(slabs, max(1, bands // slabs), max_lag)
 

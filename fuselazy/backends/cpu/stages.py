@@ -40,8 +40,10 @@ class Stage(NamedTuple):
     is_split: bool  # its parts still have to be merged
 
 
-def stage_of(kernel: ir.Kernel, sizes: Sequence[int], layouts: Sequence[Layout]) -> Stage | None:
-    """None if the kernel is heavy, or has no small slices."""
+def stage_of(
+    kernel: ir.Kernel, sizes: Sequence[int], layouts: Sequence[Layout], least_slice: int
+) -> Stage | None:
+    """None if the kernel is heavy, or has no small slices. One down a column spans `least_slice` bytes."""
     schedule, (nbytes, planes) = Schedule(kernel, target.host()), zip(*layouts)
     if kernel.selection or kernel.ranges or kernel.running or (kernel.loops and not schedule.chunked):
         return None
@@ -51,7 +53,7 @@ def stage_of(kernel: ir.Kernel, sizes: Sequence[int], layouts: Sequence[Layout])
     length = _plane_length(schedule, sizes, planes) if kernel.outer and planes != nbytes else whole
     count = -(-whole // length)
     extents = (length, *sizes[1:]) if count > 1 else sizes
-    tasks, slot = _cut(schedule, extents)
+    tasks, slot = _cut(schedule, extents, least_slice)
     if tasks.splits > 1 and count > 1:
         return None
     axis, slices, chunk = ir.TOP, 1, 1  # a write of one element is one slice
@@ -88,7 +90,7 @@ def _plane_length(schedule: Schedule, sizes: Sequence[int], planes: Sequence[int
     return sizes[0]
 
 
-def _cut(schedule: Schedule, extents: Sequence[int]) -> tuple[Tasks, int]:
+def _cut(schedule: Schedule, extents: Sequence[int], least_slice: int) -> tuple[Tasks, int]:
     """Small tasks, and the place in `Schedule.chunked` of the highest digit in their numbers."""
     kernel = schedule.kernel
     axis = next((axis for axis in range(kernel.outer) if extents[axis] > 1), 0)
@@ -99,6 +101,6 @@ def _cut(schedule: Schedule, extents: Sequence[int]) -> tuple[Tasks, int]:
     tasks = cut_into_tasks(schedule, extents, chunk * math.prod(extents[axis + 1 : kernel.outer]))
     if axis == kernel.outer - 1 and not kernel.loops and stride >= CACHE_LINE:
         # Along a boundary, whole vectors would span many rows, and hold back every later stage by as much.
-        chunk = max(1, SKIPPING_BYTES // stride)
+        chunk = max(1, max(SKIPPING_BYTES, least_slice) // stride)
         tasks = tasks._replace(chunks=[*[1] * axis, chunk], outer_count=-(-extents[axis] // chunk))
     return tasks, kernel.outer if tasks.splits > 1 else axis

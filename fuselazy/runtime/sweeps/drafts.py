@@ -3,14 +3,17 @@
 import functools
 import math
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from ...backends.cpu.copies import COPIES, copies
 from ...backends.cpu.courses import Course, Marks
 from ...backends.cpu.memory import CACHE_LINE
+from ...backends.cpu.reaches import strides_of
 from ...backends.cpu.relay import Rewind, Route
 from ...backends.cpu.stages import Layout, Stage, stage_of
 from ...graph.outline import Outline
 from ...graph.views import View, contiguous
+from ...loops.ir import accesses
 from ...planner.plan import Plan, Step
 from .places import Places
 from .planes import Planes
@@ -22,6 +25,9 @@ LOOK_AHEAD = 16  # steps; a sweep takes as long to plan as they do, so first loo
 MAX_TRAFFIC = 32 << 30
 MAX_STAGES = 128
 MAX_STACK = 32  # planes that a sweep takes side by side
+# Where all steps go down columns, a slice takes so many rows, or calling it would cost more than its work.
+COLUMN_ROWS = 64
+MAX_COLUMN_SLICE = 512 << 10  # bytes
 
 Stager = Callable[..., Stage | None]
 
@@ -128,24 +134,37 @@ class _Draft:
                 yield Rewind(moves, layout, uses)
 
 
-def _largest(outline: Outline, step: Step) -> int | None:
-    """The largest entry of which a step touches much."""
+class _Large(NamedTuple):
+    entry: int
+    pitch: int  # the bytes from one element that a step touches to the next
+
+
+def _largest(outline: Outline, step: Step) -> _Large | None:
+    """The largest entry of which a step touches much. Each element of a column brings a whole cache line."""
     kernel, sizes, inputs, _ = step.lowered
     iterations = math.prod(sizes[: kernel.outer + sum(len(loop.axes) for loop in kernel.loops)])
-    forms = {entry: outline[entry][0] for entry in [*inputs, *(output.entry for output in step.outputs)]}
-    large = [entry for entry, f in forms.items() if min(f.size, iterations) * f.dtype.itemsize >= MIN_BYTES]
-    return max(large, key=lambda entry: forms[entry].nbytes, default=None)
+    entries, large = [*inputs, *(output.entry for output in step.outputs)], []
+    for access in accesses(kernel):
+        form = outline[entries[access.buffer]][0]
+        if form.nbytes >= MIN_BYTES:
+            strides = filter(None, strides_of(access.at, sizes).values())
+            pitch = min(map(abs, strides), default=1) * form.dtype.itemsize
+            if iterations * min(pitch, CACHE_LINE) >= MIN_BYTES:
+                large.append(_Large(entries[access.buffer], pitch))
+    return max(large, key=lambda each: outline[each.entry][0].nbytes, default=None)
 
 
-def _courses(outline: Outline, planes: Planes, largest: int, threads: int) -> Iterator[tuple[Course, Places]]:
+def _courses(
+    outline: Outline, planes: Planes, largest: int, threads: int, least_slice: int
+) -> Iterator[tuple[Course, Places]]:
     """Those that may suit the largest entry, the best first."""
     form, whole = outline[largest][0], Places(outline, lambda entry: outline[entry][0].size)
-    yield Course(Layout(form.nbytes, form.nbytes), threads, by_strips=False), whole
+    yield Course(Layout(form.nbytes, form.nbytes), threads, least_slice, by_strips=False), whole
     layout = Layout(form.nbytes, planes.size_of(largest) * form.dtype.itemsize)
     if 1 < layout.planes <= MAX_STACK:
-        yield Course(layout, threads, by_strips=False), Places(outline, planes.size_of)
+        yield Course(layout, threads, least_slice, by_strips=False), Places(outline, planes.size_of)
     if layout.planes > 1:
-        yield Course(layout, threads, by_strips=True), Places(outline, planes.size_of)
+        yield Course(layout, threads, least_slice, by_strips=True), Places(outline, planes.size_of)
 
 
 def find_sweeps(outline: Outline, plan: Plan, threads: int) -> dict[int, Sweep]:
@@ -153,16 +172,19 @@ def find_sweeps(outline: Outline, plan: Plan, threads: int) -> dict[int, Sweep]:
     if len(plan.steps) < 2:
         return {}
     found = enumerate(_largest(outline, step) for step in plan.steps)
-    large = {number: entry for number, entry in found if entry is not None}
+    large = {number: each for number, each in found if each is not None}
     if len(large) < 2:
         return {}
     sweeps, first, planes = {}, 0, Planes(outline, plan)
     stager = functools.cache(stage_of)  # the steps of a loop have the same stages
     while first < len(plan.steps):
         drafts: list[_Draft] = []
-        if first in large and any(first + ahead in large for ahead in range(1, LOOK_AHEAD)):
-            for course, places in _courses(outline, planes, large[first], threads):
-                drafts.append(_Draft(plan, first, course, places, stager))
+        pitches = [large[number].pitch for number in range(first + 1, first + LOOK_AHEAD) if number in large]
+        if first in large and pitches:
+            least_slice = min(COLUMN_ROWS * min(pitches), MAX_COLUMN_SLICE)
+            staged = functools.partial(stager, least_slice=least_slice)
+            for course, places in _courses(outline, planes, large[first].entry, threads, least_slice):
+                drafts.append(_Draft(plan, first, course, places, staged))
                 if first + drafts[-1].length == len(plan.steps):
                     break
         longest = max(drafts, key=lambda draft: draft.length, default=None)
