@@ -45,8 +45,14 @@ EXAMPLES = {
     **dict.fromkeys(("cumulative_sum", "cumulative_prod"), "x, axis=1"),
     **dict.fromkeys(("eye", "identity"), "200"),
     **dict.fromkeys(("dot", "matmul", "matvec", "vecdot"), "x.reshape(-1, 1) - y[0], y[1]"),
-    "inner": "x.reshape(-1, 1) - y[0], y[1]",
-    "tensordot": "x.reshape(-1, 1) - y[0], y[1], 1",
+    **dict.fromkeys(("inner", "linalg.matmul", "linalg.vecdot"), "x.reshape(-1, 1) - y[0], y[1]"),
+    **dict.fromkeys(("tensordot", "linalg.tensordot"), "x.reshape(-1, 1) - y[0], y[1], axes=1"),
+    "delete": "x.reshape(-1, 1) - y[0], 3, 1",
+    "insert": "x.reshape(-1, 1) - y[0], 3, 0.5, 1",
+    "ravel_multi_index": "(i, i), (9, 9)",
+    "unravel_index": "i, (3, 3)",
+    "unique": "np.tile(i.ravel(), 7)",
+    "vander": "x.ravel(), 3",
     "extract": "np.extract(x > 1, y).mean()",
     "bincount": "np.tile(i.ravel(), 7)",
     "histogram": "x.reshape(-1, 1) - y[0]",
@@ -156,6 +162,10 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 | `convolve`, `correlate` | Fewer than 64 times `eager_below` products. A filter of over 128 taps. Complex numbers. |
 | `searchsorted`, `digitize`, `interp` | Fewer than 4 times `eager_below` computed values. A table that has over 64 entries and over a 16th of their number, or is as uneven as a long geometric series. |
 | `bincount`, the histograms, `ufunc.at` | Fewer than 262,144 values. A mask that leaves under an eighth, unless it is on pairs. Fewer than 32 values for each place of `bincount` or of `at` on one axis, or else than a quarter. Over 4 million bins, or over 4 dimensions. A rule's name for `bins`. Weights of `histogram` that are not floats. Any `at` but that of `add` or `subtract` with arrays of positions, into floats or of one number into `int64`. |
+| `unique` | Anything but integers or bools, within the limits of `bincount` for their range. `return_index`, `axis`, `sorted=False`. |
+| `delete`, `insert` | Fewer than 16 times `eager_below` elements on the CPU, unless they are a pending broadcast expansion. A mask or a slice with a step. Several places, unless they are deleted along a short axis. |
+| `vander` | More than 16 columns |
+| `linalg.norm`, `matrix_norm`, `vector_norm` | Norms that need singular values. `float16`. A `vector_norm` over some of the axes, if they are several. |
 | `choose` | More than 32 choices |
 | `cov`, `corrcoef` | Fewer than 131,072 values. Weights, a `dtype`, complex numbers. With more than 4 variables, kernels centre them and BLAS multiplies them. |
 | `unwrap` | Integers |
@@ -329,7 +339,7 @@ def page():
     )
     parts += [
         f"{FALLBACKS}\n",
-        f"Everything else, with products of stored matrices, which go to BLAS. From 262,144 elements on, all threads share the transforms of `fft` and the sorts and partitions, if there are several lines. So that the bits stay NumPy's, one long `argsort` is quicker only if it is shuffled, has no NaN, and is either stable or of `float64` with no ties.\n\nThese are the functions of arrays in NumPy {numpy_version()} that do:\n",
+        f"Everything else, with products of stored matrices, which go to BLAS. From 262,144 elements on, all threads share the transforms of `fft` and the sorts and partitions, if there are several lines. They also find the positions for `argwhere`, and for `nonzero` on several axes. So that the bits stay NumPy's, one long `argsort` is quicker only if it is shuffled, has no NaN, and is either stable or of `float64` with no ties.\n\nThese are the functions of arrays in NumPy {numpy_version()} that do:\n",
     ]
     parts.append(_table(("Where", "Functions"), [(kind, _listed(names)) for kind, names in kinds.items()]))
     return "\n".join(parts)

@@ -5,7 +5,7 @@ import pytest
 from support import agrees, assert_same, computed, counting, random
 
 import fuselazy as np
-from fuselazy.frontend.threaded import compressing
+from fuselazy.frontend.threaded import compressing, table
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
@@ -107,6 +107,19 @@ def test_compressing_in_pieces(shape, axes, share, monkeypatch, all_lazy):
     monkeypatch.setattr(compressing, "PIECE", 16)
     mask = numpy.random.default_rng(0).random(shape[:axes]) < share
     agrees(lambda np: (np.asarray(random(*shape)) * 2)[np.asarray(mask)])
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 1])
+@pytest.mark.parametrize("dtype", ["?", "i2", "f4", "c8"])
+def test_positions_in_pieces(dtype, share, monkeypatch):
+    monkeypatch.setattr(compressing, "PIECE", 16)
+    monkeypatch.setattr(table, "MIN_SIZE", 1)
+    host = ((numpy.random.default_rng(0).random((7, 1, 5, 11)) < share) * -2).astype(dtype)
+    for view in host, host.T, host[::-2, 0, 1], host.ravel():
+        x = np.asarray(view)
+        got, want = np.argwhere(x), numpy.argwhere(view)
+        assert got.strides == want.strides or not want.size
+        assert_same([got, np.nonzero(x), np.where(x), x.nonzero()], [want, *[view.nonzero()] * 3])
 
 
 def test_a_piece_that_runs_out_of_memory_is_done_again(monkeypatch):

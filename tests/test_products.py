@@ -18,6 +18,9 @@ THIN = {
     "pixels": (lambda np, a, b: a.dot(b), (350, 200, 3), 3),
     "columns": (lambda np, a, b: b @ a, (3, N), (3, 3)),
     "batches": (lambda np, a, b: a @ b, (N, 2, 2), (N, 2, 2)),
+    "transforms": (lambda np, a, b: a @ b, (N // 8, 4, 4), (N // 8, 4, 4)),
+    "elements": (lambda np, a, b: b.mT @ a, (N // 8, 6, 6), (6, 5)),
+    "stacked vectors": (lambda np, a, b: np.matvec(a, b), (N // 8, 8, 8), (N // 8, 8)),
     "matvec": (lambda np, a, b: np.matvec(a, b), (N, 2, 3), (N, 3)),
     "pending matrix": (lambda np, a, b: a @ b, (400, 350), 350),
     "vector first": (lambda np, a, b: b @ a, (350, 400), 350),
@@ -147,7 +150,8 @@ def test_other_products_go_to_blas():
     with counting() as used:
         x @ x[:5], x.T @ x, x[: N // 2, :3] @ x[:3, :3], x.reshape(-1) @ exposed
         np.einsum("ij,kj", x[:500], x[:500]), np.einsum("ij,ij->i", x, x, optimize=True)
-    assert used.fallbacks == 6
+        x.reshape(-1, 7, 8) @ x.reshape(-1, 8, 7)
+    assert used.fallbacks == 7
     assert used.kernels_launched == 0
 
 
@@ -187,6 +191,7 @@ def test_lengths_that_differ_get_numpys_error():
 FORMS = [
     (lambda np, a, b: a @ b, (6, 5, 3, 2), (6, 5, 2, 4)),
     (lambda np, a, b: a @ b, (6, 5, 9, 3), (3, 3)),
+    (lambda np, a, b: a @ b, (6, 1, 5, 5), (7, 5, 5)),
     (lambda np, a, b: a @ b, (6, 5, 9, 3), (3,)),
     (lambda np, a, b: a @ b, (3,), (6, 5, 3, 9)),
     (lambda np, a, b: np.dot(a, b), (6, 5, 3), (3, 2)),

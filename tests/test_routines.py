@@ -95,6 +95,19 @@ np.choose([[0], [1]], [v, np.float32(2)]); np.choose(a > 2, [b.astype("u1"), np.
 np.unwrap(a * 2.5); np.unwrap(c * 3.0, axis=0); np.unwrap(s * 1.0, 2.5, period=2)
 np.unwrap(v * 1.0, period=4)
 len(a[b > 2]); c[c[..., 0] > 1].size; np.linalg.norm((a + 1.5)[b > 2]); np.linalg.norm((a + 1.5)[b > 99])
+np.linalg.norm(a, "fro"); [np.linalg.norm(a, k) for k in (1, -1, np.inf, -np.inf)]; np.linalg.matrix_norm(c)
+np.linalg.norm(c, 1, (2, 0)); np.linalg.norm(c, -np.inf, (-3, 2), True); np.linalg.norm(s, 0, 1)
+np.linalg.vector_norm(c, ord=-np.inf, keepdims=True); np.linalg.vector_norm(a, ord=1)
+np.linalg.norm(a, 3, 1); np.linalg.norm(v, 1.5); np.linalg.norm(c, -2, 0, True)
+np.linalg.vecdot(a[:, None] + a, v); np.linalg.matmul(w[:, None] + v, v)
+np.delete(a, 2, 1); np.delete(c, -1, 1); np.delete(a, 7); np.delete(c, slice(1, 3), 0); np.delete(a, [4], 0)
+np.delete(c, slice(3, 1), 1); np.delete(c, [0, -2, 0], 1); np.delete(a, (5, 1), 0)
+np.insert(a, 0, 1, 1); np.insert(v, 8, 2.7); np.insert(a, -2, w, 1); np.insert(a, 3, b[:2], 0)
+np.insert(a, 1, [[1], [0]], 1); np.insert(c, -4, v[:3], 0); np.insert(a, 5, v * 1.5)
+np.vander(v, 4); np.vander(s[1], 2, True)
+np.unravel_index(a.astype("u1") * 9, (2, 3, 8)); np.unravel_index(v.astype(int), [3, 2], "F")
+np.unravel_index(v.astype(int), 6); np.ravel_multi_index(a[:3].astype("i2").copy(), (6, 7, 8))
+np.ravel_multi_index((v.astype(int) - 2, a.astype("u1", "C")), (3, 4), ("wrap", "clip"), "F")
 """
 UNUSUAL = """
 np.tile(a, 0); np.tile(a, -1); np.tile(a, 1.5); np.tile(a, ()); np.tile([1, 2], 2); np.repeat(a, 0)
@@ -151,9 +164,25 @@ np.choose(a > 2, [a, 1j]); np.choose(a > 2, [a, b], v); np.choose(a > 2, [a] * 4
 np.choose(a > 2, v[0, ...]); np.choose(a > 2, np.array([4, 5], ">f4"))
 np.unwrap(a.astype(int), period=3); np.unwrap(a, v[:7]); np.unwrap(a, axis=2); np.unwrap(a[:, :1])
 np.unwrap(a * 1j); np.unwrap(a, period=np.float32(2)); np.unwrap(a, period=0); np.unwrap(a, period=-2)
+np.linalg.norm(a, -2); np.linalg.norm(a, "nuc"); np.linalg.norm(a, 3); np.linalg.norm(v, "fro")
+np.linalg.norm(c, 1); np.linalg.norm(c, axis=(1, 1)); np.linalg.norm(c, axis=(0, 3)); np.linalg.norm(a, 1, 2)
+np.linalg.norm(c, axis=(0, 1, 2)); np.linalg.matrix_norm(v); np.linalg.vector_norm(a, ord="fro")
+np.delete(a, 8, 1); np.delete(a, 0, 2); np.delete(a, 1.0); np.delete(a, [], 0); np.delete(a, [0, 6], 0)
+np.delete(a, slice(None), 0); np.delete(a, slice(0, 5, 2), 1); np.delete(a, w > 2, 0); np.delete(a[:1], 0, 0)
+np.delete(c, [0, 1, 2], 2); np.delete(a, True); np.delete(a, slice(0.5, 2))
+np.insert(a, 9, 1, 1); np.insert(a, [1, 2], 1, 1); np.insert(a, 1, v, 1); np.insert(a, 1, "x")
+np.insert(a, 1, c); np.insert(v, -9, 1); np.insert(a, 1, b[:, :3], 1)
+np.insert(v, 1, []); np.insert(a.astype("u1"), 0, 300); np.insert(a, [1], b[:, :2], 1); np.insert(v, 1.0, 1)
+np.vander(v); np.vander(a, 3); np.vander(v, 0); np.vander(v, 1); np.vander(v, -1); np.vander(v, 2.0)
+np.unravel_index(a, (6, 8)); np.unravel_index(a.astype(int), (2, 2)); np.unravel_index(-v.astype(int), 9)
+np.unravel_index(v.astype(int), ()); np.unravel_index(v.astype(int), (0, 9)); np.unravel_index(v > 2, (2, 2))
+np.unravel_index(v.astype(int), (3, 3), "K"); np.ravel_multi_index(a[:2], (6, 6))
+np.ravel_multi_index(a[:2].astype(int), (6, 2)); np.ravel_multi_index(a[:2].astype(int), (6, 6, 6))
+np.ravel_multi_index((a.T.astype(int), 1), (6, 6)); np.ravel_multi_index(v[:2].astype(int), (6, 6))
+np.ravel_multi_index((v.astype(int), w.astype(int)), (6, 6)); np.ravel_multi_index([v.astype(int)], 6, "x")
 """
-# These add floats in another order than NumPy, or divide sums that were.
-ROUNDED = ("nanvar", "nanstd")
+# These add floats in another order than NumPy, divide sums that were, or take powers.
+ROUNDED = ("nanvar", "nanstd", "norm(a, 3, 1)", "norm(v, 1.5)", "norm(c, -2")
 # ROUTINE_SWEEP=1 tries every case in each of these, which takes minutes.
 FORMS = [(dtype, layout) for dtype in ("f8", "f4", "i8", "u1", "?", "f2", "c16") for layout in "CFR"]
 FORMS = FORMS if os.environ.get("ROUTINE_SWEEP") else [("f8", "C")]

@@ -169,6 +169,27 @@ def test_bincount(dtype, top, each_cpu):
     fuses(program)
 
 
+@pytest.mark.parametrize(("dtype", "least"), [("?", 0), ("i1", -128), ("u4", 2**32 - 256), ("i8", -(2**63))])
+def test_unique_counts_labels(dtype, least):
+    labels = (whole(MANY * 2, top=86) * 3 + least).astype(dtype).reshape(2, -1).T
+
+    def program(np):
+        x = np.asarray(labels)
+        return np.unique(x), np.unique(x, return_counts=True), np.unique(x[:, 0] ^ x[:, 1] ^ x[:, 0], 0, 1, 1)
+
+    fuses(program)
+    agrees(lambda np: np.unique(np.asarray(labels), return_inverse=True))
+
+
+@pytest.mark.parametrize(
+    "options", [{"return_index": True}, {"axis": 0}, {"equal_nan": False}, {"return_counts": True}]
+)
+def test_other_forms_of_unique(options):
+    labels = whole(MANY, top=9)
+    for host in labels, labels << 40, labels.astype("u8") - 1, labels * 0.5:
+        assert_same(np.unique(computed(host), **options), numpy.unique(host, **options))
+
+
 def test_weighted_sums_are_the_same_for_any_number_of_threads():
     labels, weights = whole(4 * MANY), random(4 * MANY) ** 2
     answers = []

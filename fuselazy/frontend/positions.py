@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy
-
 from ..graph import maps
 from ..graph.terms import BOOL
 from ..graph.views import contiguous
@@ -13,17 +11,8 @@ from .array import is_pending, ndarray
 from .building import operand
 from .masks import Selected, Selection, array_of, once, selection_of
 from .operands import is_lazy
+from .threaded.compressing import true_positions
 from .unsettled import standing_for
-
-
-def true_positions(mask: Any) -> list[Any]:
-    """On several axes, NumPy's own takes three times as long."""
-    rest, found = numpy.flatnonzero(mask), list[Any]()
-    for length in mask.shape[:0:-1]:
-        slower = rest // length
-        rest -= slower * length
-        rest, found = slower, [rest, *found]
-    return [rest, *found]
 
 
 def nonzero(a: Any) -> tuple[Selected, ...] | None:

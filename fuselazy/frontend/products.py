@@ -1,5 +1,6 @@
 """Matrix products as reductions, where that keeps N x M values out of memory or BLAS gains nothing."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ MIN_STREAMED = 1 << 17  # elements; BLAS is done with fewer before a kernel has 
 MAX_NARROW = 32  # columns
 MIN_NARROW_TABLE = 1 << 20  # elements
 MAX_FEATURES = 8  # of a product of all pairs; twice as many if it is too large to store
+MAX_SMALL_MATRIX = 64  # elements, of each in a stack
+MAX_SMALL_TERMS = 256  # of the product of two such
 MIN_SIDE = 64
 MIN_PAIRS = 1 << 20
 
@@ -51,12 +54,18 @@ def _stream_in_c_order(arrays: Sequence[ndarray], cores: Sequence[int]) -> bool:
     return are_streamed(arrays) and all(map(_has_c_batches, arrays, cores))
 
 
+def _are_small_matrices(a: ndarray, b: ndarray) -> bool:
+    """Whether it is of stacks, for each member of which NumPy's call to BLAS takes longer than the work."""
+    first, second = math.prod(a.shape[-2:]), math.prod(b.shape[-2:])
+    terms = first * second // a.shape[-1] * (2 if "c" in (a.dtype.kind, b.dtype.kind) else 1)
+    return max(a.ndim, b.ndim) > 2 and max(first, second) <= MAX_SMALL_MATRIX and terms <= MAX_SMALL_TERMS
+
+
 def _is_thin(a: ndarray, b: ndarray) -> bool:
     """Whether it is of two vectors, or one side has tiny matrices, as a rotation of points does."""
     is_tiny = min(max(a.shape[-2:]), max(b.shape[-2:])) <= SHORT_AXIS
     is_tiny |= a.ndim == b.ndim == 2 and max(a.shape[0], b.shape[1]) <= SHORT_AXIS
-    if a.shape[-2:] == b.shape[-2:] == (SHORT_AXIS, SHORT_AXIS):  # too many results to unroll
-        return False
+    is_tiny |= _are_small_matrices(a, b)
     return (is_tiny or a.ndim == b.ndim == 1) and _stream_in_c_order([a, b], [2, 2])
 
 
@@ -167,7 +176,8 @@ def _with_vector(matrix_first: bool) -> Callable[..., Any]:
         (matrix, vector), shared = (arrays, -1) if matrix_first else (arrays[::-1], -2)
         if matrix.ndim < 2 or matrix.shape[shared] != vector.shape[-1]:
             return None
-        is_thin = max(matrix.shape[-2:]) <= SHORT_AXIS and _stream_in_c_order([matrix, vector], [2, 1])
+        is_small = math.prod(matrix.shape[-2:]) <= MAX_SMALL_MATRIX
+        is_thin = is_small and _stream_in_c_order([matrix, vector], [2, 1])
         if not (is_thin or any(map(must_stay_lazy, arrays))):
             return None
         dtype = numpy.promote_types(matrix.dtype, vector.dtype)

@@ -33,7 +33,7 @@ from .table import done, or_else, routine
 MAX_AXES = 16  # each may become two
 
 
-def _stretched(array: ndarray, padded: Shape, full: Shape, final: Shape) -> ndarray:
+def stretched(array: ndarray, padded: Shape, full: Shape, final: Shape) -> ndarray:
     """Give the array more axes of length 1, broadcast it, and lay that out in C order in a last shape."""
     node, view = operand(as_input(array), array.dtype)
     copy, _ = build.copy((node, view.reshape(padded) or view), array.dtype, contiguous(full))
@@ -75,7 +75,7 @@ def tile(A: Any, reps: Any) -> Any:
         return array.copy("K")[(*[None] * (ndim - array.ndim), ...)]
     shape, counts = (1,) * (ndim - array.ndim) + array.shape, [1] * (ndim - len(counts)) + counts
     final = tuple([count * n for count, n in zip(counts, shape)])
-    return _stretched(array, _interleaved((1,) * ndim, shape), _interleaved(counts, shape), final)
+    return stretched(array, _interleaved((1,) * ndim, shape), _interleaved(counts, shape), final)
 
 
 def _repeat_each(a: Any, repeats: Any, axis: Any) -> Any:
@@ -102,7 +102,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
         return _repeat_each(a, repeats, axis)
     before, after, count = a.shape[: place + 1], a.shape[place + 1 :], counts[0]
     final = (a.size * count,) if axis is None else (*before[:-1], before[-1] * count, *after)
-    return _stretched(a, (*before, 1, *after), (*before, count, *after), final)
+    return stretched(a, (*before, 1, *after), (*before, count, *after), final)
 
 
 @routine("meshgrid")
@@ -121,7 +121,7 @@ def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "x
     if not copy:
         return numpy.broadcast_arrays(*vectors)
     shape = tuple([vectors[axis].size for axis in axes])
-    return tuple([_stretched(vector, vector.shape, shape, shape) for vector in vectors])
+    return tuple([stretched(vector, vector.shape, shape, shape) for vector in vectors])
 
 
 def _grid(shape: Sequence[Any], dtype: Any, scale: Callable[[int, Any], Any]) -> Any:

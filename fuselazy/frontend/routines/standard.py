@@ -7,6 +7,8 @@ import numpy
 
 from ..array import is_stored
 from ..operands import axis_or_none, cut, is_lazy, written_to
+from ..products import PRODUCTS
+from .contractions import tensordot
 from .strides import diagonal, trace
 from .table import routine
 from .vectors import cross, outer
@@ -20,6 +22,21 @@ def _outer(x1: Any, x2: Any, /) -> Any:
 @routine("linalg.cross")
 def _cross(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     return None if axis is None else cross(x1, x2, axis=axis)
+
+
+@routine("linalg.matmul")
+def _matmul(x1: Any, x2: Any, /) -> Any:
+    return PRODUCTS[numpy.matmul](x1, x2) if is_lazy(x1) or is_lazy(x2) else None
+
+
+@routine("linalg.vecdot")
+def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+    return PRODUCTS[numpy.vecdot](x1, x2, axis) if is_lazy(x1) or is_lazy(x2) else None
+
+
+@routine("linalg.tensordot")
+def _tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
+    return tensordot(x1, x2, axes)
 
 
 @routine("linalg.diagonal")

@@ -1,14 +1,18 @@
-"""Outer, Kronecker and cross products."""
+"""Outer, Kronecker and cross products, and the powers of a vector."""
 
+import itertools
+import operator
 from typing import Any
 
 import numpy
 
 from ..array import stand_in
 from ..building import errors_are_trapped
-from ..operands import array_or_none, axis_or_none, common_shape, cut, is_large, is_lazy, size_of
+from ..operands import array_or_none, axis_or_none, common_shape, cut, is_integer, is_large, is_lazy, size_of
 from .grids import MAX_AXES, stacked
 from .table import routine
+
+MAX_POWERS = 16  # each is computed anew from the vector
 
 
 def _factors(a: Any, b: Any) -> tuple[Any, Any] | None:
@@ -51,3 +55,12 @@ def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axi
     u, v = [[cut(x, x.ndim - 1, i, i + 1) for i in range(3)] for x in (a, b)]
     parts = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
     return numpy.moveaxis(stacked(parts, len(shape) - 1), -1, axisc)
+
+
+@routine("vander")
+def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
+    if not is_lazy(x) or x.ndim != 1 or not is_integer(N) or not 1 < N <= MAX_POWERS:
+        return None
+    x = x.astype(numpy.promote_types(x.dtype, int))
+    powers = [numpy.ones_like(x), *itertools.accumulate([x] * (int(N) - 1), operator.mul)]
+    return numpy.stack(powers if increasing else powers[::-1], axis=1)

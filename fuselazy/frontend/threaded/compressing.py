@@ -1,9 +1,11 @@
-"""The elements of a large array that a mask picks, copied out on all threads.
+"""What a large mask picks, copied out on all threads: the elements of an array, or their positions.
 
-NumPy's own indexing branches at each element, which takes three times as long for a random mask.
+NumPy's own indexing branches at each element, which takes three times as long for a random mask. So does its
+`nonzero` on several axes.
 """
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -22,10 +24,15 @@ def is_worth_threads(array: Any, mask: Any) -> bool:
     return mask.size >= MIN_PIECES * PIECE and is_in_order
 
 
+def _cut(flags: HostArray) -> tuple[list[slice], list[int]]:
+    """Pieces of a flat mask, and how many are true before each and in all."""
+    pieces = slices(len(flags), PIECE)
+    return pieces, [0, *itertools.accumulate(int(numpy.count_nonzero(flags[piece])) for piece in pieces)]
+
+
 def compress(array: HostArray, mask: HostArray) -> HostArray:
     rows, flags = array.reshape(mask.size, *array.shape[mask.ndim :]), mask.reshape(-1)
-    pieces = slices(len(flags), PIECE)
-    ends = [0, *itertools.accumulate(int(numpy.count_nonzero(flags[piece])) for piece in pieces)]
+    pieces, ends = _cut(flags)
     picked = numpy.empty((ends[-1], *rows.shape[1:]), rows.dtype)
 
     def copy(number: int) -> None:
@@ -34,3 +41,45 @@ def compress(array: HostArray, mask: HostArray) -> HostArray:
 
     threads.share_calls(copy, len(pieces), share_of("num_threads"))
     return picked
+
+
+def _positions(a: HostArray, allocate: Callable[[int], Any]) -> Any:
+    """In what is allocated for their number: a vector for each axis."""
+    flags = a.astype(bool, "C", copy=False).reshape(-1)
+    pieces, ends = _cut(flags)
+    found = allocate(ends[-1])
+
+    def find(number: int) -> None:
+        part = slice(ends[number], ends[number + 1])
+        rest = flags[pieces[number]].nonzero()[0]
+        rest += pieces[number].start
+        for axis in range(a.ndim - 1, 0, -1):
+            slower = rest // a.shape[axis]
+            numpy.subtract(rest, slower * a.shape[axis], out=found[axis][part])
+            rest = slower
+        found[0][part] = rest
+
+    threads.share_calls(find, len(pieces), share_of("num_threads"))
+    return found
+
+
+def true_positions(mask: HostArray) -> tuple[HostArray, ...]:
+    if mask.ndim == 1:
+        return mask.nonzero()
+    return _positions(mask, lambda count: tuple([numpy.empty(count, numpy.intp) for _ in mask.shape]))
+
+
+def _nonzero(a: HostArray, /) -> Any:
+    return true_positions(a.astype(bool, copy=False)) if a.dtype.kind in "biuf" else None
+
+
+def _argwhere(a: HostArray, /) -> Any:
+    if a.dtype.kind not in "biuf":
+        return None
+    return _positions(a, lambda count: numpy.empty((a.ndim, count), numpy.intp)).T
+
+
+ATTEMPTS: dict[str, Callable[..., Any]] = {
+    "argwhere": _argwhere,
+    **dict.fromkeys(["nonzero", "ndarray.nonzero", "where"], _nonzero),
+}

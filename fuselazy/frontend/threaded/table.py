@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy
 
-from . import sorts, transforms
+from . import compressing, sorts, transforms
 from .pieces import MIN_SIZE, PieceFailed
 
 _signature = functools.cache(inspect.signature)
@@ -37,9 +37,9 @@ def _or_else(attempt: Callable[..., Any], whole: Callable[..., Any]) -> Callable
 
 def _table() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {}
-    for name, attempt in (sorts.ATTEMPTS | transforms.ATTEMPTS).items():
+    for name, attempt in (compressing.ATTEMPTS | sorts.ATTEMPTS | transforms.ATTEMPTS).items():
         whole = operator.attrgetter(name)(numpy)
-        table |= {each: _or_else(attempt, each) for each in (whole, whole._implementation)}
+        table |= {each: _or_else(attempt, each) for each in (whole, getattr(whole, "_implementation", whole))}
     return table
 
 
