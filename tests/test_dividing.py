@@ -41,6 +41,14 @@ def test_quotients_of_neighbours_that_are_all_of_one_size(dtype, each_cpu):
             assert_same(divmod(fuselazy.asarray(a), fuselazy.asarray(y)), divmod(a, y))
 
 
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i2", "i4", "u4", "i8", "u8", "f4", "f8"])
+def test_small_divisors_with_zero_and_the_powers_of_two(dtype, each_cpu):
+    divisors = numpy.arange(-17, 18).astype(dtype)[:, None]
+    x = (numpy.arange(-300, 300) + 0 * divisors.astype(int)).astype(dtype)
+    for y in divisors, divisors.repeat(x.shape[1], axis=1):
+        assert_same(divmod(fuselazy.asarray(x), fuselazy.asarray(y)), divmod(x, y))
+
+
 def near_midpoints(digits):
     """Whole numbers whose roots come as close to halfway between two floats as any can."""
     found = []

@@ -182,6 +182,9 @@ PAIRED = {
     row.name: _primitive(f"paired {row.name}", row.cost) for row in _UFUNC_ROWS if row.name in ("sin", "cos")
 }
 
+# And in the place of `//` and `%`.
+FLOORED = {name: _primitive(f"floored {name}", 24, "iuf") for name in ("floor_divide", "remainder")}
+
 OPERATIONS = COMPARED_ROOTS | {
     row.name: row._replace(kinds=row.kinds + "c" * (row.name in complexes.FORMULAS))
     for row in [
@@ -190,6 +193,7 @@ OPERATIONS = COMPARED_ROOTS | {
         *_ROWS_OF_LOWERED_KERNELS,
         *SHARED_ROOTS.values(),
         *PAIRED.values(),
+        *FLOORED.values(),
     ]
 }
 

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..graph.operations import OPERATIONS
+from ..graph.operations import FLOORED, OPERATIONS
 from .analysis import Analysis, cost_of
 from .ir import Gather, Load, Position, Size, Value, operands_of
 
@@ -33,7 +33,7 @@ class Join(NamedTuple):
 
 def _gains_by_a_scalar(reader: Value) -> bool:
     """Whether it would be slower with an operand in every lane, as a power or a division of integers is."""
-    least = OPERATIONS["power" if reader.dtype.kind == "f" else "floor_divide"].cost
+    least = (OPERATIONS["power"] if reader.dtype.kind == "f" else FLOORED["floor_divide"]).cost
     return isinstance(reader, Gather) or cost_of(reader) >= least
 
 

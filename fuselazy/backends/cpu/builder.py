@@ -12,7 +12,9 @@ from .vectors import WORD, Mask, Vector, literal_text, type_name, type_suffix
 
 _NAMES = re.compile(r"%\w+")
 # Instructions that cannot fault and have no effect, so that they may run before the code that guards them.
-_HARMLESS = re.compile(r"(f\w+|icmp|and|or|xor|select|bitcast) |call \w+ @llvm\.(fabs|rint|fma)\.")
+_HARMLESS = re.compile(
+    r"(f\w+|icmp|add|sub|and|or|xor|select|bitcast|[sz]ext|[su]itofp) |call \w+ @llvm\.(fabs|rint|fma|cttz)\."
+)
 _UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 4000}'
 
 
@@ -193,6 +195,16 @@ class Builder:
         self._enter(otherwise, f"br label %{end}")
         self.emit(other_line)
         self._enter(end)
+
+    def choose(self, condition: Vector, first: Callable[[], Vector], second: Callable[[], Vector]) -> Vector:
+        """Only the one that the condition picks is computed."""
+        then, otherwise, end = self._name("then"), self._name("else"), self._name("end")
+        self._enter(then, f"br {condition}, label %{then}, label %{otherwise}")
+        result = self.variable(first())
+        self._enter(otherwise, f"br label %{end}")
+        result.set(second())
+        self._enter(end)
+        return result.get()
 
     def leave_if(self, condition: Vector, result: Vector) -> None:
         then, end = self._name("then"), self._name("end")

@@ -8,8 +8,7 @@ import numpy
 from ...graph.operations import SHARED_ROOTS
 from ...graph.terms import FLOAT32, FLOAT64, INT64, UINT64
 from . import avx512
-from .builder import Variable
-from .vectors import Vector
+from .vectors import Vector, type_suffix
 
 MODEST = 1 << 48  # an estimate is off by under 2**-49 of itself, so below this by less than 1 / divisor
 
@@ -40,7 +39,7 @@ def _whole_part(x: Vector, coarse_bits: int) -> Vector:
     return (shifted.bits() - shifter.bits()).cast(UINT64) << coarse_bits
 
 
-def _unsigned_quotient(a: Vector, b: Vector) -> Vector:
+def unsigned_quotient(a: Vector, b: Vector) -> Vector:
     """The first estimate is short by less than 2**16, and the one for what is left by at most 1."""
     inverse, total = _inverse(b.cast(FLOAT64), -1), a.constant(0)
     for coarse_bits in 12, 0:
@@ -51,8 +50,8 @@ def _unsigned_quotient(a: Vector, b: Vector) -> Vector:
 
 def _long_quotient(a: Vector, b: Vector) -> Vector:
     if a.dtype == UINT64:
-        return _unsigned_quotient(a, b)
-    size = _unsigned_quotient(*[(x < 0).where(-x, x).cast(UINT64) for x in (a, b)]).cast(a.dtype)
+        return unsigned_quotient(a, b)
+    size = unsigned_quotient(*[(x < 0).where(-x, x).cast(UINT64) for x in (a, b)]).cast(a.dtype)
     return (a ^ b < 0).where(-size, size)
 
 
@@ -61,6 +60,18 @@ def _modest_quotient(a: Vector, b: Vector) -> Vector:
     shifter = a.shifter(dtype=FLOAT64)
     top, bottom = ((x.cast(INT64) + shifter.bits()).as_float() - shifter for x in (a, b))
     return ((_estimate(top, bottom).primitive("trunc") + shifter).bits() - shifter.bits()).cast(a.dtype)
+
+
+def _any_is_large(x: Vector) -> Vector:
+    bits = x + MODEST // 2 if x.dtype.kind == "i" else x
+    if x.lanes > 1:
+        bits = x.builder.call(f"llvm.vector.reduce.or.{type_suffix(x.dtype, x.lanes)}", x.dtype, 1, bits)
+    return bits & -MODEST != 0
+
+
+def by_size(a: Vector, b: Vector, modest: Callable[..., Vector], large: Callable[..., Vector]) -> Vector:
+    """One function of 64-bit integers if all are below `MODEST` in size, and else the other."""
+    return a.builder.choose(_any_is_large(a) | _any_is_large(b), lambda: large(a, b), lambda: modest(a, b))
 
 
 def quotient(a: Vector, b: Vector) -> Vector:
@@ -73,14 +84,7 @@ def quotient(a: Vector, b: Vector) -> Vector:
     if not builder.is_avx2:  # narrower vectors gain nothing
         return a.primitive("divide_each_lane", b)
     # AVX2 neither multiplies nor converts 64-bit integers in one instruction, so small ones get a short cut.
-    lift = MODEST // 2 if a.dtype.kind == "i" else 0
-    is_large = (((a + lift) | (b + lift)) & -MODEST != 0).any()
-    result = Variable(builder, a.dtype, max(a.lanes, b.lanes))
-    with builder.when(is_large):
-        result.set(_long_quotient(a, b))
-    with builder.when(~is_large):
-        result.set(_modest_quotient(a, b))
-    return result.get()
+    return by_size(a, b, _modest_quotient, _long_quotient)
 
 
 def _newton_sqrt(x: Vector) -> Vector:

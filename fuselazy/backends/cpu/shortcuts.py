@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
-from ...graph.operations import COMPARED_ROOTS, OPERATIONS, PAIRED, PRIMITIVE_PREFIX, SHARED_ROOTS
+from ...graph.operations import COMPARED_ROOTS, FLOORED, OPERATIONS, PAIRED, PRIMITIVE_PREFIX, SHARED_ROOTS
 from ...graph.reducers import BLOCK, SHORT_BLOCK
 from ...graph.terms import FLOAT64, INT16
 from ...loops.analysis import Analysis
@@ -54,6 +54,13 @@ def _pair_with_other(value: Value, values: Sequence[Value]) -> Value:
     (other,) = PAIRED.keys() - {name}
     is_paired = any(value._replace(operation=prefix + other) in values for prefix in ("", PRIMITIVE_PREFIX))
     return value._replace(operation=PAIRED[name].name) if is_paired else value
+
+
+def _from_floor(value: Value, values: Sequence[Value]) -> Value:
+    if not isinstance(value, Apply):
+        return value
+    row = FLOORED.get("floor_divide" if value.operation == "divmod" else value.operation)
+    return value if row is None else value._replace(operation=row.name)
 
 
 def _lean_search(value: Value, kernel: Kernel, target: Target) -> Value:
@@ -145,7 +152,7 @@ def _share_roots(kernel: Kernel, target: Target) -> Kernel:
 
 def with_shortcuts(kernel: Kernel, target: Target) -> Kernel:
     values = kernel.values
-    for rule in _compare_squares, _sum_from_first_term, _pair_with_other:
+    for rule in _compare_squares, _sum_from_first_term, _pair_with_other, _from_floor:
         values = tuple([rule(value, values) for value in values])
     kernel = kernel._replace(values=tuple([_lean_search(value, kernel, target) for value in values]))
     if kernel.rows is not None:
