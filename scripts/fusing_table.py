@@ -43,7 +43,7 @@ EXAMPLES = {
     **dict.fromkeys(("moveaxis", "swapaxes"), "x, 0, 1"),
     **dict.fromkeys(("cross", "linalg.cross"), "x.reshape(-1, 4)[:, :3], y.reshape(-1, 4)[:, 1:]"),
     **dict.fromkeys(("cumulative_sum", "cumulative_prod"), "x, axis=1"),
-    **dict.fromkeys(("eye", "identity"), "200"),
+    **dict.fromkeys(("eye", "identity", "tri"), "200"),
     **dict.fromkeys(("dot", "matmul", "matvec", "vecdot"), "x.reshape(-1, 1) - y[0], y[1]"),
     **dict.fromkeys(("inner", "linalg.matmul", "linalg.vecdot"), "x.reshape(-1, 1) - y[0], y[1]"),
     **dict.fromkeys(("tensordot", "linalg.tensordot"), "x.reshape(-1, 1) - y[0], y[1], axes=1"),
@@ -164,6 +164,7 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 | `bincount`, the histograms, `ufunc.at` | Fewer than 262,144 values. A mask that leaves under an eighth, unless it is on pairs. Fewer than 32 values for each place of `bincount` or of `at` on one axis, or else than a quarter. Over 4 million bins, or over 4 dimensions. A rule's name for `bins`. Weights of `histogram` that are not floats. Any `at` but that of `add` or `subtract` with arrays of positions, into floats or of one number into `int64`. |
 | `unique` | Anything but integers or bools, within the limits of `bincount` for their range. `return_index`, `axis`, `sorted=False`. |
 | `delete`, `insert` | Fewer than 16 times `eager_below` elements on the CPU, unless they are a pending broadcast expansion. A mask or a slice with a step. Several places, unless they are deleted along a short axis. |
+| `a.sort()` | An axis of more than 8 |
 | `vander` | More than 16 columns |
 | `linalg.norm`, `matrix_norm`, `vector_norm` | Norms that need singular values. `float16`. A `vector_norm` over some of the axes, if they are several. |
 | `choose` | More than 32 choices |

@@ -1,4 +1,4 @@
-"""Sorts and partitions that are read at one end."""
+"""Sorts and partitions that are read at one end, and sorts of short rows."""
 
 import inspect
 
@@ -51,6 +51,17 @@ def test_an_end_is_one_kernel(name):
         want.flags.c_contiguous,
         want.flags.f_contiguous,
     )
+
+
+@pytest.mark.parametrize("length", [2, 3, 8])
+def test_short_rows_are_sorted_in_the_kernel_that_makes_them(length):
+    host = numpy.random.default_rng(0).choice([-1, -0.0, 0, 2, numpy.inf, numpy.nan], (20_001, length))
+    x = computed(host)
+    with counting() as used:
+        got = fuselazy.sort(x * 2)
+        fuselazy.flush(got)
+    assert (used.kernels_launched, used.fallbacks, used.peak_bytes) == (1, 0, host.nbytes)
+    assert_same(got, numpy.sort(host * 2, stable=True))
 
 
 @pytest.mark.skipif(not CAN_DESCEND, reason="NumPy has no descending sorts before 2.5")

@@ -1,4 +1,4 @@
-"""Repeats, grids, `eye` and triangles: broadcasts of small arrays and of positions, which need no memory."""
+"""Repeats and grids: broadcasts of small arrays and of positions, which need no memory."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from ...graph import build
-from ...graph.maps import on_diagonal, reaches_part
+from ...graph.maps import reaches_part
 from ...graph.terms import FUSED_DTYPES, INT64, DType
 from ...graph.views import Shape, contiguous
 from .. import fallback
@@ -44,7 +44,7 @@ def _interleaved(first: Sequence[int], second: Sequence[int]) -> Shape:
     return tuple([n for pair in zip(first, second) for n in pair])
 
 
-def _positions(count: int, dtype: DType = INT64) -> Any:
+def positions_below(count: int, dtype: DType = INT64) -> Any:
     return result(build.apply("copy", (dtype, dtype), [build.positions(count)]))
 
 
@@ -133,7 +133,7 @@ def _grid(shape: Sequence[Any], dtype: Any, scale: Callable[[int, Any], Any]) ->
     dtype = numpy.dtype(dtype)
     if dtype not in FUSED_DTYPES or dtype.kind not in "iuf" or dtype == numpy.float16:
         return None
-    lines = [scale(axis, _positions(int(n), dtype)) for axis, n in enumerate(shape)]
+    lines = [scale(axis, positions_below(int(n), dtype)) for axis, n in enumerate(shape)]
     return stacked([along(line, axis + 1, len(shape) + 1) for axis, line in enumerate(lines)], 0)
 
 
@@ -187,46 +187,14 @@ def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *args:
     step = (stop - start) / (last if endpoint else last + 1)
     if not step:
         return None
-    positions = _positions(last + 1)
+    positions = positions_below(last + 1)
     line = positions * step + start
     return where(positions == last, stop, line) if endpoint else line
 
 
-def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C", like: Any = None) -> Any:
-    shape = N, N if M is None else M
-    is_plain = all(type(n) is int and abs(n) < 1 << 30 for n in (*shape, k)) and order == "C" and like is None
-    if not is_plain or min(shape) < 1 or not is_large(shape[0] * shape[1]):
-        return None
-    dtype, layout = numpy.dtype(dtype), contiguous(shape)
-    if dtype not in FUSED_DTYPES:
-        return None
-    return result(build.copy(on_diagonal(layout, k), dtype, layout))
-
-
-def _on_any_device(attempt: Callable[..., Any], eager: Callable[..., Any]) -> Callable[..., Any]:
+def on_any_device(attempt: Callable[..., Any], eager: Callable[..., Any]) -> Callable[..., Any]:
     """It falls back by itself, since NumPy's result must go to the device too."""
     return with_device(or_else(attempt, lambda *args, **kwargs: fallback.call(eager, args, kwargs)))
 
 
-routine("linspace")(_on_any_device(_linspace, numpy.linspace))
-routine("eye")(_on_any_device(_eye, numpy.eye))
-routine("identity")(lambda n, dtype=None, like=None: _eye(n, dtype=dtype, like=like))
-
-
-def _lower_triangle(m: Any, k: Any) -> Any:
-    if not is_lazy(m) or not is_integer(k) or abs(int(k)) > 2**62:
-        return None
-    rows, columns = m.shape[-2:] if m.ndim > 1 else m.shape * 2
-    return _positions(rows)[:, None] + int(k) >= _positions(columns)
-
-
-@routine("tril")
-def tril(m: Any, k: Any = 0) -> Any:
-    lower = _lower_triangle(m, k)
-    return None if lower is None else where(lower, m, m.dtype.type(0))
-
-
-@routine("triu")
-def triu(m: Any, k: Any = 0) -> Any:
-    lower = _lower_triangle(m, int(k) - 1 if is_integer(k) else None)
-    return None if lower is None else where(lower, m.dtype.type(0), m)
+routine("linspace")(on_any_device(_linspace, numpy.linspace))

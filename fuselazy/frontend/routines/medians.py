@@ -11,19 +11,14 @@ from ...planner.estimates import MAX_UNROLL
 from ..elementwise import where
 from ..operands import cut, is_lazy, some_axes
 from ..selection import kmin
+from .exchanges import exchanged, extremes
 from .quantiles import long_median
 from .table import routine
 
 
 def _by_exchanges(runs: Any, axis: int) -> Any:
-    """Sorting by `minimum` and `maximum` is elementwise work. A NaN spreads to every place."""
-    length = runs.shape[axis]
-    items = [runs[(*[slice(None)] * axis, place)] for place in range(length)]
-    for turn in range(length):
-        for place in range(turn % 2, length - 1, 2):
-            pair = items[place : place + 2]
-            items[place : place + 2] = numpy.minimum(*pair), numpy.maximum(*pair)
-    middle = items[(length - 1) // 2 : length // 2 + 1]
+    length, items = runs.shape[axis], exchanged(runs, axis, extremes)
+    middle = [each.squeeze(axis) for each in items[(length - 1) // 2 : length // 2 + 1]]
     dtype = runs.dtype if runs.dtype.kind == "f" else FLOAT64
     return sum(each.astype(dtype) for each in middle) / len(middle)
 

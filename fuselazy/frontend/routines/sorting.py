@@ -18,9 +18,11 @@ from ...graph.views import View, contiguous, dense
 from ...planner import choices
 from .. import fallback
 from ..array import ndarray, stored
-from ..building import as_array, as_input, operand, result, wants_kernel
+from ..building import as_array, as_input, errors_are_trapped, operand, result, wants_kernel
+from ..operands import axis_or_none, is_lazy, written_to
 from ..reading import buffer_of
-from .table import routine
+from .exchanges import MAX_EXCHANGED, sorted_runs
+from .table import done, routine
 
 # The arguments after the array.
 _PARAMETERS = dict.fromkeys(("sort", "argsort"), ("axis", "kind", "order")) | dict.fromkeys(
@@ -109,6 +111,13 @@ def _lazy(name: str, array: ndarray, options: dict[str, Any]) -> ndarray | None:
             numpy.partition(numpy.zeros(length, bool), kth)  # raises NumPy's error
     if length < 2:
         return None if name.startswith("arg") else array.copy("K")  # type: ignore[attr-defined]
+    if (
+        name == "sort"
+        and length <= MAX_EXCHANGED
+        and not options.get("descending")
+        and not errors_are_trapped()
+    ):
+        return sorted_runs(array, axis)
     source = operand(array, array.dtype)
     sort = _Sort(name, options, source[1], axis)
     answer = result(
@@ -123,6 +132,14 @@ def _attempt(name: str, /, *args: Any, **kwargs: Any) -> ndarray | None:
     if len(options) != len(args) - 1 + len(kwargs) or type(args[0]) not in (ndarray, numpy.ndarray):
         return None
     return _lazy(name, as_array(args[0]), options) if args[0].ndim else None
+
+
+@routine("ndarray.sort")
+def _sort_in_place(a: Any, /, axis: Any = -1, *args: Any, **kwargs: Any) -> Any:
+    """Longer runs are quicker in NumPy, which needs no second array for them."""
+    if not is_lazy(a) or axis_or_none(axis, a.ndim) is None or a.shape[axis] > MAX_EXCHANGED:
+        return None
+    return None if written_to(a, _attempt("sort", a, axis, *args, **kwargs)) is None else done(None)
 
 
 for _name in _PARAMETERS:

@@ -89,11 +89,6 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
     return _read_only(a, View(start, shape, (*others, steps[axis1] + steps[axis2])))
 
 
-@routine("diag")
-def diag(v: Any, k: Any = 0) -> Any:
-    return diagonal(v, k) if is_stored(v) and v.ndim == 2 else None
-
-
 @routine("trace", "ndarray.trace")
 def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Any = None) -> Any:
     line = diagonal(a, offset, axis1, axis2) if out is None else None
