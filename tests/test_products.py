@@ -16,6 +16,7 @@ THIN = {
     "vecdot": (lambda np, a, b: np.vecdot(a, b), (N, 3), (N, 3)),
     "points": (lambda np, a, b: a @ b.T, (N, 3), (2, 3)),
     "pixels": (lambda np, a, b: a.dot(b), (350, 200, 3), 3),
+    "channels": (lambda np, a, b: np.tensordot(a, b, (2, 1)), (350, 200, 3), (4, 3)),
     "columns": (lambda np, a, b: b @ a, (3, N), (3, 3)),
     "batches": (lambda np, a, b: a @ b, (N, 2, 2), (N, 2, 2)),
     "transforms": (lambda np, a, b: a @ b, (N // 8, 4, 4), (N // 8, 4, 4)),

@@ -9,7 +9,7 @@ from programs import as_if_large
 from support import agrees, assert_same, computed, counting, lattice, random, special_values
 
 import fuselazy as np
-from fuselazy.frontend.routines import samples, tallies
+from fuselazy.frontend.routines import distinct, samples, tallies
 
 MANY = samples.MIN_ELEMENTS + 37
 INF = numpy.inf
@@ -188,6 +188,29 @@ def test_other_forms_of_unique(options):
     labels = whole(MANY, top=9)
     for host in labels, labels << 40, labels.astype("u8") - 1, labels * 0.5:
         assert_same(np.unique(computed(host), **options), numpy.unique(host, **options))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "top", "step"), [("?", 2, 1), ("i1", 9, -31), ("u4", 999, 4099), ("i8", 9, 1 << 59)]
+)
+def test_rows_of_integers_sort_by_packed_keys(dtype, top, step):
+    rows = (whole(distinct.MIN_PACKED * 2, 3, top=top) * step).astype(dtype)
+    with counting() as used:
+        agrees(lambda np: np.unique(np.asarray(rows), axis=0))
+        agrees(lambda np: np.unique(np.asarray(rows.T.copy()).T[:, 1:], True, True, True, -2))
+        agrees(lambda np: np.lexsort(np.asarray(rows).T))
+        agrees(lambda np: np.lexsort((np.asarray(rows)[:, 0], np.asarray(rows[:, 1] > 0))))
+    assert used.kernels_launched >= 4
+
+
+def test_the_inverse_of_unique_rows_outlasts_a_change_to_shared_memory():
+    rows = numpy.asarray(x := computed(whole(MANY, 2)))
+    want = numpy.unique(rows, axis=0, return_inverse=True)
+    with counting() as used:
+        got = np.unique(x, axis=0, return_inverse=True)
+    rows[:] = 0
+    assert_same(got, want)
+    assert used.fallbacks == 0
 
 
 def test_weighted_sums_are_the_same_for_any_number_of_threads():

@@ -1,6 +1,7 @@
 """Writing through an index. A basic one writes to a view, and a mask writes through `where`."""
 
 import contextlib
+import math
 from typing import Any
 
 import numpy
@@ -45,14 +46,14 @@ from .indexing import (
     shows_element,
     under_mask,
 )
-from .operands import is_integer, is_large, is_real_number
+from .listed import as_listed
+from .operands import cut, is_integer, is_large
 from .reading import export, read
 from .recorded import write_through
 from .unsettled import current, is_unsettled, settled
 
 # Up to so many times `eager_below`, copying an array that others share costs about as much as a flush.
 MAX_COPIED = 4
-MAX_LISTED = 4  # indices, each of which becomes a write of its own
 
 _SIMPLE_KEYS = (int, slice, tuple)
 
@@ -238,23 +239,27 @@ def assign_by_whole_mask(array: ndarray, mask: ndarray, value: Any) -> bool:
 
 
 def _assign_listed(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
-    """A number for a few rows of a pending array, as in `u[[0, -1]] = 0`. NumPy would need it computed."""
-    places = [place for place, item in enumerate(items) if type(item) is not slice and item is not Ellipsis]
-    if len(places) != 1 or type(listed := items[place := places[0]]) is not list or not is_real_number(value):
+    """A write to a few rows or columns, as in `u[[0, -1]] = 0`. NumPy would need all of it computed."""
+    if not takes_lazy_writes(array) or (listed := as_listed(array, items)) is None:
         return False
-    if not (0 < len(listed) <= MAX_LISTED and all(map(is_integer, listed)) and is_pending(array)):
-        return False
-    if numpy.array(listed).dtype.kind != "i":  # NumPy has rules of its own for huge or unsigned ones
-        return False
-    keys = [(*items[:place], index, *items[place + 1 :]) for index in listed]
+    axis, length, whole, keys = listed
     try:
-        for key in keys:
-            picked_view(array, key)
-    except (IndexError, TypeError):  # NumPy raises its own before it writes anything
+        array = view_of(array, picked_view(array, whole))
+    except TypeError:  # a bad slice, for which NumPy has its own error
         return False
-    if isinstance(value, numpy.generic):  # through a list, its range is not checked
-        value = value.astype(array.dtype)
-    return all(_assign_basic(array, key, value) for key in keys)
+    shape = *array.shape[:axis], length, *array.shape[axis + 1 :]
+    if not (is_pending(array) or is_large(math.prod(shape))) or 0 in shape:
+        return False
+    check_writeable(array, "assignment destination")
+    # Through a list, the range of NumPy's scalars is not checked.
+    source: Any = _converted(numpy.asarray(value) if isinstance(value, numpy.generic) else value, array)
+    if source is None or source.ndim > len(shape) or not _fits(source.shape, shape):
+        return False
+    own = axis - len(shape) + source.ndim
+    source = source.copy("K") if source.ndim else source  # the first write must not change it
+    if len(keys) == 1 or own < 0 or source.shape[own] == 1:
+        return all(_assign_basic(array, key, source) for key in keys)
+    return all(_assign_basic(array, key, cut(source, own, k, k + 1)) for k, key in enumerate(keys))
 
 
 def _assign_advanced(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:

@@ -16,11 +16,10 @@ from .array import (
     stand_in,
     view_of,
 )
-from .building import (
-    as_input,
-)
+from .building import as_input, operand
 from .gathering import as_indices, check_bounds, gather, index_shape
-from .mapping import layout_as, miniature, picked_at_once
+from .listed import as_listed
+from .mapping import deliver, layout_as, miniature, picked_at_once
 from .operands import as_source, axis_or_none, is_integer, is_large, is_worth_mapping
 from .reading import read
 from .unsettled import settled
@@ -159,6 +158,9 @@ def _gathered(array: ndarray, items: tuple[Any, ...]) -> Any:
     ]
     small_key = [EVERYTHING if type(item) is slice or item is None else item for item in small_key]
     layout = layout_as(miniature(source)[tuple(small_key)], shape)
+    if (listed := as_listed(array, items)) is not None and len(listed.keys) == 1:
+        part = source[listed.keys[0]]
+        return deliver(lambda at_once: operand(part, part.dtype, at_once), [part], part.dtype, layout)
     follows = dict(zip(rest, [*range(first), *range(first + len(common), len(shape))]))
     indices = {axis: (each, len(rest) - first) for axis, each in zip(axes, picks.values())}
     return gather(source, [follows.get(axis) for axis in range(source.ndim)], indices, layout)

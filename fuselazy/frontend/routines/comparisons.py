@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy
 
+from ...graph.terms import INT64
 from ..building import PYTHON_NUMBERS, errors_are_trapped, wants_kernel
-from ..operands import array_or_none, common_shape, is_lazy, is_real_number, size_of
+from ..operands import array_or_none, as_source, common_shape, is_lazy, is_real_number, size_of
 from ..reading import read
 from .table import routine
 
-MAX_MEMBERS = 16
+MAX_MEMBERS = 16  # that are compared one by one
+SHORT_TABLE = 1 << 16
 
 
 def _pair(a: Any, b: Any) -> tuple[Any, Any] | None:
@@ -77,20 +79,38 @@ def array_equiv(a1: Any, a2: Any) -> Any:
     return common_shape(a1.shape, a2.shape) is not None and bool((pair[0] == pair[1]).all())
 
 
+def _among_few(element: Any, values: Any) -> Any:
+    if element.dtype.kind in "iu" and values.dtype.kind in "iu":  # as Python's, they do not widen the array
+        values = values.tolist()
+    return functools.reduce(operator.or_, [element == value for value in values])
+
+
+def _in_table(element: Any, values: Any) -> Any:
+    """Of integers. The table has a false place at either end, for all that lie beyond it."""
+    low, high = int(values.min()) - 1, int(values.max()) + 1
+    if high - low > max(element.size, SHORT_TABLE) or max(-low, high) >= 1 << 62:
+        return None
+    table = numpy.zeros(high + 1 - low, bool)
+    table[values.astype(INT64) - low] = True
+    return array_or_none(table).take(element.astype(INT64).clip(low, high) - low, mode="clip")
+
+
 @routine("isin")
 def isin(
     element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False, *, kind: Any = None
 ) -> Any:
-    if not is_lazy(element) or kind is not None or size_of(test_elements) > MAX_MEMBERS:
+    if not is_lazy(element) or kind is not None:
         return None
-    members = array_or_none(test_elements)
-    if members is None or not 0 < members.size <= MAX_MEMBERS:
+    may_look_up = element.ndim > 0 and numpy.can_cast(element.dtype, INT64)
+    if size_of(test_elements) > MAX_MEMBERS and not may_look_up:
         return None
-    values: Any = read(members).ravel()
-    if element.dtype.kind in "iu" and values.dtype.kind in "iu":  # as Python's, they do not widen the array
-        values = values.tolist()
-    found = functools.reduce(operator.or_, [element == value for value in values])
-    return (~found if invert else found).copy("C")
+    if (members := as_source(test_elements)) is None:
+        return None
+    if members.size <= MAX_MEMBERS:
+        found = _among_few(element, read(members).ravel())
+    else:
+        found = _in_table(element, read(members)) if may_look_up and members.dtype.kind in "iu" else None
+    return None if found is None else (~found if invert else found).copy("C")
 
 
 def _is_infinity(x: Any, out: Any, infinity: float) -> Any:

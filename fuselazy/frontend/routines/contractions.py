@@ -135,6 +135,13 @@ def _would_be_copied(array: ndarray) -> bool:
     return must_stay_lazy(array) or (is_long(array) and not layout_of(array).is_nested)
 
 
+def _is_not_for_blas(large: ndarray, other: ndarray, terms: int) -> bool:
+    """With so many terms in each sum. Very few make a mix of channels, as of an image's."""
+    if _would_be_copied(large):
+        return other.size <= MAX_COLUMNS * terms
+    return max(terms, other.size // terms) <= SHORT_AXIS and are_streamed([large, other])
+
+
 def _paired_axes(axes: Any, first: int, second: int) -> list[list[int]] | None:
     """Those that `tensordot` sums over, for arrays of these ranks. None for a mistake."""
     if is_integer(axes):
@@ -160,8 +167,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     if lengths[0] != lengths[1] or FLOAT16 in (a.dtype, b.dtype) or not (a.size and b.size):
         return None
     summed, kept = len(paired[0]), a.ndim + b.ndim - 2 * len(paired[0])
-    most = MAX_COLUMNS * math.prod(lengths[0])
-    if not kept or not any(_would_be_copied(x) and y.size <= most for x, y in [(a, b), (b, a)]):
+    if not kept or not any(_is_not_for_blas(x, y, math.prod(lengths[0])) for x, y in [(a, b), (b, a)]):
         return None
     arrays: list[Any] = [a, b]
     a, b = (numpy.moveaxis(array, each, range(-summed, 0)) for array, each in zip(arrays, paired))

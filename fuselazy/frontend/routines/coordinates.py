@@ -19,6 +19,13 @@ def _lengths(shape: Any, order: Any) -> list[int] | None:
     return lengths if is_valid and type(order) is str and order in ("C", "F") else None
 
 
+def unravelled(flat: Any, lengths: list[int]) -> tuple[Any, ...]:
+    found: list[Any] = []
+    for length in lengths[:0:-1]:
+        flat, found = flat // length, [flat % length, *found]
+    return flat, *found
+
+
 @routine("unravel_index")
 def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
     if not is_lazy(indices) or indices.dtype.kind not in "iu" or not indices.ndim:
@@ -26,11 +33,7 @@ def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
     if (lengths := _lengths(shape, order)) is None or not lies_within(indices, 0, math.prod(lengths)):
         return None
     step = 1 if order == "C" else -1
-    rest, found = indices.astype(INT64), list[Any]()
-    for length in lengths[::step][:0:-1]:
-        slower = rest // length
-        rest, found = slower, [rest - slower * length, *found]
-    return (rest, *found)[::step]
+    return unravelled(indices.astype(INT64), lengths[::step])[::step]
 
 
 def _is_mode(mode: Any) -> bool:

@@ -1,0 +1,50 @@
+"""An index with one short list, as in `boxes[:, [0, 2]]`, as the basic indices that it stands for."""
+
+import itertools
+from typing import Any, NamedTuple
+
+from .array import ndarray
+from .operands import is_integer
+
+MAX_LISTED = 4  # indices, each of which may become a write of its own
+
+
+class Listed(NamedTuple):
+    axis: int
+    length: int
+    whole: tuple[Any, ...]  # the index with all of that axis
+    # Into what that picks: one index if the list is evenly spaced, and else one for each of its places.
+    keys: list[tuple[slice, ...]]
+
+
+def _is_signed(index: Any) -> bool:
+    """NumPy has rules of its own for a list with others."""
+    return type(index) is int or (is_integer(index) and index.dtype.kind == "i")
+
+
+def _as_slice(first: int, last: int, step: int) -> slice:
+    return slice(first, last + step if last + step >= 0 else None, step)
+
+
+def as_listed(array: ndarray, items: tuple[Any, ...]) -> Listed | None:
+    """None for any other index, and for one that NumPy should refuse."""
+    places = [place for place, item in enumerate(items) if type(item) is not slice and item is not Ellipsis]
+    if len(places) != 1 or type(listed := items[place := places[0]]) is not list:
+        return None
+    if not 0 < len(listed) <= MAX_LISTED or not all(map(_is_signed, listed)):
+        return None
+    before, after = items[:place], items[place + 1 :]
+    ellipses = before.count(...) + after.count(...)
+    if ellipses > 1 or len(items) - ellipses > array.ndim:
+        return None
+    axis = array.ndim - 1 - len(after) if ... in before else place
+    if not -array.shape[axis] <= min(listed) <= max(listed) < array.shape[axis]:
+        return None
+    indices = [int(index) % array.shape[axis] for index in listed]
+    steps = {b - a for a, b in itertools.pairwise(indices)}
+    if len(steps) == 1 and 0 not in steps:
+        slices = [_as_slice(indices[0], indices[-1], *steps)]
+    else:
+        slices = [slice(index, index + 1) for index in indices]
+    keys = [(*[slice(None)] * axis, each) for each in slices]
+    return Listed(axis, len(indices), (*before, slice(None), *after), keys)
