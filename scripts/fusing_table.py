@@ -104,14 +104,8 @@ EXAMPLES = {
     "where": "x > y, x, y",
 }
 ONLY_PLACED = {"from_dlpack"}  # in `LAZY` only to take `device=`
-NARROWED = {
-    "quantile",
-    "percentile",
-    "nanquantile",
-    "nanpercentile",
-    "nanmedian",
-    "lexsort",
-}  # they end in NumPy
+# These end in NumPy.
+NARROWED = {"quantile", "percentile", "nanquantile", "nanpercentile", "nanmedian", "lexsort"}
 SYNTAX = {
     "Operators, but for `@`": "x * y > 1",
     "Basic indexing, as a view": "x[1:, ::-2, None]",
@@ -160,7 +154,7 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 
 | Of | These go to NumPy |
 |---|---|
-| Indexing | A write through arrays of integers, as in `x[i] = y`, unless the index is one list of up to 4 places with slices around it, and the array is pending or the part is large. A write through a short mask that picks under an eighth of a computed array. A read through a large mask that follows a slice, if the index has an integer, or outside the limits for rows below. |
+| Indexing | A write through arrays of integers, as in `x[i] = y`, unless it is to a small part of a computed array, or the index is one list of up to 4 places with slices around it, and the part is large, or a pending array gets one number. A write through a short mask that picks under an eighth of a computed array. A read through a large mask that follows a slice, if the index has an integer, or outside the limits for rows below. |
 | `x[mask]` | Any use but these: `len`, `size`, elementwise work, a write through a mask, and `min` or `max` of single values. With rows of up to 4 values, also `sum`, `mean`, `var`, `std`, `all`, `any` and `linalg.norm`, with no `keepdims` along the masked axis. |
 | The rows of `x[mask]` | A view such as `x[mask][:, None]`, or one of those reductions along a row, if a row has over 4 values, or the mask is short, or is computed and picks under an eighth |
 | `nonzero`, `flatnonzero`, `where(mask)` | A mask that is already computed, and whatever is not of bools. Else as `x[mask]`. |
@@ -170,15 +164,15 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 | `searchsorted`, `digitize`, `interp` | Fewer than 4 times `eager_below` computed values. A table that has over 64 entries and over a 16th of their number, or is as uneven as a long geometric series. |
 | `bincount`, the histograms, `ufunc.at` | Fewer than 262,144 values. A mask that leaves under an eighth, unless it is on pairs. Fewer than 32 values for each place of `bincount` or of `at` on one axis, or else than a quarter. Over 4 million bins, or over 4 dimensions. A rule's name for `bins`. Weights of `histogram` that are not floats. Any `at` but that of `add` or `subtract` with arrays of positions, into floats or of one number into `int64`. |
 | `unique` | Anything but integers or bools, within the limits of `bincount` for their range. `return_index`, `sorted=False`. |
-| `unique` of rows, `lexsort` | Always, unless `unique` can count the keys: but 16,384 rows or more of 2 to 8 integers are first packed into one key each, if they fit in 63 bits |
+| `unique` of rows, `lexsort` | Always, unless `unique` can count the keys: but 16,384 rows or more of 2 to 8 integers are first packed into one key each, if they fit in 63 bits. For `lexsort`, one must have 4 bytes or more. |
 | `delete`, `insert` | Fewer than 16 times `eager_below` elements on the CPU, unless they are a pending broadcast expansion. A mask or a slice with a step. Several places, unless they are deleted along a short axis. |
-| `a.sort()` | An axis of more than 8 |
+| `a.sort()` | An axis of more than 4, or fewer than `eager_below` rows |
 | `vander` | More than 16 columns |
 | `linalg.norm`, `matrix_norm`, `vector_norm` | Norms that need singular values. `float16`. A `vector_norm` over some of the axes, if they are several. |
 | `choose` | More than 32 choices |
 | `cov`, `corrcoef` | Fewer than 131,072 values. Weights, a `dtype`, complex numbers. With more than 4 variables, kernels centre them and BLAS multiplies them. |
 | `unwrap` | Integers |
-| `isin` | More than 16 values to look for, unless all are integers in a range that is under 65,536 or the size of the array |
+| `isin` | More than 16 values to look for, unless all are integers in a range that is under 65,536 or the size of the array, and that is pending or has 4 times `eager_below` elements |
 | `median`, `quantile`, `percentile` and their `nan` forms, along axes | All but the `median` of runs under 64. With no option but `keepdims`, all threads then sort a few runs at a time, and the array is not copied. |
 | `median`, `quantile`, `percentile` and their `nan` forms, of a whole array | Fewer than 262,144 values, or more than 7 quantiles. Any option. Quantiles of `float32` under NumPy 2.3. Otherwise kernels narrow the search to a few percent of the values, which NumPy picks out and partitions; that counts as one fallback. |
 | `real`, `imag` | A write to a part of a complex array, or any other use of its memory, since it is a view with another dtype |

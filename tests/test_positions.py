@@ -122,6 +122,13 @@ def test_positions_in_pieces(dtype, share, monkeypatch):
         assert_same([got, np.nonzero(x), np.where(x), x.nonzero()], [want, *[view.nonzero()] * 3])
 
 
+def test_a_signalling_nan_has_a_position_and_raises_nothing():
+    host = numpy.zeros((600, 600), "f4")
+    host.view("u4")[3, 5] = 0x7F800001
+    with numpy.errstate(all="raise"):
+        assert_same(np.argwhere(computed(host)), numpy.array([[3, 5]]))
+
+
 def test_a_piece_that_runs_out_of_memory_is_done_again(monkeypatch):
     failures = [MemoryError]
 

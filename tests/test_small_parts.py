@@ -58,6 +58,60 @@ def test_an_update_of_a_row_leaves_earlier_readers_alone(is_exported):
     assert_same((x, shared, copy, doubled, x * 2), (want, want, HOST, HOST * 2, want * 2))
 
 
+def few_places(np):
+    rows, mask = np.array([5, -1, 5]), np.arange(40) % 7 == 0
+    return [
+        [3, 0],
+        rows,
+        (rows[:, None], [0, 9], slice(3, None, -1)),
+        (2, mask),
+        (..., (1, 2), range(2)),
+        (slice(4), numpy.int32(1), numpy.array([[19]], "u1")),
+    ]
+
+
+@pytest.mark.parametrize("has_readers", [False, True])
+def test_a_few_places_are_read_and_written_at_once(has_readers):
+    with np.config(device="cpu"):
+        x, want = computed(HOST)[::-1], HOST.copy()[::-1]
+        earlier = x * 2 if has_readers else None
+        with counting() as used:
+            for ours, theirs in zip(few_places(np), few_places(numpy)):
+                got, picked = x[ours], want[theirs]
+                x[ours] += 1
+                want[theirs] += 1
+                assert_same(got, picked)
+                assert got.strides == picked.strides
+    assert (used.kernels_launched, used.fallbacks) == (0, 0)
+    assert_same((x, earlier), (want, HOST[::-1] * 2 if has_readers else None))
+
+
+@pytest.mark.parametrize(
+    "key", [[0, 60], ([0, 1], [0, 1, 2]), (0, numpy.ones(39, bool)), (..., 0, 0, 0, [0])]
+)
+def test_a_few_wrong_places_change_nothing(key):
+    x = computed(HOST)
+    for use in lambda: x[key], lambda: x.__setitem__(key, 0):
+        with pytest.raises(IndexError):
+            use()
+    assert_same(x, HOST)
+
+
+@pytest.mark.parametrize("has_readers", [False, True])
+def test_numpy_writes_into_rows_and_leaves_earlier_readers_alone(has_readers):
+    def program(np):
+        x = computed(HOST) if np is not numpy else HOST.copy()
+        earlier = [x.copy(), x * 2] if has_readers else []
+        np.add(x[3], x[4], x[3])
+        np.cumsum(x[5, :-1], 0, out=x[5, 1:])
+        np.concatenate([x[0, :9], x[1, 9:]], out=x[2])
+        np.add.at(x[6], [1, 1], 2)
+        x[7].sort()
+        return x, earlier
+
+    assert_same(program(np), program(numpy))
+
+
 def test_a_read_only_row_is_not_updated():
     x = computed(HOST)
     x.flags.writeable = False

@@ -53,9 +53,9 @@ def test_an_end_is_one_kernel(name):
     )
 
 
-@pytest.mark.parametrize("length", [2, 3, 8])
+@pytest.mark.parametrize("length", [2, 3, 4])
 def test_short_rows_are_sorted_in_the_kernel_that_makes_them(length):
-    host = numpy.random.default_rng(0).choice([-1, -0.0, 0, 2, numpy.inf, numpy.nan], (20_001, length))
+    host = numpy.random.default_rng(0).choice([-1, -0.0, 0, 2, numpy.inf, numpy.nan], (40_001, length))
     x = computed(host)
     with counting() as used:
         got = fuselazy.sort(x * 2)

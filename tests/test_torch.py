@@ -179,6 +179,7 @@ def into_ours(x):
         (np.asarray, "conversion to NumPy"),
         (into_numpy, "conversion to NumPy"),
         (into_ours, "add.at"),
+        (lambda x: np.linalg.norm(x, 3, 1), "norm"),
     ],
 )
 def test_what_has_no_derivative_is_an_error_that_names_it(body, name):

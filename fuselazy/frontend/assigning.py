@@ -47,7 +47,7 @@ from .indexing import (
     under_mask,
 )
 from .listed import as_listed
-from .operands import cut, is_integer, is_large
+from .operands import cut, is_integer, is_large, is_real_number
 from .reading import export, read
 from .recorded import write_through
 from .unsettled import current, is_unsettled, settled
@@ -248,7 +248,8 @@ def _assign_listed(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
     except TypeError:  # a bad slice, for which NumPy has its own error
         return False
     shape = *array.shape[:axis], length, *array.shape[axis + 1 :]
-    if not (is_pending(array) or is_large(math.prod(shape))) or 0 in shape:
+    # Small parts that get an array tend to move, as pivots do, and each place would need a plan.
+    if not (is_large(math.prod(shape)) or (is_pending(array) and is_real_number(value))) or 0 in shape:
         return False
     check_writeable(array, "assignment destination")
     # Through a list, the range of NumPy's scalars is not checked.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from ..graph.buffers import HostArray
-from ..graph.nodes import CPU
+from ..graph.nodes import CPU, lock
 from ..runtime import devices
 from ..runtime.counters import counters
 from ..settings import settings
@@ -85,29 +85,42 @@ def _join(host: HostArray, parent: Any) -> ndarray:
     return plain_view(parent, host)
 
 
+def _at_hand(array: ndarray, is_only_read: bool) -> HostArray | None:
+    """The memory of a stored array, if it is on the host and would stay in place for an export."""
+    if is_only_read and (host := computed_part(array)) is not None:
+        return host
+    buffer = array._storage.node.buffer
+    if buffer is None or buffer.flat is None or array._storage.node.device != CPU:
+        return None
+    if is_only_read:
+        return read(array)
+    with lock:
+        return None if array._storage.writable_buffer() is None else export(array)
+
+
 def _hosts(values: Iterable[Any], state: _Call, writes_from: int, depth: int = 2) -> list[Any] | None:
-    """The values as NumPy takes them, if that needs no flush, no export and no copy of a list. Else None."""
+    """The values as NumPy takes them, if no array must be computed or moved, and no list written back."""
     hosts: list[Any] = []
     for value in values:
         kind = type(value)
         if kind is ndarray or kind is numpy.ndarray:
             host = value._host if kind is ndarray else value
             if host is None:
-                if len(hosts) >= writes_from or (host := computed_part(value)) is None:
+                if (host := _at_hand(value, len(hosts) < writes_from)) is None:
                     return None
                 state.device = CPU
             state.passed.append((host, value))
             if host.size > state.largest:
                 state.largest = host.size
             value = host
-        elif kind is tuple and depth:
+        elif kind is list and _NO_ARRAYS.issuperset(map(type, value)):
+            pass
+        elif depth and (kind is tuple or (kind is list and len(hosts) < writes_from)):
             items = _hosts(value, state, len(value) if len(hosts) < writes_from else 0, depth - 1)
             if items is None:
                 return None
-            value = tuple(items)
-        elif kind not in _NO_ARRAYS and not (
-            _NO_ARRAYS.issuperset(map(type, value)) if kind is list else isinstance(value, numpy.dtype)
-        ):
+            value = kind(items)
+        elif kind not in _NO_ARRAYS and not isinstance(value, numpy.dtype):
             return None
         hosts.append(value)
     return hosts

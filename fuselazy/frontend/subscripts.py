@@ -6,6 +6,7 @@ Programs that loop over elements or small slices spend their time here, so the c
 import ctypes
 import functools
 import itertools
+import math
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -18,11 +19,12 @@ from ..graph.views import Shape, View
 from ..settings import settings
 from . import assigning, indexing, intake, masks
 from .array import NO_WINDOW, Window, ndarray, plain, view_of
-from .small import NUMBERS, small_operands
+from .small import NUMBERS, joint_size, small_host, small_operands
 
 _INTEGERS = frozenset([int, numpy.int64, numpy.int32, numpy.intp, numpy.uint64, numpy.uint32])
 _BASIC = _INTEGERS | {slice, type(None), type(...)}
 _PYTHON_INT = frozenset([int])
+_SEQUENCES = frozenset([list, tuple, range])
 _ENDS = frozenset([int, type(None)])
 
 _USED_ONCE: Window = None, 0, None, -2, -1
@@ -97,6 +99,40 @@ def _with_small_arrays(key: tuple[Any, ...]) -> tuple[Any, ...] | None:
     return tuple([item if type(item) in _BASIC or type(item) is list else hosts.pop(0) for item in key])
 
 
+def _small_positions(item: Any) -> Any:
+    """Integers, or a mask of one axis, as a NumPy array. None for anything else."""
+    if type(item) is ndarray:
+        item = small_host(item)
+    elif (
+        type(item) in _SEQUENCES
+        and len(item) < settings.eager_below
+        and _INTEGERS.issuperset(map(type, item))
+    ):
+        item = numpy.array(item)
+    if type(item) is not _HostArray or not item.ndim:
+        return None
+    return item if item.dtype.kind in "iu" or (item.dtype.kind == "b" and item.ndim == 1) else None
+
+
+def _few_places(array: ndarray, key: Any) -> tuple[Any, ...] | None:
+    """For a computed array: a key with lists or small arrays as NumPy takes it, if it picks a small part."""
+    items, lengths = list(key) if type(key) is tuple else [key], array._view.shape
+    if items and items[0] is Ellipsis and len(items) <= len(lengths):
+        items[:1] = [indexing.EVERYTHING] * (len(lengths) + 1 - len(items))
+    if len(items) > len(lengths) or array._storage.node.buffer is None:
+        return None
+    shapes, size = [], math.prod(lengths[len(items) :])
+    for axis, item in enumerate(items):
+        if type(item) is slice:
+            size *= lengths[axis]
+        elif type(item) not in _INTEGERS:
+            if (host := _small_positions(item)) is None:
+                return None
+            items[axis] = host
+            shapes.append(host.shape)
+    return tuple(items) if shapes and size * joint_size(*shapes) < settings.eager_below else None
+
+
 def _get_with_arrays(self: ndarray, key: Any) -> Any:
     """NumPy copies whenever the key holds an array, even a 0-d one."""
     host = self._host
@@ -115,6 +151,10 @@ def _get_with_arrays(self: ndarray, key: Any) -> Any:
     elif host is not None and type(key) is tuple and (items := _with_small_arrays(key)) is not None:
         picked = host[items]
         return intake.adopt(picked) if type(picked) is _HostArray else picked
+    elif host is None and (items := _few_places(self, key)) is not None and self._host is None:
+        held = self._storage.node
+        if (window := _window(self)) is not None and self._storage.node is held:
+            return plain(window[2][items])
     return indexing.getitem(self, key)
 
 
@@ -316,6 +356,13 @@ def _set_with_arrays(self: ndarray, key: Any, value: Any) -> None:
         setitem(self, items, value)
 
 
+def _set_at_once(self: ndarray, items: tuple[Any, ...], value: Any) -> bool:
+    is_ready = self._host is None and self._writeable and self._storage.node.buffer is not None
+    hosts = small_operands((value,)) if is_ready else None
+    # Reading the value may have made the array plain.
+    return hosts is not None and self._host is None and assigning.write_to_buffer(self, items, hosts[0])
+
+
 def _set_part(self: ndarray, key: Any, value: Any) -> None:
     if type(key) is ndarray and assigning.assign_by_whole_mask(self, key, value):
         return
@@ -324,13 +371,12 @@ def _set_part(self: ndarray, key: Any, value: Any) -> None:
         return  # the second half of `a[1:] += b`
     is_basic = type(key) is tuple and _BASIC.issuperset(map(type, key))
     if (items := key if is_basic else _with_integers(key)) is None:
-        assigning.setitem(self, key, value)
+        if (items := _few_places(self, key)) is None or not _set_at_once(self, items, value):
+            assigning.setitem(self, key, value)
         return
     if _is_element(items, len(self._view.shape)):
         _note_element(self)
-    hosts = small_operands((value,)) if self._writeable and self._storage.node.buffer is not None else None
-    # Reading the value may have made the array plain.
-    if hosts is None or self._host is not None or not assigning.write_to_buffer(self, items, hosts[0]):
+    if not _set_at_once(self, items, value):
         assigning.set_basic(self, items, value)
 
 

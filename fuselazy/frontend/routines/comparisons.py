@@ -8,12 +8,15 @@ from typing import Any
 import numpy
 
 from ...graph.terms import INT64
+from ...settings import settings
+from ..array import is_pending
 from ..building import PYTHON_NUMBERS, errors_are_trapped, wants_kernel
 from ..operands import array_or_none, as_source, common_shape, is_lazy, is_real_number, size_of
 from ..reading import read
 from .table import routine
 
 MAX_MEMBERS = 16  # that are compared one by one
+MIN_LOOKED_UP = 4  # times `eager_below`
 SHORT_TABLE = 1 << 16
 
 
@@ -101,7 +104,8 @@ def isin(
 ) -> Any:
     if not is_lazy(element) or kind is not None:
         return None
-    may_look_up = element.ndim > 0 and numpy.can_cast(element.dtype, INT64)
+    is_long = element.size >= MIN_LOOKED_UP * settings.eager_below or is_pending(element)
+    may_look_up = is_long and element.ndim > 0 and numpy.can_cast(element.dtype, INT64)
     if size_of(test_elements) > MAX_MEMBERS and not may_look_up:
         return None
     if (members := as_source(test_elements)) is None:

@@ -12,13 +12,7 @@ from ...graph.views import Shape, contiguous
 from ..array import is_stored
 from ..building import result
 from ..elementwise import where
-from ..operands import (
-    as_source,
-    is_integer,
-    is_large,
-    is_lazy,
-    size_of,
-)
+from ..operands import as_source, is_integer, is_large, is_lazy, size_of
 from .grids import on_any_device, positions_below
 from .strides import diagonal
 from .table import routine
@@ -64,7 +58,9 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, *, like: Any = No
     shape = N, N if M is None else M
     if not all(type(n) is int and 0 < n < 1 << 30 for n in shape) or not is_large(math.prod(shape)):
         return None
-    lower = _below(shape, k) if like is None and numpy.dtype(dtype) in FUSED_DTYPES else None
+    lower = (
+        _below(shape, k) if type(k) is int and like is None and numpy.dtype(dtype) in FUSED_DTYPES else None
+    )
     return None if lower is None else lower.astype(dtype, copy=False)
 
 

@@ -98,5 +98,7 @@ def lexsort(keys: Any, axis: Any = -1) -> Any:
     is_listed = type(keys) in (list, tuple) or (is_stored(keys) and keys.ndim == 2)
     if not is_listed or len(keys) > MAX_PACKED or axis_or_none(axis, 1) is None:
         return None
-    packed = _packed(list(keys)[::-1])
+    columns = list(keys)[::-1]
+    # For narrower integers NumPy has a radix sort.
+    packed = _packed(columns) if any(getattr(each, "itemsize", 0) >= 4 for each in columns) else None
     return None if packed is None else fallback.call(numpy.argsort, packed[:1], {"stable": True}, 1)

@@ -45,6 +45,8 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     places = integers_or_none(obj) if is_integer(obj) or length**2 <= array.size else None
     if not places or not -length <= min(places) <= max(places) < length:
         return None
+    if type(obj) in (list, tuple) and numpy.array(obj).dtype.kind == "f":  # signed beside unsigned
+        return None
     if len(places) == 1:
         return _replaced(array, axis, places[0] % length, places[0] % length + 1)
     return array[(*[slice(None)] * axis, numpy.delete(numpy.arange(length), places))]

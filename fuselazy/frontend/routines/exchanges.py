@@ -11,8 +11,6 @@ from ..elementwise import where
 from ..operands import cut
 from .grids import stacked
 
-MAX_EXCHANGED = 8
-
 
 def exchanged(runs: Any, axis: int, in_order: Callable[[Any, Any], tuple[Any, Any]]) -> list[Any]:
     """The places of the sorted runs, each with length 1 on the axis. `in_order` sorts two elements."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy
 
-from ..array import is_stored
+from ..array import is_recorded, is_stored
 from ..masks import selection_of
 from ..operands import axis_or_none, is_integer
 from .table import routine
@@ -20,7 +20,9 @@ def _real(x: Any) -> Any:
 
 def _of_vectors(x: Any, ord: Any, axis: Any, keepdims: bool) -> Any:
     is_plain = ord is None or type(ord) in (int, float) or (isinstance(ord, numpy.number) and ord in (1, 2))
-    if not is_plain or (x := _real(x)) is None:
+    if not is_plain or type(keepdims) is not bool or (x := _real(x)) is None:
+        return None
+    if is_integer(axis) and axis_or_none(axis, x.ndim) is None:
         return None
     if ord in (None, 2):
         return numpy.sqrt((x * x).sum(axis, keepdims=keepdims))
@@ -28,6 +30,8 @@ def _of_vectors(x: Any, ord: Any, axis: Any, keepdims: bool) -> Any:
         return (abs(x) if ord else (x != 0).astype(x.dtype)).sum(axis, keepdims=keepdims)
     if math.isinf(ord):
         return getattr(abs(x), "max" if ord > 0 else "min")(axis, keepdims=keepdims)
+    if is_recorded(x):  # at zero this formula has no derivative
+        return None
     return (abs(x) ** ord).sum(axis, keepdims=keepdims) ** numpy.reciprocal(ord, dtype=x.dtype)
 
 

@@ -10,6 +10,7 @@ import numpy
 from ...graph import build
 from ...graph.access import seen_through
 from ...graph.buffers import Buffer
+from ...graph.build import SHORT_AXIS
 from ...graph.layout import copy_order
 from ...graph.nodes import Deferred, Node, Picks
 from ...graph.storage import Storage
@@ -19,9 +20,9 @@ from ...planner import choices
 from .. import fallback
 from ..array import ndarray, stored
 from ..building import as_array, as_input, errors_are_trapped, operand, result, wants_kernel
-from ..operands import axis_or_none, is_lazy, written_to
+from ..operands import axis_or_none, is_large, is_lazy, written_to
 from ..reading import buffer_of
-from .exchanges import MAX_EXCHANGED, sorted_runs
+from .exchanges import sorted_runs
 from .table import done, routine
 
 # The arguments after the array.
@@ -88,6 +89,12 @@ class _Sort(Deferred):
         return k, node, View(-skipped * step, shape, small.strides).transpose(self._order)
 
 
+def _is_elementwise(array: ndarray, axis: int) -> bool:
+    """Longer runs take so many exchanges that their nodes and their compile would outweigh the gain."""
+    length = array.shape[axis]
+    return length <= SHORT_AXIS and is_large(array.size // length) and not errors_are_trapped()
+
+
 def _lazy(name: str, array: ndarray, options: dict[str, Any]) -> ndarray | None:
     if (
         array.dtype not in BASIC_DTYPES
@@ -111,12 +118,7 @@ def _lazy(name: str, array: ndarray, options: dict[str, Any]) -> ndarray | None:
             numpy.partition(numpy.zeros(length, bool), kth)  # raises NumPy's error
     if length < 2:
         return None if name.startswith("arg") else array.copy("K")  # type: ignore[attr-defined]
-    if (
-        name == "sort"
-        and length <= MAX_EXCHANGED
-        and not options.get("descending")
-        and not errors_are_trapped()
-    ):
+    if name == "sort" and _is_elementwise(array, axis) and not options.get("descending"):
         return sorted_runs(array, axis)
     source = operand(array, array.dtype)
     sort = _Sort(name, options, source[1], axis)
@@ -137,7 +139,7 @@ def _attempt(name: str, /, *args: Any, **kwargs: Any) -> ndarray | None:
 @routine("ndarray.sort")
 def _sort_in_place(a: Any, /, axis: Any = -1, *args: Any, **kwargs: Any) -> Any:
     """Longer runs are quicker in NumPy, which needs no second array for them."""
-    if not is_lazy(a) or axis_or_none(axis, a.ndim) is None or a.shape[axis] > MAX_EXCHANGED:
+    if not is_lazy(a) or axis_or_none(axis, a.ndim) is None or not _is_elementwise(a, axis):
         return None
     return None if written_to(a, _attempt("sort", a, axis, *args, **kwargs)) is None else done(None)
 

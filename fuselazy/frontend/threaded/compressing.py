@@ -43,9 +43,9 @@ def compress(array: HostArray, mask: HostArray) -> HostArray:
     return picked
 
 
-def _positions(a: HostArray, allocate: Callable[[int], Any]) -> Any:
+def _positions(mask: HostArray, allocate: Callable[[int], Any]) -> Any:
     """In what is allocated for their number: a vector for each axis."""
-    flags = a.astype(bool, "C", copy=False).reshape(-1)
+    flags = mask.reshape(-1)
     pieces, ends = _cut(flags)
     found = allocate(ends[-1])
 
@@ -53,9 +53,9 @@ def _positions(a: HostArray, allocate: Callable[[int], Any]) -> Any:
         part = slice(ends[number], ends[number + 1])
         rest = flags[pieces[number]].nonzero()[0]
         rest += pieces[number].start
-        for axis in range(a.ndim - 1, 0, -1):
-            slower = rest // a.shape[axis]
-            numpy.subtract(rest, slower * a.shape[axis], out=found[axis][part])
+        for axis in range(mask.ndim - 1, 0, -1):
+            slower = rest // mask.shape[axis]
+            numpy.subtract(rest, slower * mask.shape[axis], out=found[axis][part])
             rest = slower
         found[0][part] = rest
 
@@ -69,14 +69,22 @@ def true_positions(mask: HostArray) -> tuple[HostArray, ...]:
     return _positions(mask, lambda count: tuple([numpy.empty(count, numpy.intp) for _ in mask.shape]))
 
 
+def _as_mask(a: HostArray) -> HostArray | None:
+    """None also if it has gaps or repeats, since a copy could then take far more memory."""
+    if a.dtype.kind not in "biuf" or not a.flags.forc:
+        return None
+    with numpy.errstate(invalid="ignore"):  # for a signalling NaN
+        return a.astype(bool, "C", copy=False)
+
+
 def _nonzero(a: HostArray, /) -> Any:
-    return true_positions(a.astype(bool, copy=False)) if a.dtype.kind in "biuf" else None
+    return None if (mask := _as_mask(a)) is None else true_positions(mask)
 
 
 def _argwhere(a: HostArray, /) -> Any:
-    if a.dtype.kind not in "biuf":
+    if a.ndim < 2 or (mask := _as_mask(a)) is None:
         return None
-    return _positions(a, lambda count: numpy.empty((a.ndim, count), numpy.intp)).T
+    return _positions(mask, lambda count: numpy.empty((a.ndim, count), numpy.intp)).T
 
 
 ATTEMPTS: dict[str, Callable[..., Any]] = {
