@@ -150,8 +150,8 @@ def test_norms():
             norm(x.astype(int), axis=0, keepdims=True),
             norm(x, keepdims=True),
         )
-        return fused, norm(x, 2), norm(x, "fro"), norm(x, 3, 1), norm(x, axis=(0, 1))
+        return fused, norm(x, "fro"), norm(x, 3, 1), norm(x, axis=(0, 1)), norm(x, 2)
 
     with counting() as used:
         agrees(program, rtol=1e-12)
-    assert used.fallbacks == 4
+    assert used.fallbacks == 1  # for the singular values

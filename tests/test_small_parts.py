@@ -134,3 +134,62 @@ def test_a_list_out_of_bounds_is_numpys_error(key):
 def test_a_wrong_item_is_refused_before_a_wrong_slice():
     with pytest.raises(IndexError, match="only integers"):
         computed(HOST)[0.0:, 0.0]
+
+
+def by_iteration(np, x):
+    return np.array([row[1:] - row[:-1] for row in x.reshape(400, -1)])
+
+
+def by_slices(np, x):
+    return np.stack([x.reshape(-1)[start : start + 100] * 2 for start in range(0, x.size, 100)])
+
+
+def with_a_state(np, x):
+    state, kept = np.zeros(20), np.zeros_like(x)
+    for i, j in numpy.ndindex(60, 8):
+        kept[i, j] = state = 0.5 * state + x[i, j]
+    return kept
+
+
+@pytest.mark.parametrize("loop", [by_iteration, by_slices, with_a_state])
+def test_a_loop_over_small_parts_soon_computes_a_pending_array(loop, no_leftovers):
+    with np.config(device="cpu"):
+        x = computed(HOST)
+        with counting() as used:
+            assert_same(loop(np, x * 3), loop(numpy, HOST * 3))
+    assert used.kernels_launched <= 40
+    assert used.fallbacks <= 1
+
+
+def test_parts_of_a_large_expansion_or_a_few_parts_compute_nothing(no_leftovers):
+    v = computed(random(2000))
+    with counting() as used:
+        table, doubled = v[:, None] - v, computed(HOST) * 2
+        parts = [*table, *(doubled[i] for i in range(12))]
+    assert used.kernels_launched == 0
+    assert_same(parts[-1], HOST[11] * 2)
+
+
+def test_an_array_that_grows_in_a_loop_needs_no_more_plans(plans):
+    def program(np):
+        line, table = np.asarray(HOST).ravel(), np.asarray(HOST[:, :, 0].repeat(20, 0))
+        for step in range(30):
+            line, table = np.append(line, line[-5:].max()), np.vstack([table[step] + 1, table])
+        return line, table
+
+    with np.config(device="cpu"):
+        assert_same(program(np), program(numpy))
+    assert len(plans) <= 8
+
+
+def test_ghost_cells_that_are_renewed_in_a_loop_still_fuse():
+    def program(np):
+        u = np.array(HOST).ravel()
+        for _ in range(5):
+            u = np.concatenate([u[-2:-1], u[1:-1], u[1:2]])
+            u[1:-1] += u[2:]
+        return u
+
+    with counting() as used:
+        assert_same(program(np), program(numpy))
+    assert used.fallbacks == 0

@@ -1,11 +1,12 @@
-"""When a user's loop has made the graph too deep, where to cut it, and what to compute there."""
+"""When a user's loop has made the graph too deep or too wide, where to cut it, and what to compute there."""
 
+import contextlib
 import math
 import sys
 from collections.abc import Iterable
 from types import FrameType
 
-from ..graph.nodes import DEEP, LARGE, MAX_STORED_EXPANSION, Kind, Node, lock, pending_beneath
+from ..graph.nodes import CPU, DEEP, LARGE, MAX_STORED_EXPANSION, Kind, Node, lock, pending_beneath
 from ..graph.storage import pending_storages
 from ..graph.views import View
 from ..planner.choices import MAX_OVERLAYS, is_large_write
@@ -29,6 +30,11 @@ MAX_STATE = 12  # arrays
 MAX_SEARCHED = 64  # of the newest arrays, so that a long history does not slow every cut
 LAST_ROUND = 32  # levels
 MIN_OWN_WORK = 8  # nodes; an array with fewer may be only a by-product that is never read
+
+# A pending array is computed once so many small parts of it were taken. Boundary conditions take fewer.
+MAX_SMALL_PARTS = 16
+SMALL_EXPANSION = 8 << 20  # bytes; a larger one stays out of memory
+BYTES_PER_PART = 1 << 20  # computing so many takes about as long as the pending work on one part
 
 _ASSIGN = Kind.ASSIGN  # an enum is slow to give up a member
 
@@ -153,6 +159,22 @@ def may_be_too_deep(array: ndarray) -> bool:
     return node.depth > MAX_WRITE_DEPTH or _is_piecemeal(array, node)
 
 
+def _is_small_work(node: Node) -> bool:
+    form = node.form
+    if form.kind is _ASSIGN:
+        return form.views[0].size < settings.eager_below and form.nbytes <= MAX_STORED_EXPANSION
+    return form.size < settings.eager_below and node.deferred is None
+
+
+def _with_small_work(node: Node) -> list[Node]:
+    """And what a loop over small parts has built beside it. Left pending, that would make each step so."""
+    with lock:
+        small = [each.node for each in pending_storages(MAX_SEARCHED) if _is_small_work(each.node)]
+        shared = pending_beneath([node], ()) if small else set()
+        beside = [each for each in small if not shared.isdisjoint(pending_beneath([each], (), MAX_DEPTH))]
+    return list(dict.fromkeys([node, *beside]))
+
+
 def bound_depth(array: ndarray) -> None:
     node = array._storage.node
     if ends_a_kernel := node.form.kind is _ASSIGN and not _may_fuse(node):
@@ -163,6 +185,19 @@ def bound_depth(array: ndarray) -> None:
         _compute_inputs(node)
         limit *= HUGE_ALLOWANCE if node.form.nbytes > MAX_STORED_EXPANSION else 1
     if node.depth > limit and ends_a_kernel:
-        compute([node])
+        compute(_with_small_work(node) if limit == SHALLOW else [node])
     elif node.depth > limit:
         _cut(node)
+
+
+def note_small_parts(array: ndarray, count: int) -> None:
+    """Of a pending array. Work on each would be a kernel, where NumPy does it at once on a computed one."""
+    node = array._storage.node
+    node.small_parts = taken = getattr(node, "small_parts", 0) + count
+    nbytes = node.form.nbytes
+    if taken <= MAX_SMALL_PARTS + nbytes // BYTES_PER_PART or node.device != CPU or node.deferred is not None:
+        return
+    if nbytes > (SMALL_EXPANSION if node.is_expansion else MAX_STORED_EXPANSION):
+        return
+    with contextlib.suppress(MemoryError):  # the flush that needs the array will say so
+        compute(_with_small_work(node))

@@ -18,7 +18,8 @@ from ..graph.nodes import CPU
 from ..graph.views import Shape, View
 from ..settings import settings
 from . import assigning, indexing, intake, masks
-from .array import NO_WINDOW, Window, ndarray, plain, view_of
+from .array import NO_WINDOW, Window, is_pending, ndarray, plain, view_of
+from .loops import note_small_parts
 from .small import NUMBERS, joint_size, small_host, small_operands
 
 _INTEGERS = frozenset([int, numpy.int64, numpy.int32, numpy.intp, numpy.uint64, numpy.uint32])
@@ -219,9 +220,15 @@ def _part(view: View, key: Any) -> View | None:
     return _tuple(View, (0 if 0 in shape else offset, shape, steps + strides[axis:])) if shape else None
 
 
+def _view_of(array: ndarray, part: View) -> ndarray:
+    if array._storage.node.buffer is None and math.prod(part.shape) < settings.eager_below:
+        note_small_parts(array, 1)
+    return view_of(array, part)
+
+
 def _get_part(self: ndarray, key: Any) -> Any:
     if (part := _part(self._view, key)) is not None:
-        return view_of(self, part)
+        return _view_of(self, part)
     if type(key) is ndarray and (selected := masks.select_by_whole_mask(self, key)) is not None:
         return selected
     items = key if type(key) is tuple else (key,)
@@ -229,7 +236,7 @@ def _get_part(self: ndarray, key: Any) -> Any:
         if type(item) not in _BASIC:
             return _get_with_arrays(self, key)
     if not _is_element(key, len(self._view.shape)):
-        return view_of(self, indexing.picked_view(self, items))
+        return _view_of(self, indexing.picked_view(self, items))
     _note_element(self)
     return indexing.getitem(self, key)
 
@@ -245,7 +252,7 @@ def _slice(array: ndarray, key: slice) -> Any:
     if len(_slices) >= MAX_SLICES:
         _slices.clear()
     _slices[start, stop] = start, stop, view, part
-    return view_of(array, part)
+    return _view_of(array, part)
 
 
 def getitem(self: ndarray, key: Any) -> Any:
@@ -280,7 +287,7 @@ def getitem(self: ndarray, key: Any) -> Any:
             and (view is known_view or view == known_view)
         ):
             if storage.owner is None or storage.node.buffer is None:
-                return view_of(self, part)
+                return _view_of(self, part)
             array = _new(ndarray)
             array._host = array._base = None
             array._storage = storage
@@ -336,6 +343,8 @@ def iterate(self: ndarray) -> Iterator[Any]:
     if not self.shape:
         raise TypeError("iteration over a 0-d array")
     count = len(self)
+    if self.ndim > 1 and is_pending(self) and self.size < count * settings.eager_below:
+        note_small_parts(self, count)
     if self.ndim > 1 or count < MIN_ITERATED or self.dtype.hasobject:
         return (getitem(self, index) for index in range(count))
     return _elements(self, count)

@@ -205,6 +205,7 @@ class Node:
         "move_cost",
         "operands",
         "origin",
+        "small_parts",
         "source",
         "spans",
     )
@@ -213,6 +214,7 @@ class Node:
     depth: int  # the longest chain of pending nodes that ends here
     device: str | None  # where it is computed: `cpu`, `cuda:N`, or None to follow its readers
     origin: tuple[CodeType, int]  # if it is large or deep: the user's code that built it, and where
+    small_parts: int  # how many were taken of it while it was pending, if any
     source: int  # the elements in the largest input; a fill counts as its own input
     # The least and the greatest value of each part that was checked as indices.
     spans: dict[View | None, tuple[int, int]]

@@ -21,7 +21,9 @@ class Loan(Protocol):
 class Storage:
     """Holds the current value. A write puts a new node here, so earlier expressions keep the old one."""
 
-    __slots__ = ("__weakref__", "loan", "node", "owner", "viewer")
+    __slots__ = ("__weakref__", "growth", "loan", "node", "owner", "viewer")
+
+    growth: tuple[int, int]  # if it is another with a little added: along which axis, and how often in a row
 
     def __init__(self, node: Node) -> None:
         self.node = node

@@ -14,7 +14,8 @@ from ...graph.nodes import FORMS_KEPT, Wrap
 from ...graph.terms import BOOL, FUSED_DTYPES, DType
 from ...graph.views import View
 from ...runtime import devices
-from ..array import is_pending, is_stored, ndarray, plain, view_of
+from .. import fallback
+from ..array import is_on_gpu, is_pending, is_stored, ndarray, plain, view_of
 from ..assigning import assign
 from ..building import (
     PYTHON_NUMBERS,
@@ -26,7 +27,8 @@ from ..building import (
     takes_lazy_writes,
 )
 from ..mapping import deliver, layout_as, miniature
-from ..operands import axis_or_none, is_lazy, is_worth_mapping, written_to
+from ..operands import axis_or_none, is_large, is_lazy, is_worth_mapping, written_to
+from ..products import must_stay_lazy
 from .table import ROUTINES, routine
 
 # One kernel computes every piece at every element, and keeps one. Past these, each piece is written apart.
@@ -35,6 +37,8 @@ MAX_WASTED_COST = 64
 # Past this, a short slowest axis is left for the planner to unroll, which wastes nothing.
 MIN_STACKED_COST = 8
 MIN_SLIVERED = 1 << 18  # elements; with fewer, one kernel in place of several makes up for it
+# A loop that appends to an array would need a plan for each length, so after so many turns NumPy copies it.
+MAX_GROWTH = 2
 
 _ALL = slice(None)
 
@@ -112,10 +116,31 @@ def _are_slivers(pieces: Sequence[ndarray], axis: int, layout: View) -> bool:
     return not any(is_pending(each) and each._storage.node.is_expansion for each in pieces)
 
 
+def _growth(arrays: Sequence[ndarray], axis: int) -> int:
+    """How often in a row, with this time, small pieces were added to an array in the host's memory."""
+    large = [each for each in arrays if is_large(each.size)]
+    if len(large) != 1 or len(arrays) == 1 or not is_stored(main := large[0]) or must_stay_lazy(main):
+        return 0
+    if is_on_gpu(main) or main.size < main._storage.node.form.size:  # with a part, the length may stay
+        return 0
+    along, count = getattr(main._storage, "growth", (axis, 0))
+    return count + 1 if along == axis else 1
+
+
 def _join(arrays: list[ndarray], axis: Any, dtype: Any, casting: Any) -> ndarray | None:
     """None also for whatever NumPy should refuse."""
     if (axis := axis_or_none(axis, arrays[0].ndim)) is None or errors_are_trapped():
         return None
+    if (growth := _growth(arrays, axis)) > MAX_GROWTH:
+        joined = fallback.call(numpy.concatenate, (arrays, axis), {"dtype": dtype, "casting": casting}, 2)
+    else:
+        joined = _as_node(arrays, axis, dtype, casting)
+    if growth and is_stored(joined):
+        joined._storage.growth = axis, growth
+    return joined
+
+
+def _as_node(arrays: list[ndarray], axis: int, dtype: Any, casting: Any) -> ndarray | None:
     if len({(each.ndim, each.shape[:axis], each.shape[axis + 1 :]) for each in arrays}) > 1:
         return None
     shape = (*arrays[0].shape[:axis], sum(each.shape[axis] for each in arrays), *arrays[0].shape[axis + 1 :])

@@ -75,7 +75,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     if not is_integer(minlength) or minlength < 0 or (samples := samples_of([x], weights)) is None:
         return None
     (labels,) = samples.columns
-    if x.ndim != 1 or not numpy.can_cast(labels.dtype, INT64):
+    if x.ndim != 1 or not numpy.can_cast(labels.dtype, INT64) or not is_few(int(minlength), labels.size):
         return None
     low, high = span_of(source := operand(labels, INT64, at_once=True), INT64)
     # The length of the answer is then known, or shows in the counts.
