@@ -17,6 +17,8 @@ from .pieces import slices
 
 PIECE = 1 << 16  # elements of the mask; their positions stay in cache
 MIN_PIECES = 8
+SPARSE = 4  # with under one in so many true, the calls for a piece would take longer than its work
+LONGEST = 32  # times `PIECE`
 
 
 def is_worth_threads(array: Any, mask: Any) -> bool:
@@ -25,9 +27,15 @@ def is_worth_threads(array: Any, mask: Any) -> bool:
 
 
 def _cut(flags: HostArray) -> tuple[list[slice], list[int]]:
-    """Pieces of a flat mask, and how many are true before each and in all."""
-    pieces = slices(len(flags), PIECE)
-    return pieces, [0, *itertools.accumulate(int(numpy.count_nonzero(flags[piece])) for piece in pieces)]
+    """Pieces of a flat mask, and how many are true before each and in all. Sparse pieces are longer."""
+    starts, ends, total = [0], [0], 0
+    for piece in slices(len(flags), PIECE):
+        total += int(numpy.count_nonzero(flags[piece]))
+        is_full = total - ends[-1] >= PIECE // SPARSE or piece.stop - starts[-1] >= LONGEST * PIECE
+        if is_full or piece.stop >= len(flags):
+            starts.append(piece.stop)
+            ends.append(total)
+    return list(itertools.starmap(slice, itertools.pairwise(starts))), ends
 
 
 def compress(array: HostArray, mask: HostArray) -> HostArray:
