@@ -53,6 +53,7 @@ bench-more: $(READY)
 	$(BIN)/python benchmarks/neighbors.py
 	$(BIN)/python benchmarks/counting.py
 	$(BIN)/python benchmarks/shapes.py
+	$(BIN)/python benchmarks/routines.py
 	$(BIN)/python benchmarks/fallbacks.py
 	$(BIN)/python benchmarks/backward.py
 	$(BIN)/python benchmarks/interpolation.py

@@ -7,6 +7,8 @@ import pytest
 from support import assert_same, computed, counting, random
 
 import fuselazy as np
+from fuselazy.frontend.array import is_pending
+from fuselazy.runtime import transfers
 
 pytestmark = pytest.mark.any_device
 
@@ -112,6 +114,20 @@ def test_numpy_writes_into_rows_and_leaves_earlier_readers_alone(has_readers):
     assert_same(program(np), program(numpy))
 
 
+def test_a_copy_that_is_made_during_an_export_keeps_its_values(monkeypatch):
+    """As another thread could make it."""
+    with np.config(device="cpu"):
+        x, copies, on_host = computed(HOST), [], transfers.on_host
+
+        def copy_first(buffer):
+            copies.extend([] if copies else [x.copy()])
+            return on_host(buffer)
+
+        monkeypatch.setattr(transfers, "on_host", copy_first)
+        numpy.asarray(x)[...] = 0
+    assert_same((copies[0], x), (HOST, numpy.zeros_like(HOST)))
+
+
 def test_a_read_only_row_is_not_updated():
     x = computed(HOST)
     x.flags.writeable = False
@@ -170,6 +186,29 @@ def test_parts_of_a_large_expansion_or_a_few_parts_compute_nothing(no_leftovers)
     assert_same(parts[-1], HOST[11] * 2)
 
 
+def test_a_loop_over_small_parts_leaves_large_work_beside_it_alone(no_leftovers):
+    u = computed(random(40_000)) * 2
+    table = u[:3000, None] - u[:3000]
+    table[0, 0] = 0
+    beside = [table, np.exp(u[:3000, None] - u).sum(1), np.cumsum(u[:3000, None] - u, 1)[:, -1] * 2]
+    with np.config(device="cpu"), counting() as used:
+        for i in range(60):
+            u[i : i + 2] += 1
+    assert used.peak_bytes < 4 * u.nbytes
+    assert all(map(is_pending, beside))
+
+
+def test_a_giant_stays_pending_when_it_grows_or_gets_a_few_values(no_leftovers):
+    with counting() as used:
+        grown = np.arange(10**9)
+        grown[[0, 1]] = [5, 6]
+        longer = np.arange(10**9)
+        for step in range(6):
+            longer = np.append(longer, step)
+        assert (grown[:3].tolist(), longer[-2:].tolist()) == ([5, 6, 2], [4, 5])
+    assert used.peak_bytes < 1000
+
+
 def test_an_array_that_grows_in_a_loop_needs_no_more_plans(plans):
     def program(np):
         line, table = np.asarray(HOST).ravel(), np.asarray(HOST[:, :, 0].repeat(20, 0))
@@ -179,7 +218,7 @@ def test_an_array_that_grows_in_a_loop_needs_no_more_plans(plans):
 
     with np.config(device="cpu"):
         assert_same(program(np), program(numpy))
-    assert len(plans) <= 8
+    assert len(plans) <= 12
 
 
 def test_ghost_cells_that_are_renewed_in_a_loop_still_fuse():

@@ -103,7 +103,7 @@ def _is_fresh(target: ndarray) -> bool:
     return node.is_blank or (is_fill and is_row)
 
 
-def write_to_buffer(array: ndarray, key: Any, values: Any) -> bool:
+def write_to_buffer(array: ndarray, key: Any, values: Any, is_known_small: bool = False) -> bool:
     """Write NumPy's values to a small part of a computed array. False if a kernel would be quicker."""
     storage, limit = array._storage, settings.eager_below
     with lock:
@@ -111,7 +111,7 @@ def write_to_buffer(array: ndarray, key: Any, values: Any) -> bool:
         if buffer is None or storage.node.device != CPU:
             return False
         shown = on_host(buffer).show(array._view)
-        if shown[key].size >= limit:
+        if not is_known_small and shown[key].size >= limit:
             return False
         if storage.writable_buffer() is None:  # lazy copies and pending readers keep the old one
             if buffer.size >= MAX_COPIED * limit or storage.loan is not None:
@@ -249,7 +249,8 @@ def _assign_listed(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
         return False
     shape = *array.shape[:axis], length, *array.shape[axis + 1 :]
     # Small parts that get an array tend to move, as pivots do, and each place would need a plan.
-    if not (is_large(math.prod(shape)) or (is_pending(array) and is_real_number(value))) or 0 in shape:
+    stays_pending = is_real_number(value) or array._storage.node.form.nbytes > MAX_STORED_EXPANSION
+    if not (is_large(math.prod(shape)) or (is_pending(array) and stays_pending)) or 0 in shape:
         return False
     check_writeable(array, "assignment destination")
     # Through a list, the range of NumPy's scalars is not checked.

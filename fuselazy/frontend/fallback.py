@@ -1,6 +1,7 @@
 """The one way into NumPy for whatever has no kernel: same memory in, our arrays out."""
 
 import functools
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -119,7 +120,10 @@ def _hosts(values: Iterable[Any], state: _Call, writes_from: int, depth: int = 2
             items = _hosts(value, state, len(value) if len(hosts) < writes_from else 0, depth - 1)
             if items is None:
                 return None
-            value = kind(items)
+            if kind is tuple or any(
+                map(operator.is_not, items, value)
+            ):  # an array of objects may keep a list
+                value = kind(items)
         elif kind not in _NO_ARRAYS and not isinstance(value, numpy.dtype):
             return None
         hosts.append(value)

@@ -160,19 +160,27 @@ def may_be_too_deep(array: ndarray) -> bool:
 
 
 def _is_small_work(node: Node) -> bool:
+    """Or a fill, such as a loop writes its rows into."""
     form = node.form
+    if node.deferred is not None or node.is_expansion or form.nbytes > MAX_STORED_EXPANSION:
+        return False
     if form.kind is _ASSIGN:
-        return form.views[0].size < settings.eager_below and form.nbytes <= MAX_STORED_EXPANSION
-    return form.size < settings.eager_below and node.deferred is None
+        return form.views[0].size < settings.eager_below
+    is_fill = all(each.form.kind is Kind.SCALAR for each in node.operands)
+    return is_fill or max([form.size, *(view.size for view in form.views)]) < settings.eager_below
 
 
 def _with_small_work(node: Node) -> list[Node]:
     """And what a loop over small parts has built beside it. Left pending, that would make each step so."""
+    found = {node: None}
     with lock:
-        small = [each.node for each in pending_storages(MAX_SEARCHED) if _is_small_work(each.node)]
-        shared = pending_beneath([node], ()) if small else set()
-        beside = [each for each in small if not shared.isdisjoint(pending_beneath([each], (), MAX_DEPTH))]
-    return list(dict.fromkeys([node, *beside]))
+        shared = pending_beneath([node], ())
+        for root in [each.node for each in pending_storages(MAX_SEARCHED) if _is_small_work(each.node)]:
+            own = pending_beneath([root], shared, MAX_DEPTH)
+            is_beside = root in shared or any(not shared.isdisjoint(each.operands) for each in own)
+            if is_beside and len(own) <= MAX_DEPTH and all(map(_is_small_work, own)):
+                found[root] = None
+    return list(found)
 
 
 def bound_depth(array: ndarray) -> None:
@@ -191,9 +199,12 @@ def bound_depth(array: ndarray) -> None:
 
 
 def note_small_parts(array: ndarray, count: int) -> None:
-    """Of a pending array. Work on each would be a kernel, where NumPy does it at once on a computed one."""
+    """Of a pending array. Work on each would be a kernel, where NumPy does it at once on a computed one.
+
+    An iterator announces all of its parts, but may stop after a few.
+    """
     node = array._storage.node
-    node.small_parts = taken = getattr(node, "small_parts", 0) + count
+    node.small_parts = taken = getattr(node, "small_parts", 0) + min(count, 2 * MAX_SMALL_PARTS)
     nbytes = node.form.nbytes
     if taken <= MAX_SMALL_PARTS + nbytes // BYTES_PER_PART or node.device != CPU or node.deferred is not None:
         return

@@ -365,11 +365,12 @@ def _set_with_arrays(self: ndarray, key: Any, value: Any) -> None:
         setitem(self, items, value)
 
 
-def _set_at_once(self: ndarray, items: tuple[Any, ...], value: Any) -> bool:
+def _set_at_once(self: ndarray, items: tuple[Any, ...], value: Any, is_known_small: bool) -> bool:
     is_ready = self._host is None and self._writeable and self._storage.node.buffer is not None
     hosts = small_operands((value,)) if is_ready else None
-    # Reading the value may have made the array plain.
-    return hosts is not None and self._host is None and assigning.write_to_buffer(self, items, hosts[0])
+    if hosts is None or self._host is not None:  # reading the value may have made the array plain
+        return False
+    return assigning.write_to_buffer(self, items, hosts[0], is_known_small)
 
 
 def _set_part(self: ndarray, key: Any, value: Any) -> None:
@@ -380,12 +381,12 @@ def _set_part(self: ndarray, key: Any, value: Any) -> None:
         return  # the second half of `a[1:] += b`
     is_basic = type(key) is tuple and _BASIC.issuperset(map(type, key))
     if (items := key if is_basic else _with_integers(key)) is None:
-        if (items := _few_places(self, key)) is None or not _set_at_once(self, items, value):
+        if (items := _few_places(self, key)) is None or not _set_at_once(self, items, value, True):
             assigning.setitem(self, key, value)
         return
     if _is_element(items, len(self._view.shape)):
         _note_element(self)
-    if not _set_at_once(self, items, value):
+    if not _set_at_once(self, items, value, False):
         assigning.set_basic(self, items, value)
 
 

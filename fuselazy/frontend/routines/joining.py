@@ -38,7 +38,8 @@ MAX_WASTED_COST = 64
 MIN_STACKED_COST = 8
 MIN_SLIVERED = 1 << 18  # elements; with fewer, one kernel in place of several makes up for it
 # A loop that appends to an array would need a plan for each length, so after so many turns NumPy copies it.
-MAX_GROWTH = 2
+MAX_GROWTH = 4
+MAX_GROWING_BYTES = 32 << 20
 
 _ALL = slice(None)
 
@@ -121,9 +122,11 @@ def _growth(arrays: Sequence[ndarray], axis: int) -> int:
     large = [each for each in arrays if is_large(each.size)]
     if len(large) != 1 or len(arrays) == 1 or not is_stored(main := large[0]) or must_stay_lazy(main):
         return 0
-    if is_on_gpu(main) or main.size < main._storage.node.form.size:  # with a part, the length may stay
+    is_part = main.size < main._storage.node.form.size  # the length may then stay
+    if is_part or is_on_gpu(main) or main.nbytes > MAX_GROWING_BYTES:
         return 0
     along, count = getattr(main._storage, "growth", (axis, 0))
+    main._storage.growth = axis, 0  # if it is joined again, it has not grown
     return count + 1 if along == axis else 1
 
 
