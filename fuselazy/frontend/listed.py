@@ -7,13 +7,14 @@ from .array import ndarray
 from .operands import is_integer
 
 MAX_LISTED = 4  # indices, each of which may become a write of its own
+MAX_STEP = 4  # one write to both ends of an axis would span the array, and so end a sweep
 
 
 class Listed(NamedTuple):
     axis: int
     length: int
     whole: tuple[Any, ...]  # the index with all of that axis
-    # Into what that picks: one index if the list is evenly spaced, and else one for each of its places.
+    # Into what that picks: one index if the list has short, even steps, and else one for each of its places.
     keys: list[tuple[slice, ...]]
 
 
@@ -42,7 +43,7 @@ def as_listed(array: ndarray, items: tuple[Any, ...]) -> Listed | None:
         return None
     indices = [int(index) % array.shape[axis] for index in listed]
     steps = {b - a for a, b in itertools.pairwise(indices)}
-    if len(steps) == 1 and 0 not in steps:
+    if len(steps) == 1 and 0 < abs(*steps) <= MAX_STEP:
         slices = [_as_slice(indices[0], indices[-1], *steps)]
     else:
         slices = [slice(index, index + 1) for index in indices]
