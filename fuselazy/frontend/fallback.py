@@ -120,9 +120,8 @@ def _hosts(values: Iterable[Any], state: _Call, writes_from: int, depth: int = 2
             items = _hosts(value, state, len(value) if len(hosts) < writes_from else 0, depth - 1)
             if items is None:
                 return None
-            if kind is tuple or any(
-                map(operator.is_not, items, value)
-            ):  # an array of objects may keep a list
+            # A list that needs no change stays itself, since an array of objects may keep it.
+            if kind is tuple or any(map(operator.is_not, items, value)):
                 value = kind(items)
         elif kind not in _NO_ARRAYS and not isinstance(value, numpy.dtype):
             return None

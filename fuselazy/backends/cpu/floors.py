@@ -50,10 +50,8 @@ def _of_large(wants_rest: bool, a: Vector, b: Vector) -> Vector:
         quotient = unsigned_quotient(a, b + (b == 0).cast(b.dtype))
     else:
         turned, flipped = b >> 63, (a < -(b >> 63)).spread(8)
-        size = unsigned_quotient(
-            (a + turned ^ flipped).cast(UINT64), (b ^ turned).cast(UINT64) + (b <= 0).cast(UINT64)
-        )
-        quotient = size.cast(a.dtype) ^ flipped ^ turned
+        top, bottom = (a + turned) ^ flipped, (b ^ turned) + (b <= 0).cast(b.dtype)  # 1 stands in for 0
+        quotient = unsigned_quotient(top.cast(UINT64), bottom.cast(UINT64)).cast(a.dtype) ^ flipped ^ turned
     return _unless_zero(b, a - quotient * b if wants_rest else quotient)
 
 
