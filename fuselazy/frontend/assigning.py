@@ -8,7 +8,7 @@ import numpy
 
 from ..graph import build
 from ..graph.buffers import HostArray
-from ..graph.nodes import CPU, MAX_STORED_EXPANSION, Kind, computed, lock
+from ..graph.nodes import CPU, MAX_STORED_EXPANSION, computed, lock
 from ..graph.terms import BOOL, DType
 from ..graph.views import Shape
 from ..planner.choices import MAX_PARTS
@@ -98,7 +98,7 @@ def _last_axes(value: build.Operand, ndim: int) -> build.Operand:
 def _is_fresh(target: ndarray) -> bool:
     """Whether its array is as `empty` or `zeros` made it. A loop over its rows then needs no more kernels."""
     node = target._storage.node
-    is_fill = node.form.name == "copy" and all(each.form.kind is Kind.SCALAR for each in node.operands)
+    is_fill = node.form.name == "copy" and node.is_of_scalars
     is_row = target.size * MAX_PARTS < node.form.size and node.form.nbytes <= MAX_STORED_EXPANSION
     return node.is_blank or (is_fill and is_row)
 
@@ -240,7 +240,7 @@ def assign_by_whole_mask(array: ndarray, mask: ndarray, value: Any) -> bool:
 
 def _assign_listed(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
     """A write to a few rows or columns, as in `u[[0, -1]] = 0`. NumPy would need all of it computed."""
-    if not takes_lazy_writes(array) or (listed := as_listed(array, items)) is None:
+    if (listed := as_listed(array, items)) is None or not takes_lazy_writes(array):
         return False
     axis, length, whole, keys = listed
     try:

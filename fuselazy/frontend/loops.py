@@ -166,8 +166,7 @@ def _is_small_work(node: Node) -> bool:
         return False
     if form.kind is _ASSIGN:
         return form.views[0].size < settings.eager_below
-    is_fill = all(each.form.kind is Kind.SCALAR for each in node.operands)
-    return is_fill or max([form.size, *(view.size for view in form.views)]) < settings.eager_below
+    return node.is_of_scalars or max([form.size, *(view.size for view in form.views)]) < settings.eager_below
 
 
 def _with_small_work(node: Node) -> list[Node]:

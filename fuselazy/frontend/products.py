@@ -56,9 +56,11 @@ def _stream_in_c_order(arrays: Sequence[ndarray], cores: Sequence[int]) -> bool:
 
 def _are_small_matrices(a: ndarray, b: ndarray) -> bool:
     """Whether it is of stacks, for each member of which NumPy's call to BLAS takes longer than the work."""
+    if max(a.ndim, b.ndim) <= 2:
+        return False
     first, second = math.prod(a.shape[-2:]), math.prod(b.shape[-2:])
     terms = first * second // a.shape[-1] * (2 if "c" in (a.dtype.kind, b.dtype.kind) else 1)
-    return max(a.ndim, b.ndim) > 2 and max(first, second) <= MAX_SMALL_MATRIX and terms <= MAX_SMALL_TERMS
+    return max(first, second) <= MAX_SMALL_MATRIX and terms <= MAX_SMALL_TERMS
 
 
 def _is_thin(a: ndarray, b: ndarray) -> bool:

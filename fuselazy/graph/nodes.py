@@ -259,6 +259,11 @@ class Node:
         return bool(operands) and is_blank(self.form, operands[0].form)
 
     @property
+    def is_of_scalars(self) -> bool:
+        """Whether it reads no array, as a fill does."""
+        return all(each.form.kind is Kind.SCALAR for each in self.operands)
+
+    @property
     def is_recorded(self) -> bool:
         """Whether a gradient may be asked for through it, so that its values must stay inside the graph."""
         return self.history is not None and self.history.is_open

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy
 
 from ...graph.operations import SHARED_ROOTS
-from ...graph.terms import FLOAT32, FLOAT64, INT64, UINT64
+from ...graph.terms import FLOAT32, FLOAT64, INT64, UINT64, DType
 from . import avx512
 from .vectors import Vector, type_suffix
 
@@ -55,11 +55,20 @@ def _long_quotient(a: Vector, b: Vector) -> Vector:
     return (a ^ b < 0).where(-size, size)
 
 
-def _modest_quotient(a: Vector, b: Vector) -> Vector:
+def as_double(x: Vector) -> Vector:
     """Of 64-bit integers below `MODEST` in size, which an addition turns into doubles and back."""
-    shifter = a.shifter(dtype=FLOAT64)
-    top, bottom = ((x.cast(INT64) + shifter.bits()).as_float() - shifter for x in (a, b))
-    return ((_estimate(top, bottom).primitive("trunc") + shifter).bits() - shifter.bits()).cast(a.dtype)
+    shifter = x.shifter(dtype=FLOAT64)
+    return (x.cast(INT64) + shifter.bits()).as_float() - shifter
+
+
+def as_integer(shifted: Vector, dtype: DType) -> Vector:
+    """The way back, from doubles to which the shifter was added."""
+    return (shifted.bits() - shifted.shifter().bits()).cast(dtype)
+
+
+def _modest_quotient(a: Vector, b: Vector) -> Vector:
+    whole = _estimate(as_double(a), as_double(b)).primitive("trunc")
+    return as_integer(whole + whole.shifter(), a.dtype)
 
 
 def _any_is_large(x: Vector) -> Vector:

@@ -7,8 +7,8 @@ import numpy
 
 from ...graph import formulas
 from ...graph.operations import FLOORED
-from ...graph.terms import FLOAT32, FLOAT64, INT64, UINT64
-from .dividing import by_size, unsigned_quotient
+from ...graph.terms import FLOAT32, FLOAT64, UINT64
+from .dividing import as_double, as_integer, by_size, unsigned_quotient
 from .vector_math.steps import INF
 from .vectors import Vector, type_suffix
 
@@ -35,13 +35,11 @@ def _of_narrow(wants_rest: bool, a: Vector, b: Vector) -> Vector:
 
 
 def _of_modest(wants_rest: bool, a: Vector, b: Vector) -> Vector:
-    shifter = a.shifter(dtype=FLOAT64)
-    top, bottom = ((x.cast(INT64) + shifter.bits()).as_float() - shifter for x in (a, b))
-    shifted = _shifted_floor(top, bottom)
-    if wants_rest:
-        shifted = (shifter - shifted).fma(bottom, top) + shifter
-    whole = (shifted.bits() - shifter.bits()).cast(a.dtype)
-    return _unless_zero(b, whole) if wants_rest else whole
+    top, bottom = as_double(a), as_double(b)
+    shifted, shifter = _shifted_floor(top, bottom), top.shifter()
+    if not wants_rest:
+        return as_integer(shifted, a.dtype)
+    return _unless_zero(b, as_integer((shifter - shifted).fma(bottom, top) + shifter, a.dtype))
 
 
 def _of_large(wants_rest: bool, a: Vector, b: Vector) -> Vector:

@@ -58,9 +58,9 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, *, like: Any = No
     shape = N, N if M is None else M
     if not all(type(n) is int and 0 < n < 1 << 30 for n in shape) or not is_large(math.prod(shape)):
         return None
-    lower = (
-        _below(shape, k) if type(k) is int and like is None and numpy.dtype(dtype) in FUSED_DTYPES else None
-    )
+    if type(k) is not int or like is not None or numpy.dtype(dtype) not in FUSED_DTYPES:
+        return None
+    lower = _below(shape, k)
     return None if lower is None else lower.astype(dtype, copy=False)
 
 

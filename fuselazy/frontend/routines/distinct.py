@@ -43,7 +43,7 @@ def _counted(ar: Any, return_inverse: bool) -> list[Any] | None:
 
 def _packed(columns: Sequence[Any]) -> tuple[Any, list[int], list[int]] | None:
     """Keys in the order of the rows, with the least of each column and the length of its range."""
-    if not 1 < len(columns) <= MAX_PACKED or not all(map(_are_integers, columns)):
+    if len(columns) < 2 or not all(map(_are_integers, columns)):
         return None
     if {each.shape for each in columns} != {(columns[0].size,)} or columns[0].size < MIN_PACKED:
         return None
