@@ -32,6 +32,7 @@ from support import forget_plans  # noqa: E402
 
 import fuselazy  # noqa: E402
 from fuselazy.backends.cpu import compiler, target  # noqa: E402
+from fuselazy.backends.cuda.driver import Driver  # noqa: E402
 from fuselazy.runtime import devices  # noqa: E402
 
 MARKS = {"emulated": {"any_device", "gpu", "emulated"}, "cuda": {"any_device", "gpu"}}
@@ -143,6 +144,20 @@ def plans(monkeypatch):
         kind, "make_plan", lambda self, outline: made.append(outline) or make_plan(self, outline)
     )
     return made
+
+
+@pytest.fixture
+def traffic(monkeypatch):
+    """The bytes that cross to the GPU and back."""
+    moved = {"upload": 0, "download": 0}
+    for name in moved:
+
+        def counted(driver, target, source, nbytes, name=name, original=getattr(Driver, name)):  # noqa: B008
+            moved[name] += nbytes
+            original(driver, target, source, nbytes)
+
+        monkeypatch.setattr(Driver, name, counted)
+    return moved
 
 
 @pytest.fixture(params=["host", *OLDER_CPUS])

@@ -15,7 +15,6 @@ from support import DTYPES, HALF_AND_COMPLEX, assert_same, forget_plans, special
 
 import fuselazy
 from fuselazy.backends.cpu import bands, courses, launch, schedule, stages, tasks, wavefront
-from fuselazy.backends.cuda import launch as gpu_launch
 from fuselazy.backends.cuda import tasks as gpu_tasks
 from fuselazy.frontend import building, reading
 from fuselazy.graph import patches
@@ -60,7 +59,8 @@ LIMITS_OF_LARGE_ARRAYS = [
     (wavefront, "WINDOWS_PER_LAP", 1),
     (courses, "SLABS_PER_THREAD", 1),
     (gpu_tasks, "MIN_ELEMENTS", 2),
-    (gpu_launch, "MAX_BLOCKS", 2),
+    (gpu_tasks, "MIN_LED_PACKS", 1),
+    (gpu_tasks, "MAX_NARROW", 200),
     (counters, "MAX_COUNT", 100),
     (choices, "LONG_ROW", 20),
     (choices, "LONG_COLUMN", 12),

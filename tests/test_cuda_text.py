@@ -121,15 +121,17 @@ def test_a_compile_error_shows_the_log():
 
 
 def test_the_kernel_asserts_the_layout_of_its_arguments():
-    text = source(computed(random(60_000)) + 1).replace("  i64 phase;", "  i64 phase, stray;")
+    text = source(computed(random(60_000)) + 1).replace(" int phase;", " int phase, stray;")
     with pytest.raises(RuntimeError, match="static assertion failed"):
         compiler.build(text, "sm_90")
 
 
-def test_division_by_multiplication_is_exact():
-    rng = pyrandom.Random(0)
-    for value in [1, 2, 3, 7, 2**31, 2**32 + 1, 2**62 - 1, *(rng.getrandbits(k) + 1 for k in range(1, 62))]:
-        _, factor, shift = arguments.divisor(value)
-        assert factor < 2**64
-        for number in (0, value - 1, value, 2**63 - 1, (2**63 - 1) // value * value - 1, rng.getrandbits(63)):
-            assert (2 * number * factor) >> 64 >> shift == number // value
+@pytest.mark.parametrize("bits", [32, 64])
+def test_division_by_multiplication_is_exact(bits):
+    rng, top = pyrandom.Random(0), 2 ** (bits - 1) - 1
+    edges = [1, 2, 3, 7, 2 ** (bits // 2 - 1), 2 ** (bits // 2) + 1, top // 2]
+    for value in [*edges, *(rng.getrandbits(k) + 1 for k in range(1, bits - 2))]:
+        _, factor, shift = arguments.divisor(value, bits)
+        assert factor < 2**bits
+        for number in (0, value - 1, value, top, top // value * value - 1, rng.getrandbits(bits - 1)):
+            assert (2 * number * factor) >> bits >> shift == number // value

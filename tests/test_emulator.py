@@ -72,7 +72,7 @@ FAULTS = {
         "never reach|race",
     ),
     "a box too far": (row_passes, "warp < team / WARP", "warp <= team / WARP", "bounds|never written"),
-    "a grid bound off by one": (strided, "task < a.tasks", "task <= a.tasks", "out of bounds"),
+    "a grid bound off by one": (strided, "task >= a.tasks", "task > a.tasks", "out of bounds"),
     "a pack past the end": (only_stores, " + 3) < a.size0", ") < a.size0", "store out of bounds"),
     "a load of a pack past the end": (elementwise, " + 3) < a.size0", ") < a.size0", "a load out of bounds"),
     "an unaligned pack": (elementwise, "% PIECE_BYTES == 0", "% 4 == 0", "misaligned"),
@@ -81,8 +81,8 @@ FAULTS = {
     "signed overflow": (integer_square, "u32(v", "i32(v", "signed overflow"),
     "fields in another order": (
         elementwise,
-        "  i64 tasks;\n  i64 phase;",
-        "  i64 phase;\n  i64 tasks;",
+        "idx tasks;\n  alignas(8) int phase;",
+        "idx phase;\n  alignas(8) int tasks;",
         None,
     ),
     "pointers in another order": (
@@ -123,11 +123,10 @@ def test_a_tally_as_it_is_built_for_gpus_before_volta(fresh_caches, monkeypatch)
     assert used.fallbacks == 0
 
 
-def test_the_second_barrier_is_needed_when_a_block_takes_several_rows(machine, fresh_caches, monkeypatch):
+def test_the_second_barrier_is_needed_when_a_block_merges_several_times(machine, fresh_caches, monkeypatch):
     def program(np, x):
-        return x[:39_000].reshape(13, 3000).max(axis=1)
+        return np.sort(x[:39_000].reshape(13, 3000), axis=1)[:, :2]
 
-    monkeypatch.setattr(launch, "MAX_BLOCKS", 2)
     run(program)
     kernel_cache._loaded.clear()
     text_of = gpu.cuda_text
@@ -202,6 +201,8 @@ def test_a_listed_fallback_runs_in_cupy_on_our_memory(machine, monkeypatch):
     assert_same(y, (host * 2) @ host + 1)
     with pytest.raises(ValueError, match="matmul"):
         x @ x[:5]
+    monkeypatch.setattr(cupy, "isnan", lambda a: None)
+    monkeypatch.setattr(cupy, "where", lambda is_nan, nan, a: a)
     monkeypatch.setattr(cupy, "sort", lambda a, axis: cupy.asarray(numpy.sort(host.T, axis).copy("C")))
     monkeypatch.setattr(cupy.fft, "fft", lambda a: cupy.asarray(numpy.fft.fft(host.T).copy("C")))
     got = np.sort(x.T, axis=0), np.fft.fft(x.T)

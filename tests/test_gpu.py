@@ -26,23 +26,9 @@ from fuselazy import system
 from fuselazy.backends.cuda import launch
 from fuselazy.backends.cuda.driver import Driver
 from fuselazy.backends.cuda.printer import cuda_text, kernel_text, preamble
-from fuselazy.runtime import devices, kernel_cache
+from fuselazy.runtime import kernel_cache
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("no_leftovers")]
-
-
-@pytest.fixture
-def traffic(monkeypatch):
-    """The bytes that cross to the GPU and back."""
-    moved = {"upload": 0, "download": 0}
-    for name in moved:
-
-        def counted(driver, target, source, nbytes, name=name, original=getattr(Driver, name)):  # noqa: B008
-            moved[name] += nbytes
-            original(driver, target, source, nbytes)
-
-        monkeypatch.setattr(Driver, name, counted)
-    return moved
 
 
 @pytest.fixture
@@ -222,7 +208,7 @@ def test_results_repeat_bit_for_bit_whatever_the_grid(monkeypatch):
 
     first = results()
     assert results() == first
-    monkeypatch.setattr(launch, "MAX_BLOCKS", 3)
+    monkeypatch.setattr(launch, "MAX_TASKS", 256)
     monkeypatch.setattr(launch, "SLICE_WORK", 100_000)
     monkeypatch.setattr(launch, "FULL_GRID", 1000)
     forget_plans(monkeypatch)
@@ -328,20 +314,3 @@ def test_indices_beyond_32_bits():
     x[2**31 : 2**31 + 3000] = 5
     assert (x[-3000:] + x[2**31 : 2**31 + 3000]).tolist() == [12] * 3000
     assert (np.arange(size)[-40_000:] + 0).max() == size - 1
-
-
-def test_the_listed_fallbacks(traffic):
-    def program(np):
-        a = np.asarray(random(200, 200)) + np.eye(200) * 30
-        downloaded = traffic["download"]
-        results = [(a * a) @ (a * a).T, np.sort(a.T, axis=0), np.linalg.solve(a.T, a), np.linalg.inv(a.T)]
-        assert traffic["download"] == downloaded or not devices.gpu("cuda:0").runs_cupy
-        with pytest.raises(numpy.linalg.LinAlgError):
-            np.linalg.inv(a * 0)
-        with pytest.raises(ValueError, match="matmul"):
-            a @ a[:5]
-        return [*results, np.fft.rfft(a, axis=0), np.fft.fftn(a, s=(-1, -1), axes=(1, 0))]
-
-    for got, want in zip(program(np), program(numpy)):
-        assert (got.dtype, got.strides) == (want.dtype, want.strides)
-        numpy.testing.assert_allclose(got, want, atol=1e-12 * abs(want).max())

@@ -5,6 +5,7 @@ import pytest
 from support import agrees, assert_same, computed, counting, lattice, squared_distances
 
 import fuselazy
+from fuselazy.backends.cuda import tasks
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("no_leftovers", "all_lazy")]
 
@@ -91,3 +92,37 @@ def test_a_long_running_sum_of_positive_numbers_never_falls():
     assert used.fallbacks == 0
     assert (numpy.diff(numpy.array(total)) >= 0).all()
     assert_same(total, numpy.cumsum(host, dtype="f8").astype("f4"), rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4"])
+def test_rows_whose_packs_begin_where_the_stores_are_aligned(dtype):
+    """The pitch is odd, so the rows meet every alignment."""
+
+    def program(np):
+        x, y = (np.asarray(numbers(19, n, dtype=dtype)) for n in (151, 157))
+        x[1:-1, 1:-1] += y[2:, :149] + np.roll(y[:-2, 8:], 2, 1)
+        return x, y[:, 1:] > y[:, :-1]
+
+    agrees(program)
+
+
+@pytest.mark.parametrize("count", [1, 255, 257, 1023, 1024, 1025, 1800])
+def test_threads_that_take_turns_stop_at_the_end(count):
+    def program(np):
+        table, places = np.arange(5.0), np.asarray(numbers(count, 2, dtype="i8") % 5)
+        places[::-1, 0] = (table * 1e9).astype("i8")[places[::-1, 0]]  # a second reading would be far out
+        return places
+
+    agrees(program)
+
+
+def test_only_a_kernel_for_giants_has_wide_indices(monkeypatch):
+    def compiled(length):
+        host = numbers(3, length, dtype="u2")
+        x = computed(host)
+        with counting() as used:
+            assert_same((x[:, 1:] ^ x[::-1, :-1]).argmin(1), (host[:, 1:] ^ host[::-1, :-1]).argmin(1))
+        return used.kernels_compiled + used.kernels_loaded
+
+    monkeypatch.setattr(tasks, "MAX_NARROW", 1000)
+    assert [compiled(length) for length in (50, 60, 500, 600, 70)] == [1, 0, 1, 0, 0]

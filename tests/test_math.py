@@ -129,7 +129,7 @@ def test_the_reference_agrees_with_arbitrary_precision():
     numpy.testing.assert_allclose(reference("sin", x), exact, rtol=2.0**-60)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", [pytest.param("float32", marks=pytest.mark.any_device), "float64"])
 def test_whole_powers_that_fit_are_exact(dtype, each_cpu):
     most = 2 ** (numpy.finfo(dtype).nmant + 1)
     triples = [(x, y, x**y) for x in range(2, 4097) for y in range(2, 54) if x**y <= most]
@@ -209,6 +209,7 @@ def test_the_coefficients_are_what_the_script_derives():
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("root", ["sqrt", "hypot"])
+@pytest.mark.any_device
 def test_a_root_compares_as_its_stored_value_does(root, dtype, each_cpu):
     rng, dtype = numpy.random.default_rng(5), numpy.dtype(dtype)
     special = special_values(dtype)
@@ -246,6 +247,7 @@ def test_a_rare_case_changes_no_other_element(dtype):
     assert numpy.allclose(want, numpy.sin(odd) + odd ** (odd % 3) + numpy.hypot(odd, odd), rtol=1e-5)
 
 
+@pytest.mark.any_device
 def test_float32_powers_on_either_side_of_the_limit_of_the_tables():
     rng = numpy.random.default_rng(7)
     y = rng.uniform(-2, 2, 200_000).astype("f4") * tables.MAX_EXPONENT

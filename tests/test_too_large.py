@@ -230,8 +230,10 @@ def test_a_stored_giant(soak):
 
 # What may be narrow in CUDA text: counts within a block, and counters up to those or to a small number.
 NARROW = re.compile(
-    r"int (shift|team) = |int \w+ = (at_most|steps_below)\(|int first\d+ = \d\d? - "
-    r"|int (\w+) = (0|1|threadIdx\.x); \3 < (\d{1,3};|team|at_most\(|(used|steps|first)\d+;)"
+    r"int (team = |phase;|team_shift;|patch_shift;|lead;)|int first\d+ = \d\d? - "
+    r"|int \w+ = (at_most|steps_below<idx>|lowest_bit)\(|u32 marks\d+ = "
+    r"|int (\w+) = (0|1|threadIdx\.x|-at_most\(\w+, 0\)); "
+    r"\3 < (\d{1,3};|team|at_most\(|(used|steps|first)\d+;)"
 )
 
 
@@ -247,13 +249,16 @@ NARROW = re.compile(
         lambda x: np.roll(x, 3, 1),
         lambda x: np.argkmin(x.ravel(), 3),
         lambda x: np.argkmin(x * 1.0, 3),  # beside narrower elements, the positions in a row would be i32
-        written,
+        lambda x: written(x + 1),
     ],
 )
-def test_cuda_text_has_no_32_bit_index(program):
-    text = np.explain(program(giant()[0]), device="cuda").source
-    text = text[text.index("struct Arguments") :]
+def test_cuda_text_for_a_giant_has_no_32_bit_index(program):
+    x = np.empty((33_000, 1 << 16), "i1")
+    np.flush(x)  # no page of it is touched
+    text = np.explain(program(x), device="cuda").source
+    text = text[text.index("namespace kernel1") :]
+    assert set(re.findall(r"typedef (\w+) idx;", text)) == {"i64"}
     declarations = re.findall(r"\b(?:int|i32|u32|unsigned) \w.*", text)
     assert declarations
     assert [line for line in declarations if not NARROW.match(line)] == []
-    assert re.findall(r"(?<!i64\()\b(?:blockIdx|gridDim)\.x", text) == []
+    assert re.findall(r"(?<!idx\()\b(?:blockIdx|gridDim)\.x", text) == []

@@ -169,12 +169,12 @@ ORDERINGS = {
     "greater_equal": operator.ge,
 }
 
-# What the CPU puts in the place of a root that is compared with a limit, which is the last operand.
+# What a back end puts in the place of a root that is compared with a limit, which is the last operand.
 COMPARED_ROOTS = {
     f"{root} {name}": _primitive(f"{root} {name}", 18) for root in ("sqrt", "hypot") for name in ORDERINGS
 }
 
-# And in the place of a root that holds up a loop, by the share of its lanes that the multipliers take.
+# What the CPU puts for a root that holds up a loop, by the share of its lanes that the multipliers take.
 SHARED_ROOTS = {share: _primitive(f"sqrt shared {share}", 8) for share in (0.25, 0.5, 1)}
 
 # And in the place of the sine and the cosine of one angle, which share most of their work.

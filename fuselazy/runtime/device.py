@@ -37,7 +37,8 @@ class Device(ABC):
     def make_plan(self, outline: Outline) -> Plan:
         return make_plan(outline)
 
-    def function_for(self, key: str, kernel: Kernel) -> Any:
+    def function_for(self, key: str, kernel: Kernel, template: Any = None) -> Any:
+        """The machine code that runs with this template, or else with most."""
         return kernel_cache.function_for(self, key, kernel)
 
     def threads(self) -> int:

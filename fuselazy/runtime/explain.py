@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from ..backends.cpu import target
 from ..backends.cpu.printer import llvm_text
 from ..backends.cuda.printer import kernel_text, preamble
+from ..backends.cuda.schedule import Schedule
+from ..backends.cuda.tasks import cut_into_tasks
 from ..backends.shelter import imported
 from ..graph.nodes import CPU, Form, Kind, Node, lock
 from ..graph.outline import ROOT, Outline, outline_of
@@ -36,6 +38,7 @@ class Explanation:
 
     def __init__(self, roots: Sequence[Node], device: str | None) -> None:
         self._kernels: list[Kernel] = []
+        self._sizes: list[Sequence[int]] = []
         self._groups: list[Group] = []
         self.kernels: tuple[KernelReport, ...] = ()
         self.bytes_saved = 0
@@ -55,6 +58,7 @@ class Explanation:
                     self.sweeps += (range(first, first + sweep.length),)
             self._groups += _groups(outline, steps[:MAX_DRAWN_KERNELS], place, len(self.kernels))
             self._kernels += [step.lowered.kernel for step in steps]
+            self._sizes += [step.lowered.sizes for step in steps]
             self.kernels += tuple([_report(outline, step, device or place) for step in steps])
             self.bytes_saved += _temporary_bytes(outline, {entry for step in steps for entry in step.inlined})
 
@@ -62,11 +66,14 @@ class Explanation:
     def source(self) -> str:
         """The text of every kernel: LLVM IR for the CPU, and one CUDA C++ file for a GPU."""
         on_cpu, on_gpu = [], []
-        for number, (kernel, report) in enumerate(zip(self._kernels, self.kernels), 1):
+        for number, (kernel, sizes, report) in enumerate(zip(self._kernels, self._sizes, self.kernels), 1):
             if report.device == CPU:
                 on_cpu.append(f"; kernel {number}\n{llvm_text(kernel, target.host())}")
             else:
-                on_gpu.append(f"namespace kernel{number} {{\n\n{kernel_text(kernel, f'fused{number}')}\n}}\n")
+                text = kernel_text(
+                    kernel, f"fused{number}", cut_into_tasks(Schedule(kernel), sizes).index_bits
+                )
+                on_gpu.append(f"namespace kernel{number} {{\n\n{text}\n}}\n")
         return "\n".join(on_cpu + [preamble()] * bool(on_gpu) + on_gpu)
 
     def _summary(self) -> str:

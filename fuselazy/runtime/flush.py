@@ -189,7 +189,7 @@ def _run(device: Device, ready: ReadyStep, slots: dict[int, Any], shifts: Mappin
     kernel, _, inputs, constants = step.lowered
     if len(step.outputs) > 1 and len(large := _large_outputs(step, slots)) > 1:
         room.check(device, large)
-    function = device.function_for(key, kernel)
+    function = device.function_for(key, kernel, template)
     copies: list[Callable[[], None]] = []
     addresses = [device.address(slots[entry].buffer) for entry in inputs]
     results, overwrites = [], False

@@ -38,6 +38,15 @@ class Gpu(Device):
     def compile(self, kernel: ir.Kernel) -> bytes:
         return compiler.build(cuda_text(kernel), self.driver.architecture).cubin
 
+    def function_for(self, key: str, kernel: ir.Kernel, template: Template | None = None) -> Any:
+        """Indices of 64 bits take more registers and twice the steps, so they get a kernel of their own."""
+        if template is None or template.index_bits == 32:
+            return super().function_for(key, kernel)
+        return kernel_cache.loaded(self, kernel_cache.key_of(self, (key, "wide")), self._compile_wide, kernel)
+
+    def _compile_wide(self, kernel: ir.Kernel) -> bytes:
+        return compiler.build(cuda_text(kernel, 64), self.driver.architecture).cubin
+
     def load(self, code: bytes) -> Any:
         return self.driver.load(code)
 
@@ -123,7 +132,7 @@ class Gpu(Device):
             start, end = addresses[0] + source_view.offset * size, addresses[1] + target_view.offset * size
             return functools.partial(self.driver.copy, end, start, target_view.size * size)
         key, kernel, template = _copy_kernel(self, (target.dtype, source.dtype), target_view, source_view)
-        return self.launch(self.function_for(key, kernel), template, addresses, []).run
+        return self.launch(self.function_for(key, kernel, template), template, addresses, []).run
 
 
 @functools.lru_cache(maxsize=256)

@@ -129,6 +129,8 @@ bool on_stack(const void* address, size_t size) { return within(address, size, s
 
 void check(const void* address, size_t size, bool write) {
   if (on_stack(address, size)) return;
+  // The rest of an aligned word may be read along with its first byte, since no page ends within it.
+  if (!write && size == 4 && uintptr_t(address) % 4 == 0 && allocation_of(address, 1)) size = 1;
   if (Allocation* found = allocation_of(address, size)) {
     if (found->device != device) fail("an access to another GPU's memory");
     if (write) found->written = launch;

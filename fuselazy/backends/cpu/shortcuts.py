@@ -4,47 +4,16 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
-from ...graph.operations import COMPARED_ROOTS, FLOORED, OPERATIONS, PAIRED, PRIMITIVE_PREFIX, SHARED_ROOTS
+from ...graph.operations import FLOORED, OPERATIONS, PAIRED, PRIMITIVE_PREFIX, SHARED_ROOTS
 from ...graph.reducers import BLOCK, SHORT_BLOCK
 from ...graph.terms import FLOAT64, INT16
 from ...loops.analysis import Analysis
 from ...loops.counters import lane_bytes
 from ...loops.ir import Apply, Cast, Kernel, Load, Reduce, Value, operands_of, results_of
+from ...loops.shortcuts import SHARED_RULES, is_square, rewritten
 from .chains import is_crowded
 from .target import Target
 from .vectors import WORD
-
-_MIRRORED = {"less": "greater", "less_equal": "greater_equal"}
-_MIRRORED |= {mirrored: name for name, mirrored in _MIRRORED.items()}
-
-
-def _compare_squares(value: Value, values: Sequence[Value]) -> Value:
-    """`sqrt(x) < limit` seldom needs the root."""
-    if not isinstance(value, Apply) or value.operation not in _MIRRORED:
-        return value
-    left, right = value.operands
-    for comparison, number, limit in (
-        (value.operation, left, right),
-        (_MIRRORED[value.operation], right, left),
-    ):
-        if isinstance(root := values[number], Apply):
-            name = f"{root.operation.removeprefix(PRIMITIVE_PREFIX)} {comparison}"
-            if name in COMPARED_ROOTS:
-                return Apply(value.dtype, name, (*root.operands, limit))
-    return value
-
-
-def _is_square(value: Value) -> bool:
-    return (
-        isinstance(value, Apply) and value.operation in ("square", "multiply") and len({*value.operands}) == 1
-    )
-
-
-def _sum_from_first_term(value: Value, values: Sequence[Value]) -> Value:
-    """A sum starts from 0.0, which only matters if every term is -0.0. No square is."""
-    if not isinstance(value, Reduce) or value.loop is not None or value.reducer != "float_sum":
-        return value
-    return value._replace(reducer="running_sum") if _is_square(values[value.terms[0][0]]) else value
 
 
 def _pair_with_other(value: Value, values: Sequence[Value]) -> Value:
@@ -76,7 +45,7 @@ def _subtract_rows_last(kernel: Kernel) -> Kernel:
     values = list(kernel.values)
     signed = set(results_of(kernel))
     for value in values:
-        if not _is_square(value) and not (isinstance(value, Apply) and value.operation == "absolute"):
+        if not is_square(value) and not (isinstance(value, Apply) and value.operation == "absolute"):
             signed.update(operands_of(value))
     for number, value in enumerate(values):
         if isinstance(value, Apply) and value.operation == "subtract" and number not in signed:
@@ -151,10 +120,8 @@ def _share_roots(kernel: Kernel, target: Target) -> Kernel:
 
 
 def with_shortcuts(kernel: Kernel, target: Target) -> Kernel:
-    values = kernel.values
-    for rule in _compare_squares, _sum_from_first_term, _pair_with_other, _from_floor:
-        values = tuple([rule(value, values) for value in values])
-    kernel = kernel._replace(values=tuple([_lean_search(value, kernel, target) for value in values]))
+    kernel = rewritten(kernel, [*SHARED_RULES, _pair_with_other, _from_floor])
+    kernel = kernel._replace(values=tuple([_lean_search(value, kernel, target) for value in kernel.values]))
     if kernel.rows is not None:
         kernel = _subtract_rows_last(kernel)
     if not kernel.running:

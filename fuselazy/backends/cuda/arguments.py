@@ -11,7 +11,10 @@ from ...loops.ir import Gather, Kernel, Load
 from ..words import as_words
 from .builder import memory_type
 from .schedule import Schedule, Segment
-from .tasks import Tasks, lengths_of, patch_shift
+from .tasks import Tasks, lead_of, lengths_of, patch_shift
+
+# A narrow field is the low half of its word.
+_INDEX, _SMALL = "alignas(8) idx", "alignas(8) int"
 
 
 def _output_dtypes(kernel: Kernel) -> dict[int, DType]:
@@ -50,19 +53,13 @@ def _fields(schedule: Schedule) -> list[tuple[str, str, int]]:
         )
         fields.append((pointer, f"buffer{number}", 1))
     fields += [("u64", f"constant{number}", 1) for number in range(kernel.constants)]
-    fields += [
-        ("u64*", "partials", 1),
-        ("i64", "first_task", 1),
-        ("i64", "tasks", 1),
-        ("i64", "phase", 1),
-        ("i64", "team_shift", 1),
-    ]
-    fields += [("i64", "parts", 1), ("Divisor", "per_part", 3)]
-    fields += [("i64", "patch_shift", 1)]
-    fields += [("i64", f"size{number}", 1) for number in range(kernel.sizes)]
+    fields += [("u64*", "partials", 1), (_INDEX, "first_task", 1), (_INDEX, "tasks", 1)]
+    fields += [(_SMALL, "phase", 1), (_SMALL, "team_shift", 1), (_INDEX, "parts", 1)]
+    fields += [("Divisor<idx>", "per_part", 3), (_SMALL, "patch_shift", 1), (_SMALL, "lead", 1)]
+    fields += [(_INDEX, f"size{number}", 1) for number in range(kernel.sizes)]
     for segment in schedule.segments:
-        fields.append(("i64", count_name(schedule, segment), 1))
-        fields += [("Divisor", f"length{axis}", 3) for axis in segment.axes[1:]]
+        fields.append((_INDEX, count_name(schedule, segment), 1))
+        fields += [("Divisor<idx>", f"length{axis}", 3) for axis in segment.axes[1:]]
     return fields
 
 
@@ -70,14 +67,14 @@ def struct_text(schedule: Schedule) -> str:
     fields = _fields(schedule)
     members = "".join(f"  {type_text} {name};\n" for type_text, name, _ in fields)
     size = 8 * sum(words for _, _, words in fields)
-    # No field needs more than 8-byte alignment, so with this total there is no padding.
+    # Every field is aligned to 8 bytes, so with this total each lies at its own word.
     return f'struct Arguments {{\n{members}}};\nstatic_assert(sizeof(Arguments) == {size}, "layout");\n'
 
 
-def divisor(value: int) -> list[int]:
-    """The preamble's `Divisor`, exact for every number below 2**63."""
+def divisor(value: int, index_bits: int) -> list[int]:
+    """The preamble's `Divisor`, exact for every index that is not negative."""
     shift = (value - 1).bit_length()
-    return [value, -(-(1 << 63 + shift) // value), shift]
+    return [value, -(-(1 << index_bits - 1 + shift) // value), shift]
 
 
 def fixed_words(
@@ -85,8 +82,10 @@ def fixed_words(
 ) -> list[int]:
     """The words after `partials`, for a launch that takes this range of tasks."""
     words = [taken.start, taken.stop, phase.value, team.bit_length() - 1, tasks.parts]
-    words += [*divisor(tasks.counts[schedule.outer[0]]), patch_shift(schedule, sizes), *sizes]
+    words += [*divisor(tasks.counts[schedule.outer[0]], tasks.index_bits), patch_shift(schedule, sizes)]
+    words += [lead_of(schedule.outer[0], sizes), *sizes]
     for segment in schedule.segments:
         words.append(tasks.counts[segment])
-        words += [word for length in lengths_of(schedule, segment, sizes)[1:] for word in divisor(length)]
+        for length in lengths_of(schedule, segment, sizes)[1:]:
+            words += divisor(length, tasks.index_bits)
     return as_words(words)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy
 
+from ...graph.operations import COMPARED_ROOTS, ORDERINGS
 from ...graph.terms import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, Term
 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
@@ -14,7 +15,7 @@ _OPERATORS |= {"shl": "<<", "shr": ">>"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _WRAPPING = ("add", "sub", "mul", "shl")
 # CUDA allows these 4 ULP from the rounded result, which is more than 4 from the exact one.
-_ROUGH_IN_FLOAT32 = ("tan", "arccosh", "power")
+_ROUGH_IN_FLOAT32 = ("tan", "arccosh")
 
 
 def type_name(dtype: DType) -> str:
@@ -44,7 +45,7 @@ def _literal_text(value: float, dtype: DType) -> str:
 
 
 def _library_name(name: str, dtype: DType) -> str:
-    name = {"power": "pow", "rem": "fmod"}.get(name, name.replace("arc", "a"))
+    name = "fmod" if name == "rem" else name.replace("arc", "a")
     return f"{name}f" if dtype.itemsize == 4 else name
 
 
@@ -69,6 +70,10 @@ class Scalar(Term):
             return self.builder.value(others[0].dtype, f"{self} ? {others[0]} : {others[1]}")
         if name in _COMPARISONS:
             return self.builder.value(BOOL, f"{self} {_COMPARISONS[name]} {others[0]}")
+        if name in COMPARED_ROOTS:
+            root, comparison = name.split()
+            stand_in = f"{root}_beside({', '.join(map(str, (self, *others)))})"
+            return ORDERINGS[comparison](self.builder.value(self.dtype, stand_in), others[-1])
         if name == "signbit":
             return self.builder.value(BOOL, f"sign_bit({self})")
         if name == "bits":
@@ -87,7 +92,7 @@ class Scalar(Term):
             return f"{self} {_OPERATORS[name]} {others[0]}"
         if self.dtype == FLOAT32 and name in _ROUGH_IN_FLOAT32:
             return f"f32({_library_name(name, FLOAT64)}({', '.join(f'f64({x})' for x in (self, *others))}))"
-        function = name if name == "scalar_power" else _library_name(name, self.dtype)
+        function = name if name in ("power", "scalar_power") else _library_name(name, self.dtype)
         return f"{function}({', '.join(map(str, (self, *others)))})"
 
     def _integer_text(self, name: str, *others: "Scalar") -> str:

@@ -30,8 +30,8 @@ class ElementPrinter(Printer):
     schedule: Schedule
 
     def __init__(self, kernel: ir.Kernel) -> None:
-        self.kernel = kernel
         self.schedule = Schedule(kernel)
+        self.kernel = self.schedule.kernel
         self.builder = Builder()
         self._read_only = read_only_buffers(self.schedule)
 
@@ -84,21 +84,21 @@ class ElementPrinter(Printer):
         within: dict[int, tuple[str, str]] = {}  # a patch's size as a shift, and the place in it
         if segment.crossed is not None:
             cell = self.builder.define("int", "cell", f"int({count} % {PATCH})")
-            count = self.builder.define("i64", "patch", f"{count} / {PATCH}")
+            count = self.builder.define("idx", "patch", f"{count} / {PATCH}")
             across, down = "a.patch_shift", f"({PATCH.bit_length() - 1} - a.patch_shift)"
             within[segment.axes[-1]] = across, f"({cell} & ((1 << {across}) - 1))"
             within[segment.crossed] = down, f"({cell} >> {across})"
         for axis in reversed(segment.axes):
             index = count
             if axis != segment.axes[0]:
-                count = self.builder.define("i64", "rest", f"quotient({index}, a.length{axis})")
+                count = self.builder.define("idx", "rest", f"quotient({index}, a.length{axis})")
                 index = f"{index} - {count} * a.length{axis}.value"
             if axis in within:
                 shift, inside = within[axis]
                 index = f"(({index}) << {shift}) + {inside}"
             if axis == segment.axes[-1] and segment.width > 1:
                 index = f"({index}) * {segment.width}"
-            place.indices[axis] = self.builder.define("i64", "index", index)
-        for axis in within:  # only a kernel without loops has patches, so this goes on to the next task
-            self.builder.line(f"if ({place.indices[axis]} >= a.size{axis}) continue;")
+            place.indices[axis] = self.builder.define("idx", "index", index)
+        for axis in within:  # only a kernel without loops has patches, so no other thread waits for this one
+            self.builder.line(f"if ({place.indices[axis]} >= a.size{axis}) return;")
         return place

@@ -16,7 +16,7 @@ from .driver import Driver
 from .schedule import WARP, Schedule
 from .tasks import FULL_GRID, cut_into_tasks
 
-MAX_BLOCKS = 1 << 20  # a kernel strides over the tasks beyond its grid
+MAX_TASKS = 1 << 30  # in one launch, whose grid then stays within CUDA's limit
 SLICE_WORK = 1 << 37  # in the units of `Operation.cost`
 MAX_SLICES = 4096
 
@@ -26,12 +26,12 @@ class Template:
 
     def __init__(self, schedule: Schedule, sizes: Sequence[int]) -> None:
         tasks = cut_into_tasks(schedule, sizes)
-        self.partial_bytes = tasks.partial_bytes
+        self.partial_bytes, self.index_bits = tasks.partial_bytes, tasks.index_bits
         results = tasks.counts[schedule.outer[0]]
         count = results * tasks.parts
         # A long kernel goes in slices, each of which fills the GPU, so that Python can hear an interrupt.
         by_work = SLICE_WORK * count // schedule.work(sizes, schedule.costs)[TOP]
-        length = max(by_work, FULL_GRID // tasks.team, count // MAX_SLICES, 1)
+        length = min(max(by_work, FULL_GRID // tasks.team, count // MAX_SLICES, 1), MAX_TASKS)
         length += -length % schedule.threads  # a block that shares tiles must stay whole
         phase = Phase.PARTIAL if tasks.merging_team else Phase.WHOLE
         runs = [
@@ -44,7 +44,7 @@ class Template:
         self.launches = []
         for phase, taken, team in runs:
             threads = team if team > WARP else schedule.threads  # such a team needs the block's barrier
-            blocks = min(-(-len(taken) * team // threads), MAX_BLOCKS)
+            blocks = -(-len(taken) * team // (threads * schedule.turns))
             words = array("Q", fixed_words(schedule, sizes, tasks, phase, taken, team))
             self.launches.append(((blocks,), (threads,), words))
 

@@ -47,6 +47,11 @@ class PackPrinter(ElementPrinter):
         first = place.indices.pop(axis)
         self._compute(place, wanted)
         self._store(place, segment.axes[:-1])
+        if segment.leader is not None:
+            row = self._address(_moved(place, axis, "0"), segment.leader)
+            first = self.builder.define(
+                "idx", "index", f"{first} - (past_boundary<{segment.width}>({row}) & a.lead)"
+            )
         place.indices[axis] = first
 
         def element(at: Place) -> None:
@@ -93,9 +98,12 @@ class PackPrinter(ElementPrinter):
         builder, axis, width = self.builder, segment.axes[-1], segment.width
         first, item = place.indices[axis], builder.name("e")
         tests = [f"({first} + {width - 1}) < a.size{axis}", *tests]
+        start = "0"
+        if segment.leader is not None:
+            tests, start = [f"{first} >= 0", *tests], f"-at_most({first}, 0)"
         with builder.block(f"if ({' && '.join(tests)})"):
             yield
-        each_item = f"(int {item} = 0; {item} < at_most(a.size{axis} - {first}, {width}); ++{item})"
+        each_item = f"(int {item} = {start}; {item} < at_most(a.size{axis} - {first}, {width}); ++{item})"
         with builder.block("else"), builder.loop(each_item):
             otherwise(_moved(place, axis, f"({first} + {item})"))
 

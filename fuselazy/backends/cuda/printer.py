@@ -10,7 +10,7 @@ from .compiler import hand_written
 from .elements import Place
 from .packs import Bundle
 from .reductions import EACH_PART, FINISHING, SAVING
-from .schedule import BUNDLE
+from .schedule import BUNDLE, Segment
 from .selection import SelectionPrinter
 from .tallies import TallyPrinter
 
@@ -22,13 +22,13 @@ def preamble() -> str:
     return hand_written("preamble.cuh")
 
 
-def kernel_text(kernel: ir.Kernel, entry: str = ENTRY) -> str:
+def kernel_text(kernel: ir.Kernel, entry: str = ENTRY, index_bits: int = 32) -> str:
     """Without the preamble."""
-    return _Printer(kernel).text(entry)
+    return f"typedef i{index_bits} idx;\n\n{_Printer(kernel).text(entry)}"
 
 
-def cuda_text(kernel: ir.Kernel) -> str:
-    return f"{preamble()}\n{kernel_text(kernel)}"
+def cuda_text(kernel: ir.Kernel, index_bits: int = 32) -> str:
+    return f"{preamble()}\n{kernel_text(kernel, ENTRY, index_bits)}"
 
 
 class _Printer(SelectionPrinter, TallyPrinter):
@@ -39,18 +39,18 @@ class _Printer(SelectionPrinter, TallyPrinter):
         with builder.block(
             f'extern "C" __global__ void __launch_bounds__({threads}, 1) {entry}(const Arguments a)'
         ):
-            builder.line(f"const int shift = {'int(a.team_shift)' if has_teams else 0};")
+            thread = f"idx(blockIdx.x) * (int(blockDim.x) * {schedule.turns}) + int(threadIdx.x)"
             if has_teams:
-                builder.line("const int team = 1 << shift, lane = threadIdx.x & (team - 1);")
-            builder.line("const i64 first = (i64(blockIdx.x) * blockDim.x + threadIdx.x) >> shift;")
-            builder.line("const i64 teams = i64(gridDim.x) * blockDim.x >> shift;")
-            with builder.loop("(i64 task = a.first_task + first; task < a.tasks; task += teams)"):
-                if schedule.parted is None:
-                    builder.line("const i64 item = task;")
-                else:
-                    builder.line("const i64 part = quotient(task, a.per_part);")
-                    builder.line("const i64 item = task - part * a.per_part.value;")
-                self._task(Place({ir.TOP: "0"}, {}, alone=not has_teams))
+                builder.line("const int team = 1 << a.team_shift, lane = threadIdx.x & (team - 1);")
+                thread = f"({thread}) >> a.team_shift"
+            builder.line(f"const idx task = a.first_task + ({thread});")
+            builder.line("if (task >= a.tasks) return;")
+            if schedule.parted is None:
+                builder.line("const idx item = task;")
+            else:
+                builder.line("const idx part = quotient(task, a.per_part);")
+                builder.line("const idx item = task - part * a.per_part.value;")
+            self._task(Place({ir.TOP: "0"}, {}, alone=not has_teams))
         return f"{struct_text(schedule)}\n{builder.text()}"
 
     def _task(self, place: Place) -> None:
@@ -64,7 +64,28 @@ class _Printer(SelectionPrinter, TallyPrinter):
         if any(store.at.home == ir.TOP for store in self.kernel.stores):
             self._compute(place, wanted)
             self._store(place, [ir.TOP])
-        self._visit(place, schedule.outer[0], "item", wanted, lambda at: self._outer_segment(at, 1))
+        if schedule.turns > 1:
+            self._take_turns(place, schedule.outer[0], wanted)
+        else:
+            self._visit(place, schedule.outer[0], "item", wanted, lambda at: self._outer_segment(at, 1))
+
+    def _take_turns(self, place: Place, segment: Segment, wanted: list[int]) -> None:
+        """No store comes before the last load. A turn past the end repeats the first, and stores nothing."""
+        builder, turns = self.builder, self.schedule.turns
+        stores = [store for store in self.kernel.stores if store.at.home != ir.TOP]
+        kept = {store: builder.array(self.kernel.values[store.value].dtype, turns) for store in stores}
+        count = f"(task + turn * {self.schedule.threads})"
+        with builder.unrolled(turns, "turn"):
+            at = self._enter(
+                place, segment, builder.define("idx", "count", f"{count} < a.tasks ? {count} : task")
+            )
+            self._compute(at, wanted)
+            for store, array in kept.items():
+                builder.line(f"{array}[turn] = {at.values[store.value]};")
+        with builder.unrolled(turns, "turn"), builder.block(f"if ({count} < a.tasks)"):
+            at = self._enter(place, segment, count)
+            for store, array in kept.items():
+                builder.line(f"{self._target(at, store)} = {array}[turn];")
 
     def _outer_segment(self, place: Place, depth: int) -> None:
         if depth == len(self.schedule.outer):
@@ -79,7 +100,7 @@ class _Printer(SelectionPrinter, TallyPrinter):
         if schedule.staged:  # a thread beyond the last row helps with the tiles, and stores nothing
             rows = self.kernel.outer - 1
             is_live = builder.define("bool", "live", f"{place.indices[rows]} < a.size{rows}")
-            place.indices[rows] = builder.define("i64", "index", f"{is_live} ? {place.indices[rows]} : 0")
+            place.indices[rows] = builder.define("idx", "index", f"{is_live} ? {place.indices[rows]} : 0")
         if schedule.tally is not None:
             self._tally(place, loop, schedule.tally)
         elif self.kernel.selection is not None:
@@ -95,12 +116,12 @@ class _Printer(SelectionPrinter, TallyPrinter):
 
     def _columns(self, place: Place, loop: int, axis: int) -> None:
         builder, schedule = self.builder, self.schedule
-        first = builder.define("i64", "first", f"{place.indices.pop(axis)} * {BUNDLE}")
+        first = builder.define("idx", "first", f"{place.indices.pop(axis)} * {BUNDLE}")
         used = builder.define("int", "used", f"at_most(a.size{axis} - {first}, {BUNDLE})")
 
         def enter(around: Place) -> Place:
             at = around.copy()
-            at.indices[axis] = builder.define("i64", "index", f"{first} + at_most(column, {used} - 1)")
+            at.indices[axis] = builder.define("idx", "index", f"{first} + at_most(column, {used} - 1)")
             return at
 
         bundle = Bundle("column", (axis,), enter)

@@ -18,7 +18,7 @@ from .schedule import BUNDLE, LIGHT_BODY, THREADS, TILE, UNROLL, WARP, Segment
 
 FINISHING = f"a.phase == {Phase.FINISH.value}"
 SAVING = f"lane == 0 && a.phase == {Phase.PARTIAL.value}"
-EACH_PART = "(i64 p = lane; p < a.parts; p += team)"
+EACH_PART = "(idx p = lane; p < a.parts; p += team)"
 
 
 class Block(NamedTuple):
@@ -59,7 +59,7 @@ class ReductionPrinter(PackPrinter):
     @contextlib.contextmanager
     def _each_count(self, segment: Segment) -> Iterator[str]:
         (start, stop, step), count = self._range(segment), self.builder.name("q")
-        with self.builder.loop(f"(i64 {count} = {start}; {count} < {stop}; {count} += {step})"):
+        with self.builder.loop(f"(idx {count} = {start}; {count} < {stop}; {count} += {step})"):
             yield count
 
     def _partial(self, variable: object, part: str, dtype: DType, bundle: Bundle | None = None) -> str:
@@ -125,8 +125,8 @@ class ReductionPrinter(PackPrinter):
                 tile, stop = nest.enter_context(self._tiles(place, segment, stop))
                 start, step = tile, "1"
             count, most = builder.name("q"), max(1, BLOCK // segment.width)
-            with builder.loop(f"(i64 {count} = {start}; {count} < {stop}; {count} += i64({step}) * {most})"):
-                steps = builder.define("int", "steps", f"steps_below({count}, {stop}, {step}, {most})")
+            with builder.loop(f"(idx {count} = {start}; {count} < {stop}; {count} += ({step}) * {most})"):
+                steps = builder.define("int", "steps", f"steps_below<idx>({count}, {stop}, {step}, {most})")
                 yield Block(place, count, steps, step, tile)
 
     @contextlib.contextmanager
@@ -135,8 +135,8 @@ class ReductionPrinter(PackPrinter):
         builder, table = self.builder, f"a.buffer{buffer}"
         run = builder.define("auto", "run", f"{table} + {table}[{place.indices[0]}]")
         with builder.loop(f"(i64 span = {run}[{RUN_FIRST_SPAN}]; span < {run}[{RUN_END_SPAN}]; span += 2)"):
-            start = builder.define("i64", "start", f"first_of_part({table}[span], part, a.parts)")
-            yield start, builder.define("i64", "stop", f"{table}[span + 1]")
+            start = builder.define("idx", "start", f"first_of_part({table}[span], part, a.parts)")
+            yield start, builder.define("idx", "stop", f"{table}[span + 1]")
 
     @contextlib.contextmanager
     def _tiles(self, place: Place, segment: Segment, count: str) -> Iterator[tuple[str, str]]:
@@ -147,7 +147,7 @@ class ReductionPrinter(PackPrinter):
         )
         builder.line(f"struct alignas(16) Site {{ {members} }};")
         builder.line(f"__shared__ Site sites[{TILE}];")
-        with builder.loop(f"(i64 tile = part * {TILE}; tile < {count}; tile += a.parts * {TILE})"):
+        with builder.loop(f"(idx tile = part * {TILE}; tile < {count}; tile += a.parts * {TILE})"):
             used = builder.define("int", "used", f"at_most({count} - tile, {TILE})")
             with builder.loop(f"(int site = threadIdx.x; site < {used}; site += {self.schedule.threads})"):
                 at = self._enter(place, segment, "(tile + site)")
@@ -166,23 +166,33 @@ class ReductionPrinter(PackPrinter):
         if bundle is None and (inner := schedule.bundled_loop(segment)) is not None:
             self._each_bundle(block, segment, inner, wanted, take)
             return
-        unroll = UNROLL if self._is_light(segment) else 1
-        with builder.loop(f"(int {k} = 0; {k} < {block.steps}; ++{k})", unroll):
-            place, count = block.place.copy(), f"({block.first} + i64({k}) * {block.step})"
-            for number in schedule.staged if block.tile else ():
-                text = f"sites[int({block.first} - {block.tile}) + {k}].value{number}"
-                place.values[number] = builder.value(self.kernel.values[number].dtype, text)
-            if bundle is None:
-                self._visit(place, segment, count, wanted, take)
-            else:
-                self._visit_bundle(place, segment, count, wanted, take, bundle)
+        with self._each_step(block, segment, k):
+            self._at_step(block, loop, k, take, bundle)
+
+    def _each_step(self, block: Block, segment: Segment, k: str) -> contextlib.AbstractContextManager[None]:
+        return self.builder.loop(
+            f"(int {k} = 0; {k} < {block.steps}; ++{k})", UNROLL if self._is_light(segment) else 1
+        )
+
+    def _at_step(
+        self, block: Block, loop: int, k: str, take: Callable[[Place], None], bundle: Bundle | None = None
+    ) -> None:
+        segment, wanted = self.schedule.loops[loop][-1], self.schedule.loop_results(loop)
+        place, count = block.place.copy(), f"({block.first} + {k} * {block.step})"
+        for number in self.schedule.staged if block.tile else ():
+            text = f"sites[int({block.first} - {block.tile}) + {k}].value{number}"
+            place.values[number] = self.builder.value(self.kernel.values[number].dtype, text)
+        if bundle is None:
+            self._visit(place, segment, count, wanted, take)
+        else:
+            self._visit_bundle(place, segment, count, wanted, take, bundle)
 
     def _each_bundle(
         self, block: Block, segment: Segment, inner: int, wanted: list[int], take: Callable[[Place], None]
     ) -> None:
         builder, k, member = self.builder, self.builder.name("k"), self.builder.name("member")
         with builder.loop(f"(int {k} = 0; {k} < {block.steps}; {k} += {BUNDLE})"):
-            count = f"({block.first} + i64(at_most({k} + {member}, {block.steps} - 1)) * {block.step})"
+            count = f"({block.first} + at_most({k} + {member}, {block.steps} - 1) * {block.step})"
             bundle = Bundle(member, segment.axes, lambda place: self._enter(place, segment, count))
             states = self._new_states(inner, bundle)
             self._reduce_bundle(block.place, inner, bundle, states)
@@ -198,7 +208,7 @@ class ReductionPrinter(PackPrinter):
         """Whether to unroll it, so that a thread which loads single elements has several on their way."""
         axis = segment.axes[-1]
         has_inner_loop = any(loop.parent == axis for loop in self.kernel.loops)
-        is_plain = segment.width == 1 and not has_inner_loop and self.kernel.selection is None
+        is_plain = segment.width == 1 and not has_inner_loop
         return is_plain and self.schedule.costs[axis] < LIGHT_BODY
 
     def _merge_team(self, variables: Sequence[Variable], merge: Callable[[list[Scalar]], None]) -> None:

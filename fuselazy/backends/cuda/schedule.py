@@ -18,7 +18,8 @@ from typing import NamedTuple
 
 from ...graph.reducers import BLOCK
 from ...loops.analysis import Analysis
-from ...loops.ir import TOP, Gather, Kernel, Load, Size, Store, accesses, operands_of
+from ...loops.ir import TOP, Gather, Kernel, Load, Reduce, Size, Store, Value, accesses, operands_of
+from ...loops.shortcuts import SHARED_RULES, rewritten
 
 THREADS = 256  # in a block
 WARP = 32
@@ -31,6 +32,8 @@ MAX_PACKED_VALUES = 200  # in a body; a longer one gains nothing from packs, and
 MAX_PACKS = 32  # with more operands, single elements are loads enough
 LIGHT_BODY = 30  # below this cost, a loop over single elements is unrolled
 UNROLL = 4
+MAX_TURNS = 4
+TURNS_BYTES = 48
 PATCH = 128  # counts, which cover a piece of a transposed operand that is whole in both directions
 TILE_THREADS = 64  # in a block that shares tiles; the rows are padded to a multiple of it
 TILE = 128
@@ -43,10 +46,19 @@ class Segment(NamedTuple):
     width: int  # the elements of its last axis in one count
     shared: bool
     crossed: int | None = None  # if set, the counts go through this axis and the last in patches
+    leader: Store | None = None  # if set, each row's packs begin where this store's addresses are aligned
+
+
+def _swapping_search(value: Value, values: Sequence[Value]) -> Value:
+    """Other warps fill the time for which a step waits, so the form with the least work is the quickest."""
+    if isinstance(value, Reduce) and value.reducer in ("argmin", "argmax"):
+        return value._replace(reducer=f"swapping_{value.reducer}")
+    return value
 
 
 class Schedule(Analysis):
     def __init__(self, kernel: Kernel) -> None:
+        kernel = rewritten(kernel, [*SHARED_RULES, _swapping_search])
         super().__init__(kernel)
         self.anchors = {loop.parent for loop in kernel.loops}
         runs = self._cut(range(kernel.outer))
@@ -57,6 +69,9 @@ class Schedule(Analysis):
         ]
         if not kernel.loops and (crossed := self._crossed()) is not None:
             self.outer = [self.outer[0]._replace(crossed=crossed)]
+        elif not kernel.loops and self.outer[0].width > 1:
+            self.outer = [self.outer[0]._replace(leader=self._leader())]
+        self.turns = self._turns()
         self.splits = self.main_loop is not None and kernel.loops[self.main_loop].splittable
         self.column: int | None = None  # an outer axis that threads take in bundles
         if self.main_loop is not None and kernel.rows is not None and kernel.rows < kernel.outer - 1:
@@ -76,6 +91,24 @@ class Schedule(Analysis):
         self.parted = self.outer[-1] if self.outer[-1].shared else None
         if self.main_loop is not None and self.splits:
             self.parted = self.loops[self.main_loop][0]
+
+    def _leader(self) -> Store:
+        """A misaligned store costs more than a misaligned load, and the narrowest costs the most."""
+        stores = self.stores_at(self.kernel.outer - 1)
+        return min(stores, key=lambda store: self.kernel.values[store.value].dtype.itemsize)
+
+    def _turns(self) -> int:
+        """The tasks of one thread. A single element would leave it too few loads on their way."""
+        kernel, (segment, *_) = self.kernel, self.outer
+        if kernel.loops or segment.width > 1 or segment.crossed is not None or not kernel.outer:
+            return 1
+        moved = sum(
+            each.dtype.itemsize
+            for each, home in zip(kernel.values, self.homes)
+            if isinstance(each, Load | Gather) and home == kernel.outer - 1
+        )
+        is_light = self.costs[kernel.outer - 1] < HEAVY_BODY
+        return max(1, min(MAX_TURNS, TURNS_BYTES // max(moved, 1))) if is_light else 1
 
     def _staged(self) -> list[int]:
         """The loads that are the same for all rows."""

@@ -1,7 +1,7 @@
 """Printing a selection. Each thread keeps its own K places, and then its team draws the first K of all."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ...graph.orders import ORDERS, Item
 from ...graph.terms import INT64, DType
@@ -10,7 +10,8 @@ from ..printing import get_state, set_state
 from ..selection import Before, insert_sorted, replace_root, sort_heap
 from .builder import Builder, Scalar, type_name
 from .elements import Place
-from .reductions import EACH_PART, FINISHING, SAVING, ReductionPrinter
+from .packs import Then
+from .reductions import EACH_PART, FINISHING, SAVING, Block, ReductionPrinter
 
 
 class _Registers:
@@ -64,7 +65,7 @@ class _Heap:
 
     def __init__(self, builder: Builder, selection: ir.Selection, empty: Item) -> None:
         self._builder, self._order, self._empty = builder, ORDERS[selection.order], empty
-        self._count = Scalar(builder, INT64, f"a.size{selection.k.slot}")
+        self._count = Scalar(builder, INT64, f"i64(a.size{selection.k.slot})")
         tasks = builder.define("i64", "tasks", "a.parts * a.per_part.value")
         saved = f"(a.parts > 1 ? 2 * {self._count} * {tasks} : 0)"
         self._words = builder.define("auto", "heap", f"a.partials + {saved} + task * team + lane")
@@ -109,15 +110,18 @@ class SelectionPrinter(ReductionPrinter):
         empty = tuple(map(builder.literal, order.empty(*dtypes), dtypes))
         places = (_Registers if selection.capacity else _Heap)(builder, selection, empty)
         threshold = [builder.variable(part) for part in empty]
-        each_slot = f"(i64 slot = 0; slot < a.size{selection.k.slot}; ++slot)"
+        each_slot = f"(idx slot = 0; slot < a.size{selection.k.slot}; ++slot)"
 
         def offer(item: Item, before: Before) -> None:
             with builder.block(f"if ({before(item, get_state(threshold))})"):
                 places.insert(item, before)
                 set_state(threshold, places.last())
 
+        def item_at(at: Place) -> Item:
+            return at.values[selection.value], at.values[selection.position]
+
         def take(at: Place) -> None:
-            offer((at.values[selection.value], at.values[selection.position]), order.displaces)
+            offer(item_at(at), order.displaces)
 
         def saved(part: str) -> list[str]:
             return [self._partial(f"(2 * slot + {n})", part, dtype) for n, dtype in enumerate(dtypes)]
@@ -129,7 +133,12 @@ class SelectionPrinter(ReductionPrinter):
             inner = place.copy()
             self._compute(inner, self.schedule.loop_results(loop))
             with self._blocks(inner, loop) as block:
-                self._each_element(block, loop, take)
+                if self._sifts(loop):
+                    self._sift(
+                        block, loop, lambda at: order.displaces(item_at(at), get_state(threshold)), take
+                    )
+                else:
+                    self._each_element(block, loop, take)
 
         places.finish()
         with builder.loop(each_slot):
@@ -154,3 +163,20 @@ class SelectionPrinter(ReductionPrinter):
                 ):
                     if buffer is not None:
                         builder.line(f"a.buffer{buffer}[{index}] = {part};")
+
+    def _sifts(self, loop: int) -> bool:
+        axes = self.kernel.loops[loop].axes
+        return self._is_light(self.schedule.loops[loop][-1]) and not self.schedule.stores_inside(axes[0])
+
+    def _sift(self, block: Block, loop: int, passes: Callable[[Place], Scalar], take: Then) -> None:
+        """Mark a block's candidates with no branch, and then compute just those again.
+
+        A warp waits for each insertion by any of its threads. This way they all insert at the same time.
+        """
+        builder, k = self.builder, self.builder.name("k")
+        marks = builder.name("marks")
+        builder.line(f"u32 {marks} = 0;")
+        with self._each_step(block, self.schedule.loops[loop][-1], k):
+            self._at_step(block, loop, k, lambda at: builder.line(f"if ({passes(at)}) {marks} |= 1 << {k};"))
+        with builder.loop(f"(; {marks}; {marks} &= {marks} - 1)"):
+            self._at_step(block, loop, builder.define("int", "k", f"lowest_bit({marks})"), take)

@@ -19,7 +19,7 @@ class TallyPrinter(ReductionPrinter):
             builder.line(f"if (lane == 0) a.buffer{tally.values}[task] = {total.name};")
         with builder.block("else"):
             table = builder.define("auto", "table", f"{tables} + task * {places}")
-            with builder.loop(f"(i64 slot = lane; slot < {places}; slot += WARP)"):
+            with builder.loop(f"(idx slot = lane; slot < {places}; slot += WARP)"):
                 builder.line(f"{table}[slot] = {nothing};")
             self._fill(place.copy(), loop, tally, table)
 
@@ -29,7 +29,7 @@ class TallyPrinter(ReductionPrinter):
         (segment,) = self.schedule.loops[loop]
         _, stop, step = self._range(segment)
         self._compute(place, wanted)
-        with builder.loop(f"(i64 first_count = task * WARP; first_count < {stop}; first_count += {step})"):
+        with builder.loop(f"(idx first_count = task * WARP; first_count < {stop}; first_count += {step})"):
             slot = builder.variable(builder.literal(-1, INT32))
             amount = builder.variable(builder.literal(0, FLOAT64))
             with builder.block(f"if (first_count + lane < {stop})"):

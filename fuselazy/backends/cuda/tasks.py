@@ -5,12 +5,16 @@ launch merges the parts. Every choice rests on shapes alone, so results repeat o
 """
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...graph.reducers import BLOCK
+from ...loops.ir import Gather, Index, Kernel, Load, Position, Size
 from .schedule import BUNDLE, PATCH, THREADS, TILE, WARP, Schedule, Segment
 
 PATCH_ROWS = 32
+MIN_LED_PACKS = 8  # in a row, for aligned stores to repay a broken pack at either end
 COUNTS_PER_THREAD = 2  # of a team, if there are tasks enough
 ELEMENTS_PER_PLACE = 4  # of a selection, in each thread of a team
 ELEMENTS_PER_STATE = 32
@@ -18,6 +22,7 @@ FULL_GRID = 1 << 18  # threads that fill the largest GPUs
 MIN_ELEMENTS = 32  # for each thread of a segment that is dealt out over parts
 MAX_PARTIAL_BYTES = 8 << 20
 MAX_TABLES_BYTES = 64 << 20  # of a tally
+MAX_NARROW = 1 << 30  # for indices of 32 bits. The rest of their range is for a loop's last stride.
 
 
 class Tasks(NamedTuple):
@@ -26,6 +31,7 @@ class Tasks(NamedTuple):
     parts: int
     merging_team: int  # of the second launch, or 0 if there is none
     partial_bytes: int
+    index_bits: int = 64
 
 
 def _team_for(count: int, tasks: int) -> int:
@@ -41,13 +47,24 @@ def patch_shift(schedule: Schedule, extents: Sequence[int]) -> int:
     return (PATCH // rows).bit_length() - 1
 
 
+def lead_of(segment: Segment, sizes: Sequence[int]) -> int:
+    """The most by which a row's first pack may begin before the row. It is also a mask."""
+    if segment.leader is None or sizes[segment.axes[-1]] < MIN_LED_PACKS * segment.width:
+        return 0
+    steps = segment.leader.at.offset, *(step for _, step in segment.leader.at.steps[:-1])
+    is_aligned = all(
+        (sizes[each.slot] if isinstance(each, Size) else each) % segment.width == 0 for each in steps
+    )
+    return 0 if is_aligned else segment.width - 1
+
+
 def lengths_of(schedule: Schedule, segment: Segment, extents: Sequence[int]) -> list[int]:
     """Of its axes, in packs, bundles or patches, and with rows padded to whole blocks."""
     lengths = [-(-extents[a] // BUNDLE) if a == schedule.column else extents[a] for a in segment.axes]
     if schedule.staged and segment == schedule.outer[0]:
         lengths[-1] += -lengths[-1] % schedule.threads
     if lengths:
-        lengths[-1] = -(-lengths[-1] // segment.width)
+        lengths[-1] = -(-(lengths[-1] + lead_of(segment, extents)) // segment.width)
     if segment.crossed is not None:
         wide, place = 1 << patch_shift(schedule, extents), segment.axes.index(segment.crossed)
         lengths[-1], lengths[place] = -(-lengths[-1] // wide), -(-lengths[place] // (PATCH // wide))
@@ -61,7 +78,7 @@ def _tables(counts: dict[Segment, int], slots: int, elements: int) -> Tasks:
     return Tasks(counts, WARP, tables, WARP, 8 * slots * tables)
 
 
-def cut_into_tasks(schedule: Schedule, extents: Sequence[int]) -> Tasks:
+def _cut(schedule: Schedule, extents: Sequence[int]) -> Tasks:
     counts = {segment: math.prod(lengths_of(schedule, segment, extents)) for segment in schedule.segments}
     if schedule.outer[0].crossed is not None:
         counts[schedule.outer[0]] *= PATCH
@@ -94,3 +111,31 @@ def cut_into_tasks(schedule: Schedule, extents: Sequence[int]) -> Tasks:
         return Tasks(counts, team, 1, 0, heap_bytes)
     merging_team = min(_team_for(parts, tasks), schedule.threads)
     return Tasks(counts, team, parts, merging_team, parts * state_bytes + heap_bytes)
+
+
+def _reach(index: Index, sizes: Sequence[int], beyond: int = 0) -> int:
+    """A bound on each of its partial sums, where the axes may go so far beyond their ends."""
+    strides = [abs(sizes[step.slot]) if isinstance(step, Size) else step for _, step in index.steps]
+    lengths = [sizes[axis] - 1 + beyond for axis, _ in index.steps]
+    return abs(sizes[index.offset.slot]) + sum(map(operator.mul, strides, lengths))
+
+
+def _largest_index(kernel: Kernel, sizes: Sequence[int]) -> int:
+    """What a gather adds to one is a value, and keeps its 64 bits."""
+    accesses = [each for each in kernel.values if isinstance(each, Load | Gather)]
+    reaches = [_reach(each.at, sizes) for each in (*accesses, *kernel.stores, *kernel.running)]
+    # The end of a pack is compared with the cuts, even if it lies past the end of its row.
+    reaches += [_reach(each.at, sizes, BLOCK) for each in kernel.values if isinstance(each, Position)]
+    if (selection := kernel.selection) is not None:
+        places = sizes[selection.k.slot] * abs(sizes[selection.step.slot])
+        reaches.append(_reach(selection.at, sizes) + places)
+    return max([0, *reaches, *map(abs, sizes)])
+
+
+def cut_into_tasks(schedule: Schedule, sizes: Sequence[int]) -> Tasks:
+    tasks = _cut(schedule, sizes)
+    threads = tasks.counts[schedule.outer[0]] * tasks.parts * tasks.team
+    largest = max(
+        _largest_index(schedule.kernel, sizes), *tasks.counts.values(), threads, tasks.partial_bytes
+    )
+    return tasks._replace(index_bits=32) if largest <= MAX_NARROW else tasks
