@@ -282,8 +282,8 @@ def _compress(array: Any, mask: Any, start: int) -> Any:
         return fallback.call(operator.getitem, (array, (*before, mask) if start else mask), {}, 2)
     if compressing.is_worth_threads(array, mask):
         return fallback.call(compressing.compress, (array, mask), {}, 2)
-    if mask.ndim == 1 < array.ndim and array.flags.c_contiguous:  # three times as quick as indexing
-        return fallback.call(numpy.compress, (mask, array, 0), {}, 3)
+    if mask.ndim == 1 < array.ndim and array.flags.c_contiguous and not is_on_gpu(array):
+        return fallback.call(numpy.compress, (mask, array, 0), {}, 3)  # three times as quick as indexing
     return fallback.call(operator.getitem, (array, mask), {}, 2)
 
 
