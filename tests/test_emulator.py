@@ -71,6 +71,7 @@ FAULTS = {
         "if (lane % 32) __syncthreads();  //",
         "never reach|race",
     ),
+    "too low a bound on a block": (row_passes, "bounds__(256", "bounds__(64", "beyond CUDA's limits"),
     "a box too far": (row_passes, "warp < team / WARP", "warp <= team / WARP", "bounds|never written"),
     "a grid bound off by one": (strided, "task >= a.tasks", "task > a.tasks", "out of bounds"),
     "a pack past the end": (only_stores, " + 3) < a.size0", ") < a.size0", "store out of bounds"),

@@ -11,5 +11,6 @@ struct {
   void (*run)(const void*);
   unsigned long argument_bytes;
   const char *image, *shared, *end;  // `__shared__` variables are the only ones in the zeroed section
-} emulated_kernel = {run_thread, sizeof(Arguments), __ehdr_start, __bss_start, _end};
+  unsigned long most_threads;
+} emulated_kernel = {run_thread, sizeof(Arguments), __ehdr_start, __bss_start, _end, MOST_THREADS};
 }

@@ -82,7 +82,9 @@ class Machine:
     def _compile_together(self, preamble, texts):
         source, entry = (HERE / "shim.h").read_text() + preamble, (HERE / "entry.h").read_text()
         for number, text in enumerate(texts):
-            body = re.sub(EXPORTED, rf"\g<0>{number}", text.removeprefix(preamble) + entry)
+            bound = re.search(r"__launch_bounds__\((\w+)", text)
+            ending = entry.replace("MOST_THREADS", bound[1] if bound else "1024")
+            body = re.sub(EXPORTED, rf"\g<0>{number}", text.removeprefix(preamble) + ending)
             source += f"namespace k{number} {{\n{body}\n}}\n"
         library = builds.once(self._gxx, source, KERNEL_FLAGS)
         self.built |= {text: (number, library) for number, text in enumerate(texts)}
@@ -131,9 +133,9 @@ class Machine:
         return None
 
     def launch(self, kernel, arguments, blocks, threads, gpu):
-        size = ctypes.c_ulong.from_address(kernel + 8).value
+        _, size, *_, most_threads = (ctypes.c_ulong * 6).from_address(kernel)
         words = ctypes.string_at(arguments, size)
-        if not (0 < blocks < 2**31 and 0 < threads <= 1024 and size <= 32_764):
+        if not (0 < blocks < 2**31 and 0 < threads <= most_threads and size <= 32_764):
             raise Fault("a launch beyond CUDA's limits")
 
         def run():

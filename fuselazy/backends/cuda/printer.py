@@ -34,13 +34,12 @@ def cuda_text(kernel: ir.Kernel, index_bits: int = 32) -> str:
 class _Printer(SelectionPrinter, TallyPrinter):
     def text(self, entry: str) -> str:
         builder, schedule, threads = self.builder, self.schedule, self.schedule.threads
-        has_teams = schedule.splits or any(segment.shared for segment in schedule.segments)
         # With no second bound, the compiler would spill a few registers to fit more blocks.
         with builder.block(
             f'extern "C" __global__ void __launch_bounds__({threads}, 1) {entry}(const Arguments a)'
         ):
             thread = f"idx(blockIdx.x) * (int(blockDim.x) * {schedule.turns}) + int(threadIdx.x)"
-            if has_teams:
+            if schedule.has_teams:
                 builder.line("const int team = 1 << a.team_shift, lane = threadIdx.x & (team - 1);")
                 thread = f"({thread}) >> a.team_shift"
             builder.line(f"const idx task = a.first_task + ({thread});")
@@ -50,7 +49,7 @@ class _Printer(SelectionPrinter, TallyPrinter):
             else:
                 builder.line("const idx part = quotient(task, a.per_part);")
                 builder.line("const idx item = task - part * a.per_part.value;")
-            self._task(Place({ir.TOP: "0"}, {}, alone=not has_teams))
+            self._task(Place({ir.TOP: "0"}, {}, alone=not schedule.has_teams))
         return f"{struct_text(schedule)}\n{builder.text()}"
 
     def _task(self, place: Place) -> None:

@@ -9,12 +9,13 @@ from ...graph.ranges import RUN_END_SPAN, RUN_FIRST_SPAN
 from ...graph.reducers import BLOCK, REDUCERS, State
 from ...graph.terms import DType
 from ...loops.analysis import Phase
+from ...loops.ir import Load
 from ..printing import States, all_variables, get_state, set_state
 from .arguments import count_name
 from .builder import Scalar, Variable, type_name
 from .elements import Place
 from .packs import Bundle, PackPrinter
-from .schedule import BUNDLE, LIGHT_BODY, THREADS, TILE, UNROLL, WARP, Segment
+from .schedule import BUNDLE, LIGHT_BODY, MAX_AHEAD_BYTES, THREADS, TILE, UNROLL, WARP, Segment
 
 FINISHING = f"a.phase == {Phase.FINISH.value}"
 SAVING = f"lane == 0 && a.phase == {Phase.PARTIAL.value}"
@@ -166,8 +167,38 @@ class ReductionPrinter(PackPrinter):
         if bundle is None and (inner := schedule.bundled_loop(segment)) is not None:
             self._each_bundle(block, segment, inner, wanted, take)
             return
+        if loop == schedule.main_loop and (loads := self._loads_ahead(segment)):
+            self._scan_block(block, loop, loads, take)
+            return
         with self._each_step(block, segment, k):
             self._at_step(block, loop, k, take, bundle)
+
+    def _loads_ahead(self, segment: Segment) -> list[int]:
+        """A scan's output may lie on its input, so the compiler would keep each load behind a store."""
+        loads = {
+            number: value.dtype.itemsize
+            for number, value in enumerate(self.kernel.values)
+            if isinstance(value, Load) and value.at.home == segment.axes[-1]
+        }
+        is_worth_it = (
+            self.kernel.running and self._is_light(segment) and sum(loads.values()) <= MAX_AHEAD_BYTES
+        )
+        return list(loads) if is_worth_it else []
+
+    def _scan_block(self, block: Block, loop: int, loads: list[int], take: Callable[[Place], None]) -> None:
+        builder, segment = self.builder, self.schedule.loops[loop][-1]
+        kept = {number: builder.array(self.kernel.values[number].dtype, BLOCK) for number in loads}
+        with builder.unrolled(BLOCK) as k:
+            count = f"({block.first} + at_most({k}, {block.steps} - 1) * {block.step})"
+            at = self._enter(block.place, segment, count)
+            self._compute(at, loads)
+            for number, array in kept.items():
+                builder.line(f"{array}[{k}] = {at.values[number]};")
+        with builder.unrolled(BLOCK) as k, builder.block(f"if ({k} < {block.steps})"):
+            place = block.place.copy()
+            for number, array in kept.items():
+                place.values[number] = builder.value(self.kernel.values[number].dtype, f"{array}[{k}]")
+            self._at_step(block._replace(place=place), loop, k, take)
 
     def _each_step(self, block: Block, segment: Segment, k: str) -> contextlib.AbstractContextManager[None]:
         return self.builder.loop(

@@ -37,6 +37,8 @@ TURNS_BYTES = 48
 PATCH = 128  # counts, which cover a piece of a transposed operand that is whole in both directions
 TILE_THREADS = 64  # in a block that shares tiles; the rows are padded to a multiple of it
 TILE = 128
+SCAN_THREADS = 64  # so that a few thousand lines reach every multiprocessor
+MAX_AHEAD_BYTES = 16  # of one step of a scan, for a block's loads to come before its stores
 MAX_SITE_BYTES = 64  # staged for each element of a tile
 BUNDLE = 8
 
@@ -78,7 +80,6 @@ class Schedule(Analysis):
             self.outer = [Segment(tuple(sorted(runs[0], key=lambda axis: axis == kernel.rows)), 1, False)]
             self.column = kernel.outer - 1 if kernel.selection is None else None
         self.staged = self._staged()
-        self.threads = TILE_THREADS if self.staged else THREADS
         self.loops: list[list[Segment]] = []
         taken = {axis for segment in self.outer if segment.shared for axis in segment.axes}
         for number, loop in enumerate(kernel.loops):
@@ -87,6 +88,11 @@ class Schedule(Analysis):
             if self.loops[-1][-1].shared:
                 taken.add(loop.axes[-1])
         self.segments = [*self.outer, *(segment for segments in self.loops for segment in segments)]
+
+        self.has_teams = self.splits or any(segment.shared for segment in self.segments)
+        self.threads = TILE_THREADS if self.staged else THREADS
+        if kernel.running and not self.has_teams:
+            self.threads = SCAN_THREADS
 
         self.parted = self.outer[-1] if self.outer[-1].shared else None
         if self.main_loop is not None and self.splits:
@@ -153,7 +159,8 @@ class Schedule(Analysis):
         if is_single or (is_paired and self.cuts(axes[-1])):
             innermost = Segment(last, 1, shared)
         else:
-            innermost = self._segment(last, shared, PACK_BYTES if is_paired else REDUCED_PACK_BYTES)
+            usual = MAX_PACK_BYTES if self.kernel.running else REDUCED_PACK_BYTES
+            innermost = self._segment(last, shared, PACK_BYTES if is_paired else usual)
         return [*(Segment(run, 1, False) for run in leading), innermost]
 
     def pack_reads(self, axis: int) -> dict[int, Load | Gather]:
