@@ -40,6 +40,7 @@ def algebra(np, a):
 
 def transforms(np, a):
     forward = np.fft.rfft(a.real, axis=0), np.fft.fft2(a.T), np.fft.rfftn(a.real, norm="ortho")
+    forward += (np.fft.rfft((a.real * 2).ravel()[1:-1]),)
     return *forward, np.fft.ifft(a, axis=0), np.fft.ifft2(a), np.fft.ifftn(a.T, norm="forward")
 
 
@@ -101,6 +102,11 @@ def test_numpy_does_the_rest_and_raises_its_errors():
         finite @ finite[:5]
     with pytest.raises(IndexError, match="boolean index"):
         a[finite > 0]
+    for transform in fuselazy.fft.fft2, fuselazy.fft.irfft2, lambda x: fuselazy.fft.ifft(x, axis=1):
+        with pytest.raises(IndexError):
+            transform(finite.ravel() + 0j)
+    stack = finite.reshape(50, 2, 20, 20).swapaxes(0, 1)
+    assert fuselazy.linalg.inv(stack).strides == numpy.linalg.inv(numpy.asarray(stack)).strides
     with pytest.raises(ValueError, match="kind"):
         fuselazy.sort(a, kind="none")
 
@@ -131,3 +137,8 @@ def test_nan_comes_last_from_a_sort_that_goes_by_bits():
     assert numpy.isnan(sort(host, 0)[0])
     cupy = types.SimpleNamespace(sort=sort, where=numpy.where, isnan=numpy.isnan)
     assert_same(cupy_routines.rows()[numpy.sort].run(cupy, host), numpy.sort(host))
+
+
+@pytest.mark.parametrize(("name", "options"), [("fft2", {}), ("irfft2", {}), ("ifft", {"axis": 1})])
+def test_cupy_is_never_given_an_axis_that_is_not_there(name, options):
+    assert cupy_routines.rows()[getattr(numpy.fft, name)].run(None, spectrum(9), **options) is None

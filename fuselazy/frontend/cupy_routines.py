@@ -19,8 +19,23 @@ class Listed(NamedTuple):
     picks: bool = False  # whether its result may be far smaller than its arguments
 
 
-def _as_it_is(name: str) -> Callable[..., Any]:
-    return lambda cupy, *args, **kwargs: operator.attrgetter(name)(cupy)(*args, **kwargs)
+def _algebra(name: str) -> Callable[..., Any]:
+    def run(cupy: Any, *arrays: Any) -> Any:
+        may_be_permuted = any(a.ndim > 3 and not a.flags.c_contiguous for a in arrays)  # as NumPy's result is
+        return None if may_be_permuted else operator.attrgetter(name)(cupy)(*arrays)
+
+    return run
+
+
+def _transform(name: str) -> Callable[..., Any]:
+    def run(cupy: Any, a: Any, **options: Any) -> Any:
+        if not -a.ndim <= options.get("axis", -2 if name.endswith("2") else -1) < a.ndim:
+            return None  # CuPy would wrap it round
+        if a.dtype.kind == "f" and a.data.ptr % (2 * a.itemsize):  # cuFFT reads real numbers in pairs
+            a = a.copy()
+        return getattr(cupy.fft, name)(a, **options)
+
+    return run
 
 
 def _sorting(name: str) -> Callable[..., Any]:
@@ -59,7 +74,7 @@ def _to_real(cupy: Any, a: Any, n: Any = None, axis: Any = -1, norm: Any = None)
 def _block_to_real(ndim: int | None) -> Callable[..., Any]:
     def run(cupy: Any, a: Any, s: Any = None, norm: Any = None) -> Any:
         axes = tuple(range(-(ndim or a.ndim), -1))
-        if s is not None and (ndim is None or tuple(s[:-1]) != a.shape[-ndim:-1]):
+        if len(axes) >= a.ndim or (s is not None and tuple(s[:-1]) != tuple(a.shape[each] for each in axes)):
             return None
         mixed = cupy.fft.ifftn(a, axes=axes, norm=norm) if axes else a
         return _to_real(cupy, mixed, None if s is None else s[-1], norm=norm)
@@ -67,29 +82,30 @@ def _block_to_real(ndim: int | None) -> Callable[..., Any]:
     return run
 
 
-_SORT_OPTIONS = "axis", "kind", "stable"
-# Not of floats, since CuPy takes subnormals for zero.
-_POSITIONS = Listed(lambda cupy, a: _flags(a).nonzero(), kinds="biu", picks=True)
-_MASKED = Listed(_masked, 2, kinds="b", picks=True)
+_SORT = functools.partial(Listed, options=("axis", "kind", "stable"), kinds="biuf")
+_TO_REAL = functools.partial(Listed, order="K", kinds="c")
+_PICKS = functools.partial(Listed, kinds="biu", picks=True)  # CuPy takes a subnormal float for zero
+_POSITIONS = _PICKS(lambda cupy, a: _flags(a).nonzero())
+_MASKED = _PICKS(_masked, arrays=2, kinds="b")
 
 _BY_NAME = {
-    **{name: Listed(_as_it_is(name), 2) for name in ("matmul", "dot", "linalg.solve")},
+    **{name: Listed(_algebra(name), arrays=2) for name in ("matmul", "dot", "linalg.solve")},
     **{
-        name: Listed(_as_it_is(name))
-        for name in ("linalg.inv", "linalg.cholesky", "linalg.det", "linalg.eigvalsh")
+        f"linalg.{name}": Listed(_algebra(f"linalg.{name}"))
+        for name in ("inv", "cholesky", "det", "eigvalsh")
     },
-    "sort": Listed(_sorting("sort"), 1, _SORT_OPTIONS, "K", "biuf"),
-    "argsort": Listed(_sorting("argsort"), 1, _SORT_OPTIONS, "C", "biuf"),
+    "sort": _SORT(_sorting("sort"), order="K"),
+    "argsort": _SORT(_sorting("argsort")),
     **dict.fromkeys(["nonzero", "ndarray.nonzero", "where"], _POSITIONS),
-    "argwhere": _POSITIONS._replace(run=lambda cupy, a: cupy.argwhere(_flags(a)), order="F"),
+    "argwhere": _PICKS(lambda cupy, a: cupy.argwhere(_flags(a)), order="F"),
     **{
-        f"fft.{name}{axes}": Listed(_as_it_is(f"fft.{name}{axes}"), 1, options, "K", kinds)
+        f"fft.{name}{axes}": Listed(_transform(name + axes), options=options, order="K", kinds=kinds)
         for name, kinds in (("fft", "biufc"), ("ifft", "biufc"), ("rfft", "biuf"))
         for axes, options in (("", ("axis", "norm")), ("2", ("norm",)), ("n", ("norm",)))
     },
-    "fft.irfft": Listed(_to_real, 1, ("n", "axis", "norm"), "K", "c"),
-    "fft.irfft2": Listed(_block_to_real(2), 1, ("s", "norm"), "K", "c"),
-    "fft.irfftn": Listed(_block_to_real(None), 1, ("norm",), "K", "c"),
+    "fft.irfft": _TO_REAL(_to_real, options=("n", "axis", "norm")),
+    "fft.irfft2": _TO_REAL(_block_to_real(2), options=("s", "norm")),
+    "fft.irfftn": _TO_REAL(_block_to_real(None), options=("norm",)),
 }
 
 

@@ -135,6 +135,8 @@ def _largest_index(kernel: Kernel, sizes: Sequence[int]) -> int:
 def cut_into_tasks(schedule: Schedule, sizes: Sequence[int]) -> Tasks:
     tasks = _cut(schedule, sizes)
     threads = tasks.counts[schedule.outer[0]] * tasks.parts * tasks.team
+    if schedule.tally is not None:
+        threads = max(threads, sizes[schedule.tally.k.slot] * tasks.merging_team)
     largest = max(
         _largest_index(schedule.kernel, sizes), *tasks.counts.values(), threads, tasks.partial_bytes
     )
