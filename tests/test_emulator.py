@@ -205,7 +205,7 @@ def test_a_listed_fallback_runs_in_cupy_on_our_memory(machine, monkeypatch):
     monkeypatch.setattr(cupy, "isnan", lambda a: None)
     monkeypatch.setattr(cupy, "where", lambda is_nan, nan, a: a)
     monkeypatch.setattr(cupy, "sort", lambda a, axis: cupy.asarray(numpy.sort(host.T, axis).copy("C")))
-    monkeypatch.setattr(cupy.fft, "fft", lambda a: cupy.asarray(numpy.fft.fft(host.T).copy("C")))
+    monkeypatch.setattr(cupy.fft, "fft", lambda a, **_: cupy.asarray(numpy.fft.fft(host.T).copy("C")))
     got = np.sort(x.T, axis=0), np.fft.fft(x.T)
     for each, want in zip(got, (numpy.sort(host.T, 0), numpy.fft.fft(host.T))):
         assert each.strides == want.strides

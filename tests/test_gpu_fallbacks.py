@@ -41,12 +41,24 @@ def algebra(np, a):
 def transforms(np, a):
     forward = np.fft.rfft(a.real, axis=0), np.fft.fft2(a.T), np.fft.rfftn(a.real, norm="ortho")
     forward += (np.fft.rfft((a.real * 2).ravel()[1:-1]),)
-    return *forward, np.fft.ifft(a, axis=0), np.fft.ifft2(a), np.fft.ifftn(a.T, norm="forward")
+    return (
+        *forward,
+        np.fft.ifft(a, axis=0),
+        np.fft.ifft2(a),
+        np.fft.rfft2(a.real, (258, 260), (1, 0)),
+        np.fft.ifftn(a.T, norm="forward"),
+    )
 
 
 def to_real(np, a):
     lines = np.fft.irfft(a), np.fft.irfft(a, n=519, axis=0), np.fft.irfft(a.T, norm="ortho")
-    return *lines, np.fft.irfft2(a), np.fft.irfft2(a, s=(260, 515)), np.fft.irfftn(a.reshape(10, 26, 258))
+    return (
+        *lines,
+        np.fft.irfft2(a),
+        np.fft.irfft2(a, (260, 515)),
+        np.fft.irfft2(a, axes=(1, 0)),
+        np.fft.irfftn(a.reshape(10, 26, 258)),
+    )
 
 
 @pytest.mark.gpu
@@ -63,7 +75,8 @@ def test_those_that_round(program, traffic):
 def test_sorts(dtype, traffic):
     def program(np, a):
         whole = np.sort(a, None, stable=True), a.argsort(None, stable=True)
-        return *whole, np.sort(a.T, axis=0, stable=True), np.argsort(a.T, kind="stable")
+        (copied := a.copy()).sort(0, stable=True)
+        return *whole, copied, np.sort(a.T, axis=0, stable=True), np.argsort(a.T, kind="stable")
 
     for got, want in zip(on_gpu(program, mixed(dtype), traffic), program(numpy, mixed(dtype)), strict=True):
         assert got.strides == want.strides
@@ -119,6 +132,7 @@ def test_numpy_does_the_rest_and_raises_its_errors():
         ("irfft2", (5, 6), {"s": [5, 11]}),
         ("irfftn", (3, 5, 6), {"norm": "forward"}),
         ("irfftn", (6,), {}),
+        ("irfftn", (3, 5, 6), {"s": (6, 5), "axes": (2, 0)}),
     ],
 )
 def test_the_steps_to_a_real_signal_with_numpy_in_the_place_of_cupy(name, shape, options):
@@ -141,4 +155,5 @@ def test_nan_comes_last_from_a_sort_that_goes_by_bits():
 
 @pytest.mark.parametrize(("name", "options"), [("fft2", {}), ("irfft2", {}), ("ifft", {"axis": 1})])
 def test_cupy_is_never_given_an_axis_that_is_not_there(name, options):
-    assert cupy_routines.rows()[getattr(numpy.fft, name)].run(None, spectrum(9), **options) is None
+    with pytest.raises(numpy.exceptions.AxisError):
+        cupy_routines.rows()[getattr(numpy.fft, name)].run(None, spectrum(9), **options)

@@ -12,10 +12,11 @@ from ..graph.nodes import CPU, MAX_STORED_EXPANSION, computed, lock
 from ..graph.terms import BOOL, DType
 from ..graph.views import Shape
 from ..planner.choices import MAX_PARTS
+from ..runtime.counters import counters
 from ..runtime.flush import compute
 from ..runtime.transfers import duplicate, on_host
 from ..settings import settings
-from . import fallback, foreign, masks, positions
+from . import fallback, foreign, masks, positions, scattering
 from .array import (
     is_on_gpu,
     is_pending,
@@ -270,6 +271,13 @@ def _assign_advanced(array: ndarray, items: tuple[Any, ...], value: Any) -> bool
     return _assign_masked(array, items, settled(value)) or _assign_selected(array, items, value)
 
 
+def _scatter(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
+    if array.device == CPU or errors_are_trapped() or type(value) in (list, tuple):
+        return False
+    source = _converted(numpy.asarray(value) if isinstance(value, numpy.generic) else value, array)
+    return type(source) is ndarray and scattering.attempt(array, items, source)
+
+
 def _assign_basic(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
     check_writeable(array, "assignment destination")
     target = view_of(array, picked_view(array, items))
@@ -295,7 +303,11 @@ def setitem(self: ndarray, key: Any, value: Any) -> None:
     items = items_of(key)
     basic = items if all(map(is_basic, items)) else as_basic(items)
     attempt = _assign_advanced if basic is None else _assign_basic
-    if host is not None or not attempt(self, basic or items, value):
+    if host is None and attempt(self, basic or items, value):
+        return
+    if basic is None and is_on_gpu(self) and _scatter(self, items, settled(value)):
+        counters.count_fallback(write_through)  # since it ends all fusion, as NumPy's would
+    else:
         fallback.call(write_through, (key, value, self), {}, 2)
 
 

@@ -2,21 +2,25 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sized
 from typing import Any, NamedTuple
 
 import numpy
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from .threaded import compressing
 
 
 class Listed(NamedTuple):
-    run: Callable[..., Any]  # takes CuPy, and then the arguments; if it gives None, NumPy does the call
-    arrays: int = 1
-    options: tuple[str, ...] = ()  # the only keywords, since with others CuPy's answers can differ
+    run: Callable[..., Any]  # takes CuPy and the arguments; if it raises or gives None, NumPy does the call
+    arrays: int = 1  # the first arguments
     order: str = "C"  # of NumPy's result; K is that of the argument
-    kinds: str = "biufc"  # of its last argument
+    kinds: str = "biufc"  # of the last of those
     picks: bool = False  # whether its result may be far smaller than its arguments
+    options: tuple[str, ...] = ()  # the parameters that may follow
+
+    def takes(self, args: Sized, kwargs: Mapping[str, Any]) -> bool:
+        return 0 <= len(args) - self.arrays <= len(self.options) and kwargs.keys() <= set(self.options)
 
 
 def _algebra(name: str) -> Callable[..., Any]:
@@ -27,20 +31,9 @@ def _algebra(name: str) -> Callable[..., Any]:
     return run
 
 
-def _transform(name: str) -> Callable[..., Any]:
-    def run(cupy: Any, a: Any, **options: Any) -> Any:
-        if not -a.ndim <= options.get("axis", -2 if name.endswith("2") else -1) < a.ndim:
-            return None  # CuPy would wrap it round
-        if a.dtype.kind == "f" and a.data.ptr % (2 * a.itemsize):  # cuFFT reads real numbers in pairs
-            a = a.copy()
-        return getattr(cupy.fft, name)(a, **options)
-
-    return run
-
-
 def _sorting(name: str) -> Callable[..., Any]:
-    def run(cupy: Any, a: Any, axis: Any = -1, kind: Any = None, stable: Any = None) -> Any:
-        if (kind, stable) not in ((None, None), (None, True), ("stable", None), ("mergesort", None)):
+    def run(cupy: Any, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+        if kind not in (None, "stable", "mergesort") or (kind is not None and stable is not None):
             return None
         if a.dtype.kind == "f":  # CuPy sorts a vector by its bits, which would put a NaN with a sign first
             a = cupy.where(cupy.isnan(a), a.dtype.type("nan"), a)
@@ -59,31 +52,49 @@ def _masked(cupy: Any, a: Any, mask: Any) -> Any:
     return a[_flags(mask)] if fits and (mask.ndim == a.ndim or a.flags.c_contiguous) else None
 
 
-def _to_real(cupy: Any, a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+def _to_real(cupy: Any, a: Any, length: int, axis: int, norm: Any) -> Any:
     """NumPy ignores the imaginary parts that must be zero. cuFFT does not promise to."""
     lines = a.swapaxes(axis, -1).copy()
-    n = 2 * (lines.shape[-1] - 1) if n is None else n
-    if type(n) is not int or n < 2 or n // 2 + 1 != lines.shape[-1]:
-        return None
     lines.imag[..., 0] = 0
-    if n % 2 == 0:
+    if length % 2 == 0:
         lines.imag[..., -1] = 0
-    return cupy.fft.irfft(lines, n, norm=norm).swapaxes(axis, -1)
+    return cupy.fft.irfft(lines, length, norm=norm).swapaxes(axis, -1)
 
 
-def _block_to_real(ndim: int | None) -> Callable[..., Any]:
-    def run(cupy: Any, a: Any, s: Any = None, norm: Any = None) -> Any:
-        axes = tuple(range(-(ndim or a.ndim), -1))
-        if len(axes) >= a.ndim or (s is not None and tuple(s[:-1]) != tuple(a.shape[each] for each in axes)):
-            return None
-        mixed = cupy.fft.ifftn(a, axes=axes, norm=norm) if axes else a
-        return _to_real(cupy, mixed, None if s is None else s[-1], norm=norm)
+def _transform(name: str, cupy: Any, a: Any, s: Any, axes: Any, norm: Any) -> Any:
+    """Only with lengths that neither pad nor cut. CuPy would wrap a bad axis round."""
+    axes = normalize_axis_tuple(axes, a.ndim)
+    lengths = [a.shape[axis] for axis in axes]
+    if name == "irfft":
+        lengths[-1] = 2 * (lengths[-1] - 1) + (s is not None and s[-1] % 2)
+    if min(lengths) < 2 or (s is not None and list(map(operator.index, s)) != lengths):
+        return None
+    if name == "irfft":
+        mixed = cupy.fft.ifftn(a, axes=axes[:-1], norm=norm) if axes[:-1] else a
+        return _to_real(cupy, mixed, lengths[-1], axes[-1], norm)
+    if a.dtype.kind == "f" and a.data.ptr % (2 * a.itemsize):  # cuFFT reads real numbers in pairs
+        a = a.copy()
+    if len(axes) == 1:
+        return getattr(cupy.fft, name)(a, axis=axes[0], norm=norm)
+    return getattr(cupy.fft, f"{name}n")(a, axes=axes, norm=norm)
 
-    return run
+
+def _transforms(name: str, kinds: str) -> dict[str, Listed]:
+    def line(cupy: Any, a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+        return _transform(name, cupy, a, None if n is None else [n], [axis], norm)
+
+    def plane(cupy: Any, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> Any:
+        return _transform(name, cupy, a, s, tuple(axes), norm)
+
+    def block(cupy: Any, a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
+        return plane(cupy, a, s, range(a.ndim) if axes is s is None else axes, norm)
+
+    row = functools.partial(Listed, order="K", kinds=kinds, options=("s", "axes", "norm"))
+    one_axis = row(line, options=("n", "axis", "norm"))
+    return {f"fft.{name}": one_axis, f"fft.{name}2": row(plane), f"fft.{name}n": row(block)}
 
 
-_SORT = functools.partial(Listed, options=("axis", "kind", "stable"), kinds="biuf")
-_TO_REAL = functools.partial(Listed, order="K", kinds="c")
+_SORT = functools.partial(Listed, kinds="biuf", options=("axis", "kind", "stable"))
 _PICKS = functools.partial(Listed, kinds="biu", picks=True)  # CuPy takes a subnormal float for zero
 _POSITIONS = _PICKS(lambda cupy, a: _flags(a).nonzero())
 _MASKED = _PICKS(_masked, arrays=2, kinds="b")
@@ -98,14 +109,10 @@ _BY_NAME = {
     "argsort": _SORT(_sorting("argsort")),
     **dict.fromkeys(["nonzero", "ndarray.nonzero", "where"], _POSITIONS),
     "argwhere": _PICKS(lambda cupy, a: cupy.argwhere(_flags(a)), order="F"),
-    **{
-        f"fft.{name}{axes}": Listed(_transform(name + axes), options=options, order="K", kinds=kinds)
-        for name, kinds in (("fft", "biufc"), ("ifft", "biufc"), ("rfft", "biuf"))
-        for axes, options in (("", ("axis", "norm")), ("2", ("norm",)), ("n", ("norm",)))
-    },
-    "fft.irfft": _TO_REAL(_to_real, options=("n", "axis", "norm")),
-    "fft.irfft2": _TO_REAL(_block_to_real(2), options=("s", "norm")),
-    "fft.irfftn": _TO_REAL(_block_to_real(None), options=("norm",)),
+    **_transforms("fft", "biufc"),
+    **_transforms("ifft", "biufc"),
+    **_transforms("rfft", "biuf"),
+    **_transforms("irfft", "c"),
 }
 
 

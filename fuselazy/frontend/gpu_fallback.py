@@ -22,11 +22,11 @@ from .reading import buffer_of, materialise
 def attempt(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """The result, or None if NumPy should do it. That includes what CuPy refuses, so errors are NumPy's."""
     row = cupy_routines.rows().get(function)
-    if row is None or len(args) != row.arrays or not kwargs.keys() <= set(row.options):
+    if row is None or not row.takes(args, kwargs):
         return None
     if row.picks and type(args[-1]) not in (ndarray, numpy.ndarray):  # as an index, a tuple is no array
         return None
-    arrays = [as_input(value) for value in args]
+    arrays, options = [as_input(value) for value in args[: row.arrays]], args[row.arrays :]
     if not all(type(array) is ndarray and array.size > 1 for array in arrays):
         return None
     if any(array.dtype == FLOAT16 for array in arrays) or arrays[-1].dtype.kind not in row.kinds:
@@ -39,7 +39,7 @@ def attempt(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[s
     shown = [gpu.show(buffer_of(node), view) for node, view in operands]
     try:
         with gpu.driver.running_cupy(gpu.reserve):
-            if (answer := row.run(gpu.driver.cupy, *shown, **kwargs)) is None:
+            if (answer := row.run(gpu.driver.cupy, *shown, *options, **kwargs)) is None:
                 return None
             parts = [_placed(each, row) for each in (answer if type(answer) is tuple else [answer])]
     except Exception:

@@ -145,7 +145,7 @@ def is_exported_on_gpu(array: ndarray) -> bool:
         return buffer.flat is None and buffer.is_exported()
 
 
-def _own_buffer(storage: Storage, gpu: str | None) -> Buffer | None:
+def own_buffer(storage: Storage, gpu: str | None) -> Buffer | None:
     """A buffer that nothing in the graph shares, made on the host or this GPU if need be. None if pending."""
     if storage.node.buffer is not None and storage.writable_buffer() is None:
         if storage.loan is not None:
@@ -174,7 +174,7 @@ def export(array: ndarray) -> HostArray:
         _compute_storage(array)
         with lock:
             storage = array._storage
-            buffer = _own_buffer(storage, None)
+            buffer = own_buffer(storage, None)
             if buffer is None:
                 continue
             stays = buffer.flat is None and (buffer.lender is not None or buffer.is_exported())
@@ -198,7 +198,7 @@ def export_on_gpu(array: ndarray, for_ever: bool = False) -> Any:
     while True:
         _compute_storage(array)
         with lock:
-            buffer = _own_buffer(array._storage, gpu.name)
+            buffer = own_buffer(array._storage, gpu.name)
             if buffer is None:
                 continue
             if buffer.flat is not None and buffer.is_exported():

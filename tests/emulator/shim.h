@@ -56,6 +56,8 @@ template <class T> static inline T __ldg(const T* address) {
   return *address;
 }
 
+static inline void atomicMax(unsigned* address, unsigned value) { *address = *address < value ? value : *address; }
+
 template <class T> static inline void __stwb(T* address, T value) { *address = value; }
 
 template <class T> static inline T __shfl_sync(unsigned mask, T value, int source) {

@@ -18,7 +18,7 @@ from ...graph.terms import BASIC_DTYPES, INT64
 from ...graph.views import View, contiguous, dense
 from ...planner import choices
 from .. import fallback
-from ..array import ndarray, stored
+from ..array import is_on_gpu, ndarray, stored
 from ..building import as_array, as_input, errors_are_trapped, operand, result, wants_kernel
 from ..operands import axis_or_none, is_large, is_lazy, written_to
 from ..reading import buffer_of
@@ -138,8 +138,8 @@ def _attempt(name: str, /, *args: Any, **kwargs: Any) -> ndarray | None:
 
 @routine("ndarray.sort")
 def _sort_in_place(a: Any, /, axis: Any = -1, *args: Any, **kwargs: Any) -> Any:
-    """Longer runs are quicker in NumPy, which needs no second array for them."""
-    if not is_lazy(a) or axis_or_none(axis, a.ndim) is None or not _is_elementwise(a, axis):
+    """On the host, longer runs are quicker in NumPy, which needs no second array for them."""
+    if not is_lazy(a) or axis_or_none(axis, a.ndim) is None or not (_is_elementwise(a, axis) or is_on_gpu(a)):
         return None
     return None if written_to(a, _attempt("sort", a, axis, *args, **kwargs)) is None else done(None)
 
