@@ -91,6 +91,8 @@ def test_errors_are_numpys_and_nothing_is_written():
         fuselazy.broadcast_to(a, SHAPE)[index, index] = 1
     with pytest.raises(OverflowError):
         a.astype("u1")[index, index] = 300
+    with pytest.raises(IndexError, match="integer"):
+        a[index * 1.0] = 1j
     assert not a.any()
 
 

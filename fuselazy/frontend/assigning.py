@@ -274,7 +274,10 @@ def _assign_advanced(array: ndarray, items: tuple[Any, ...], value: Any) -> bool
 def _scatter(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
     if array.device == CPU or errors_are_trapped() or type(value) in (list, tuple):
         return False
-    source = _converted(numpy.asarray(value) if isinstance(value, numpy.generic) else value, array)
+    try:
+        source = _converted(numpy.asarray(value) if isinstance(value, numpy.generic) else value, array)
+    except (OverflowError, TypeError):  # a fault in the index comes first
+        return False
     return type(source) is ndarray and scattering.attempt(array, items, source)
 
 
