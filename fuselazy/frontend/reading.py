@@ -155,7 +155,7 @@ def own_buffer(storage: Storage, gpu: str | None) -> Buffer | None:
     return storage.node.buffer
 
 
-def _is_private(buffer: Buffer) -> bool:
+def is_private(buffer: Buffer) -> bool:
     return buffer.lender is None and not buffer.is_exported()
 
 
@@ -181,7 +181,7 @@ def export(array: ndarray) -> HostArray:
             if stays:
                 host = read(array)
             else:
-                was_private = _is_private(buffer)
+                was_private = is_private(buffer)
                 host = transfers.on_host(buffer).show(array._view)
                 buffer.exposed, buffer.remote = True, None
                 if was_private and not storage.is_sole_holder():  # readers take no lock, and one has come
@@ -205,7 +205,7 @@ def export_on_gpu(array: ndarray, for_ever: bool = False) -> Any:
                 raise BufferError(
                     "a NumPy array still shares this array's memory, which keeps it on the host"
                 )
-            was_private = _is_private(buffer)
+            was_private = is_private(buffer)
             shown = gpu.export(buffer, array._view)
             if was_private and not array._storage.is_sole_holder():
                 del shown

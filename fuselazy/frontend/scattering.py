@@ -13,7 +13,7 @@ from ..graph.views import contiguous
 from ..runtime import devices
 from .array import is_recorded, ndarray, stored
 from .building import operand
-from .reading import buffer_of, drop_unreachable, own_buffer
+from .reading import buffer_of, drop_unreachable, is_private, own_buffer
 from .unsettled import settled
 
 
@@ -27,9 +27,7 @@ def _in_order(values: Any, device: str) -> Buffer:
 
 def _is_shared(storage: Storage) -> bool:
     buffer = storage.node.buffer
-    return storage.loan is not None or (
-        buffer is not None and (buffer.lender is not None or buffer.is_exported())
-    )
+    return storage.loan is not None or (buffer is not None and not is_private(buffer))
 
 
 def _places(array: ndarray, items: tuple[Any, ...]) -> Any:

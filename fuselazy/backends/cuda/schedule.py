@@ -5,10 +5,12 @@ through a segment. A *task* is one count of the first outer segment, and a *team
 takes it. A team's threads deal out the counts of a *shared* segment, and all run through the others alike.
 
     elementwise         a thread for each pack of elements. With a transposed operand, they lie in *patches*.
+                        If nothing can be packed, a thread takes several tasks in *turns*.
     column reduction    a thread for each column
     row reduction       a team for each row; it also shares the elementwise work that follows
     pairwise            a thread for each row. A block stages tiles of the other side in shared memory. With
                         a loop over features, or with columns, a thread takes a *bundle* of pairs at a time.
+    scan                a thread for each line
     tally               a warp for each table
 """
 
@@ -33,7 +35,7 @@ MAX_PACKS = 32  # with more operands, single elements are loads enough
 LIGHT_BODY = 30  # below this cost, a loop over single elements is unrolled
 UNROLL = 4
 MAX_TURNS = 4
-TURNS_BYTES = 48
+TURNS_BYTES = 48  # that a thread loads in all its turns
 PATCH = 128  # counts, which cover a piece of a transposed operand that is whole in both directions
 TILE_THREADS = 64  # in a block that shares tiles; the rows are padded to a multiple of it
 TILE = 128
