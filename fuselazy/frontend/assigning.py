@@ -82,6 +82,11 @@ def _converted(value: Any, target: ndarray) -> Any:
     return None
 
 
+def _converted_for_index(value: Any, target: ndarray) -> Any:
+    """Through a mask, a list or an array, the range of NumPy's scalars is not checked."""
+    return _converted(numpy.asarray(value) if isinstance(value, numpy.generic) else value, target)
+
+
 def _fits(shape: Shape, target: Shape) -> bool:
     """Whether assignment can broadcast it. Unlike a ufunc, it drops extra leading axes of length 1."""
     if shape == target or not shape:
@@ -175,7 +180,7 @@ def _assign_masked(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
     mask = as_input(mask)
     if not wants_kernel([target, mask]) or masks.is_sparse(target, mask):
         return False
-    source = _converted(numpy.asarray(value) if isinstance(value, numpy.generic) else value, target)
+    source = _converted_for_index(value, target)
     selection = (*target.shape[:start], 1, *target.shape[start + mask.ndim :])
     if source is None or source.ndim > len(selection):
         return False
@@ -254,8 +259,7 @@ def _assign_listed(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
     if not (is_large(math.prod(shape)) or (is_pending(array) and stays_pending)) or 0 in shape:
         return False
     check_writeable(array, "assignment destination")
-    # Through a list, the range of NumPy's scalars is not checked.
-    source: Any = _converted(numpy.asarray(value) if isinstance(value, numpy.generic) else value, array)
+    source: Any = _converted_for_index(value, array)
     if source is None or source.ndim > len(shape) or not _fits(source.shape, shape):
         return False
     own = axis - len(shape) + source.ndim
@@ -272,10 +276,10 @@ def _assign_advanced(array: ndarray, items: tuple[Any, ...], value: Any) -> bool
 
 
 def _scatter(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
-    if array.device == CPU or errors_are_trapped() or type(value) in (list, tuple):
+    if errors_are_trapped() or type(value) in (list, tuple):
         return False
     try:
-        source = _converted(numpy.asarray(value) if isinstance(value, numpy.generic) else value, array)
+        source = _converted_for_index(value, array)
     except (OverflowError, TypeError):  # a fault in the index comes first
         return False
     return type(source) is ndarray and scattering.attempt(array, items, source)
@@ -308,7 +312,7 @@ def setitem(self: ndarray, key: Any, value: Any) -> None:
     attempt = _assign_advanced if basic is None else _assign_basic
     if host is None and attempt(self, basic or items, value):
         return
-    if basic is None and is_on_gpu(self) and _scatter(self, items, settled(value)):
+    if basic is None and self.device != CPU and _scatter(self, items, settled(value)):
         counters.count_fallback(write_through)  # since it ends all fusion, as NumPy's would
     else:
         fallback.call(write_through, (key, value, self), {}, 2)

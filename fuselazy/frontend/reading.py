@@ -177,11 +177,11 @@ def export(array: ndarray) -> HostArray:
             buffer = own_buffer(storage, None)
             if buffer is None:
                 continue
-            stays = buffer.flat is None and (buffer.lender is not None or buffer.is_exported())
+            was_private = is_private(buffer)
+            stays = buffer.flat is None and not was_private
             if stays:
                 host = read(array)
             else:
-                was_private = is_private(buffer)
                 host = transfers.on_host(buffer).show(array._view)
                 buffer.exposed, buffer.remote = True, None
                 if was_private and not storage.is_sole_holder():  # readers take no lock, and one has come

@@ -36,16 +36,22 @@ class Gpu(Device):
         return f"{self.driver.architecture}, {compiler.compiler_version()}, {preamble()}"
 
     def compile(self, kernel: ir.Kernel) -> bytes:
-        return compiler.build(cuda_text(kernel), self.driver.architecture).cubin
+        return self._build(cuda_text(kernel))
+
+    def _build(self, text: str) -> bytes:
+        return compiler.build(text, self.driver.architecture).cubin
 
     def function_for(self, key: str, kernel: ir.Kernel, template: Template | None = None) -> Any:
         """Indices of 64 bits take more registers and twice the steps, so they get a kernel of their own."""
         if template is None or template.index_bits == 32:
             return super().function_for(key, kernel)
-        return kernel_cache.loaded(self, kernel_cache.key_of(self, (key, "wide")), self._compile_wide, kernel)
+        return kernel_cache.loaded(self, _key_of(self, key, "wide"), self._compile_wide, kernel)
 
     def _compile_wide(self, kernel: ir.Kernel) -> bytes:
-        return compiler.build(cuda_text(kernel, 64), self.driver.architecture).cubin
+        return self._build(cuda_text(kernel, 64))
+
+    def hand_written(self, text: str, counted: bool = True) -> Any:
+        return kernel_cache.loaded(self, _key_of(self, text), self._build, text, counted=counted)
 
     def load(self, code: bytes) -> Any:
         return self.driver.load(code)
@@ -133,6 +139,11 @@ class Gpu(Device):
             return functools.partial(self.driver.copy, end, start, target_view.size * size)
         key, kernel, template = _copy_kernel(self, (target.dtype, source.dtype), target_view, source_view)
         return self.launch(self.function_for(key, kernel, template), template, addresses, []).run
+
+
+@functools.lru_cache(maxsize=64)
+def _key_of(gpu: Gpu, *words: str) -> str:
+    return kernel_cache.key_of(gpu, words)
 
 
 @functools.lru_cache(maxsize=256)

@@ -6,7 +6,6 @@ from array import array
 from ..backends.cuda import compiler
 from ..backends.cuda.search import launch
 from ..graph.buffers import Buffer
-from . import kernel_cache
 from .gpu import Gpu
 
 MAX_COUNT = 1 << 32  # a winner's number has 32 bits
@@ -16,21 +15,16 @@ _WORK = 10  # of one task
 
 
 @functools.cache
-def _text_and_key(gpu: Gpu) -> tuple[str, str]:
-    text = compiler.hand_written("scatter.cu")
-    return text, kernel_cache.key_of(gpu, (text,))
+def _text() -> str:
+    return compiler.hand_written("scatter.cu")
 
 
 class Scatter:
     """All that can fail is done when it is made. `values` has one element for each place, or one for all."""
 
     def __init__(self, gpu: Gpu, places: Buffer, values: Buffer, size: int) -> None:
-        def build(text: str) -> bytes:
-            return compiler.build(text, gpu.driver.architecture).cubin
-
-        text, key = _text_and_key(gpu)
         self._gpu, self._count = gpu, places.size
-        self._function = kernel_cache.loaded(gpu, key, build, text, counted=False)
+        self._function = gpu.hand_written(_text(), counted=False)
         self._inputs = gpu.remote(places), gpu.remote(values)
         self._winners = gpu.reserve(4 * size) if values.size > MAX_COMPARED else None
         self._steps = [_CLEAR, _CONTEST, _WRITE_WINNERS] if self._winners else [_WRITE_LAST]

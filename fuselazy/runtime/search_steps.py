@@ -9,7 +9,6 @@ import numpy
 
 from ..backends.cpu import compiler, target, threads
 from ..backends.cpu.search.arguments import LEAF, MERGED_RUNS, Gather, Job, Step
-from ..backends.cuda import compiler as nvrtc
 from ..backends.cuda.search import launch, search_text
 from ..backends.shelter import sheltered
 from ..graph.buffers import Buffer, HostArray, address_of
@@ -117,20 +116,11 @@ class _CpuSteps(Steps):
         return job
 
 
-@functools.lru_cache(maxsize=64)
-def _gpu_key(device: Device, text: str) -> str:
-    return kernel_cache.key_of(device, (text,))
-
-
 class _GpuSteps(Steps):
     def _load(self, name: str, dtype: DType) -> Any:
-        driver = self._driver = devices.gpu(self.device.name).driver
-
-        def build(text: str) -> bytes:
-            return nvrtc.build(text, driver.architecture).cubin
-
-        text = search_text(name, dtype)
-        return kernel_cache.loaded(self.device, _gpu_key(self.device, text), build, text)
+        gpu = devices.gpu(self.device.name)
+        self._driver = gpu.driver
+        return gpu.hand_written(search_text(name, dtype))
 
     def run(self, job: Job | Gather, count: int, work: int) -> None:
         if isinstance(job, Job) and job.step == Step.SEARCH_TREE:

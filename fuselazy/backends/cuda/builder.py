@@ -91,7 +91,7 @@ class Scalar(Term):
         if name in _OPERATORS:
             return f"{self} {_OPERATORS[name]} {others[0]}"
         if self.dtype == FLOAT32 and name in _ROUGH_IN_FLOAT32:
-            return f"f32({_library_name(name, FLOAT64)}({', '.join(f'f64({x})' for x in (self, *others))}))"
+            return f"f32({_library_name(name, FLOAT64)}(f64({self})))"
         function = name if name in ("power", "scalar_power") else _library_name(name, self.dtype)
         return f"{function}({', '.join(map(str, (self, *others)))})"
 

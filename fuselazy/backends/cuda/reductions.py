@@ -175,15 +175,14 @@ class ReductionPrinter(PackPrinter):
 
     def _loads_ahead(self, segment: Segment) -> list[int]:
         """A scan's output may lie on its input, so the compiler would keep each load behind a store."""
+        if not self.kernel.running or not self._is_light(segment):
+            return []
         loads = {
             number: value.dtype.itemsize
             for number, value in enumerate(self.kernel.values)
             if isinstance(value, Load) and value.at.home == segment.axes[-1]
         }
-        is_worth_it = (
-            self.kernel.running and self._is_light(segment) and sum(loads.values()) <= MAX_AHEAD_BYTES
-        )
-        return list(loads) if is_worth_it else []
+        return list(loads) if sum(loads.values()) <= MAX_AHEAD_BYTES else []
 
     def _scan_block(self, block: Block, loop: int, loads: list[int], take: Callable[[Place], None]) -> None:
         builder, segment = self.builder, self.schedule.loops[loop][-1]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...graph.reducers import BLOCK
-from ...loops.ir import Gather, Index, Kernel, Load, Position, Size
+from ...loops.ir import Index, Kernel, Position, Size, accesses
 from .schedule import BUNDLE, PATCH, THREADS, TILE, WARP, Schedule, Segment
 
 PATCH_ROWS = 32
@@ -122,8 +122,7 @@ def _reach(index: Index, sizes: Sequence[int], beyond: int = 0) -> int:
 
 def _largest_index(kernel: Kernel, sizes: Sequence[int]) -> int:
     """What a gather adds to one is a value, and keeps its 64 bits."""
-    accesses = [each for each in kernel.values if isinstance(each, Load | Gather)]
-    reaches = [_reach(each.at, sizes) for each in (*accesses, *kernel.stores, *kernel.running)]
+    reaches = [_reach(each.at, sizes) for each in (*accesses(kernel), *kernel.running)]
     # The end of a pack is compared with the cuts, even if it lies past the end of its row.
     reaches += [_reach(each.at, sizes, BLOCK) for each in kernel.values if isinstance(each, Position)]
     if (selection := kernel.selection) is not None:
