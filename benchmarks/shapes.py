@@ -21,6 +21,12 @@ def trilinear(np, points, grid):
     return total
 
 
+def periodic(np, u, axes):
+    for _ in range(4):
+        u = u + 0.1 * sum(np.roll(u, 1, axis) + np.roll(u, -1, axis) - 2 * u for axis in axes)
+    return u
+
+
 # Each with the shapes of its inputs.
 PROGRAMS = {
     "scaling 10 columns": (lambda np, x, a, b: (x - a) / b, (ROWS, 10), 10, 10),
@@ -30,6 +36,8 @@ PROGRAMS = {
     "hstack of 3 and 3 columns": (lambda np, x, y: np.hstack([x, y]), (ROWS, 3), (ROWS, 3)),
     "hstack of 10 columns and 1": (lambda np, x, y: np.hstack([x, y]), (ROWS, 10), (ROWS, 1)),
     "padding 10 columns": (lambda np, x: np.pad(x, 1), (ROWS, 10)),
+    "a periodic stencil on rows of 32": (lambda np, u: periodic(np, u, (0, 1, 2)), (1000, 128, 32)),
+    "the same on 3 channels": (lambda np, u: periodic(np, u, (0, 1)), (1000, 1300, 3)),
     "means of 8 x 8 blocks": (lambda np, x: x.reshape(256, 8, 256, 8).mean((1, 3)), (2048, 2048)),
     "means of groups of 10 channels": (lambda np, x: x.mean((1, 3)), (8, 1600, 32, 10)),
     "sums down 128 planes of 128 x 128": (lambda np, x: x.sum(1), (4, 128, 128, 128)),

@@ -297,3 +297,16 @@ def test_a_bad_write_through_a_list_changes_nothing(key, value, error):
         with pytest.raises(error):
             u[key] = value
         assert (u == 2).all()
+
+
+@pytest.mark.parametrize("turn", [lambda x: x, numpy.transpose, lambda x: x[::-1]])
+def test_rolls_of_a_rolled_formula_share_one_kernel(turn):
+    def program(np, x, first, second):
+        return np.roll(turn(np.roll(x, (first, second), (0, 1)) - x), (second, 2 - first), (0, 1))
+
+    x = computed(X)
+    fuselazy.flush(program(fuselazy, x, 1, 1))
+    with counting() as used:
+        for steps in (0, 0), (1, -1), (-1, 1), (100, 109), (100, 110), (100, 111), (209, 169), (-500, 7):
+            assert_same(program(fuselazy, x, *steps), program(numpy, X, *steps))
+    assert (used.kernels_launched, used.kernels_built) == (8, 0)

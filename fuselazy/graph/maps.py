@@ -186,6 +186,11 @@ def _placed(
     return View(offset, shape, tuple(steps)).squeezed(), tuple(scaled)
 
 
+def _is_only(wrap: Wrap, wraps: Sequence[Wrap]) -> bool:
+    """On its axis."""
+    return [each for each in wraps if each.axis == wrap.axis] == [wrap]
+
+
 class _Mover:
     def __init__(self, index_map: IndexMap, moves_all: bool) -> None:
         self._map = index_map
@@ -206,16 +211,17 @@ class _Mover:
             return self._through_reduction(node, view)
         if form.kind not in (Kind.APPLY, Kind.GATHER):
             return None
-        kept = self._kept_wraps(form, view)
+        kept, (rolled_on, taken_in) = self._kept_wraps(form, view), self._rolled_on(form, view)
         if form.kind is Kind.GATHER:
-            inputs = [(operands[0], form.views[0]), *controls_of(form, operands[1:], kept)]
+            inputs = [(operands[0], form.views[0]), *controls_of(form, operands[1:], {*kept, *taken_in})]
         else:
             inputs = list(zip(operands, form.views))
         seen = [(operand, found) for operand, each in inputs if (found := seen_through(view, each))]
         if len(seen) < len(inputs):
             return None
         if form.kind is Kind.GATHER:
-            return self.gathered(*seen[0], list(itertools.starmap(self.moved, seen[1:])), (*kept.values(),))
+            mover = _Mover(rolled_on, self._moves_all) if taken_in else self
+            return mover.gathered(*seen[0], list(itertools.starmap(self.moved, seen[1:])), (*kept.values(),))
         moved = list(itertools.starmap(self.moved, seen))
         return combined(form.name, (*form.signature, form.dtype), moved, layout)
 
@@ -224,20 +230,42 @@ class _Mover:
 
         So `roll(roll(a, 1, 0), 1, 1)` is one gather with two wraps, whose reach a sweep can work out.
         """
+        _, _, starts, _, _, wraps = self._map
+        moved = {wrap.axis for wrap in wraps}
+        return {
+            number: form.wraps[number]._replace(axis=axis)
+            for number, axis in self._axes_of_wraps(form, view).items()
+            if starts[axis] == 0 and axis not in moved
+        }
+
+    def _rolled_on(self, form: Form, view: View) -> tuple[IndexMap, list[int]]:
+        """This map with a gather's rolls added to its own on the same axes, and the numbers of their wraps.
+
+        A wrap of a wrapped index would be worked out in every lane.
+        """
+        starts, wraps, taken_in = list(self._map.starts), list(self._map.wraps), []
+        for number, axis in self._axes_of_wraps(form, view).items():
+            inner, length = form.wraps[number], view.shape[axis]
+            own = Wrap(axis, "wrap", (-starts[axis],), (length,))
+            turn = Wrap(inner.axis, "wrap", inner.bounds, (length * form.views[0].strides[inner.axis],))
+            if _is_only(own, wraps) and _is_only(turn, form.wraps) and self._map.layout.shape[axis] == length:
+                step = (inner.bounds[0] - starts[axis]) % length
+                starts[axis], wraps[wraps.index(own)] = inner.bounds[0] - step, own._replace(bounds=(step,))
+                taken_in.append(number)
+        return self._map._replace(starts=starts, wraps=tuple(wraps)), taken_in
+
+    def _axes_of_wraps(self, form: Form, view: View) -> dict[int, int]:
+        """By number, those of a gather that lie on axes which the map follows with no computed shift."""
         if not (form.wraps and view.size == form.size and view.is_dense):
             return {}
-        _, follows, starts, shifts, _, wraps = self._map
-        shifted = {*shifts, *(wrap.axis for wrap in wraps)}
-        alone = {
+        followed = {
             (n, stride): axis
             for axis, (n, stride) in enumerate(zip(view.shape, view.strides))
-            if n > 1 and (follows[axis], starts[axis]) == (axis, 0) and axis not in shifted
+            if n > 1 and self._map.follows[axis] == axis and axis not in self._map.shifts
         }
         own = list(zip(form.shape, contiguous(form.shape).strides))
         return {
-            n: each._replace(axis=alone[own[each.axis]])
-            for n, each in enumerate(form.wraps)
-            if own[each.axis] in alone
+            n: followed[own[each.axis]] for n, each in enumerate(form.wraps) if own[each.axis] in followed
         }
 
     def _through_reduction(self, node: Node, view: View) -> Operand | None:

@@ -13,10 +13,14 @@ from .pairs import Pairs
 
 
 class Axes:
-    def __init__(self, group: Group, accesses: Sequence[Access], run: Run | None) -> None:
-        """`accesses` are all that the kernel will turn into addresses or positions."""
+    def __init__(
+        self, group: Group, addresses: Sequence[Access], positions: Sequence[Access], run: Run | None
+    ) -> None:
+        """Those are all the accesses that the kernel will work out."""
         self._group = group
-        self._strides = [dict(access.steps) for access in accesses]
+        self._addresses = [dict(access.steps) for access in addresses]
+        self._positions = [dict(access.steps) for access in positions]
+        self._strides = self._addresses + self._positions
         self._lengths = list(group.extents)  # after merging
         self._main = next(iter(group.scopes)) if group.dedicated else None
         self._anchors = {s.parent for s in group.scopes if has_loop(s.shape) or s == self._main}
@@ -66,11 +70,37 @@ class Axes:
         if not self._anchors:
             short = min(short, max(len(outer) - 1, 0))  # else tiny arrays would compile once for each size
         copies = math.prod(self._lengths[axis] for axis in outer[len(outer) - short :])
-        if group.picks is not None or not choices.may_unroll_outer(group, copies):
+        if (
+            group.picks is not None
+            or not choices.may_unroll_outer(group, copies)
+            or self._has_only_seams(outer)
+        ):
             short = 0
         elif len(outer) - short > (not self._anchors):  # else no axis would be left for the lanes
             short += self._is_stack(outer[-1 - short], copies)
         return [*range(whole), *self._keep(outer, short)]
+
+    def _has_only_seams(self, outer: Sequence[int]) -> bool:
+        """Whether only rolls or the like keep the last two axes apart, as on an image with its channels.
+
+        Such rows can be joined (`loops/joins.py`), which saves sorting the channels into vectors and back.
+        """
+        group = self._group
+        if (
+            group.scopes
+            or group.is_turned
+            or len(outer) < 2
+            or not (group.gathered or group.boxes)
+            or group.has_shifts
+        ):
+            return False
+        rows, last = outer[-2:]
+        whole = (self._lengths[last], 1), (None, None)
+        return (
+            self._lengths[rows] > choices.SHORT_AXIS
+            and all(last not in each for each in self._positions)
+            and all((each.get(rows), each.get(last)) in whole for each in self._addresses)
+        )
 
     def _axes_of_run(self, run: Run) -> list[int]:
         last = self._group.outer - 1

@@ -42,13 +42,13 @@ class _Lowering:
     def __init__(self, outline: Outline, group: Group) -> None:
         self.outline = outline
         self.group = group
-        accesses = [access for reads in group.reads.values() for access in reads]
-        accesses += [access for entry in group.outputs for access, _ in group.stores(entry)]
-        accesses += [use[1] for use in group.inlined if outline[use[0]][0].kind is Kind.POSITION]
-        accesses += [access for counters in group.wraps.values() for access in counters]
-        accesses += [self._counter(use) for use in group.scope_of if self._is_indexed(use)]
+        addresses = [access for reads in group.reads.values() for access in reads]
+        addresses += [access for entry in group.outputs for access, _ in group.stores(entry)]
+        positions = [use[1] for use in group.inlined if outline[use[0]][0].kind is Kind.POSITION]
+        positions += [access for counters in group.wraps.values() for access in counters]
+        positions += [self._counter(use) for use in group.scope_of if self._is_indexed(use)]
         self.run = find_run(outline, group)
-        self.axes = Axes(group, accesses, self.run)
+        self.axes = Axes(group, addresses, positions, self.run)
         self.sizes = list(self.axes.extents)
         self.inputs: dict[int, int] = {}
         self.constants: dict[int, int] = {}

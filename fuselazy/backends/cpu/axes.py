@@ -4,6 +4,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from ...graph.formulas import maximum, minimum
 from ...graph.operations import OPERATIONS
@@ -22,9 +23,24 @@ CAREFUL_STRETCH = 512  # elements; rare cases tend to come together
 SHORT_PART = 2  # elements between two cuts, which then go one by one
 
 
-def _opaque(index: Vector) -> Vector:
+def opaque(index: Vector) -> Vector:
     """LLVM can spend a third of a compile on stepping addresses along a loop. With this it multiplies."""
     return index.builder.value(index.dtype, 1, f"freeze {index}")
+
+
+class Part(NamedTuple):
+    """The steps from one cut of an axis to the next."""
+
+    place: Place  # outside the axis, but with what follows from its cuts
+    start: Vector
+    stop: Vector
+    is_sloped: Vector | None  # whether that changes at each step all the same. None if it never does.
+
+    @property
+    def goes_by_scalars(self) -> Vector:
+        """Also if it is short, since a masked load that misses the cache holds up the others."""
+        is_short = self.stop - self.start <= SHORT_PART
+        return is_short if self.is_sloped is None else is_short | self.is_sloped
 
 
 class AxisPrinter(RepeatPrinter):
@@ -41,7 +57,7 @@ class AxisPrinter(RepeatPrinter):
             with self.builder.count(*self.ranges[axes[0]]) as index:
                 kernel = self.kernel  # in pairs and in scans, a loop of scalars may be the innermost
                 may_be_hot = bool(kernel.loops and (kernel.rows is not None or kernel.running))
-                yield place.enter(axes[0], index if may_be_hot else _opaque(index))
+                yield place.enter(axes[0], index if may_be_hot else opaque(index))
             return
         lengths = [self.ranges[axis][1] - self.ranges[axis][0] for axis in axes]
         with self.builder.count(self.zero, functools.reduce(operator.mul, lengths)) as count:
@@ -58,28 +74,40 @@ class AxisPrinter(RepeatPrinter):
         if not self.schedule.cuts(axis):
             self._uncut_vectors(place, axis, span, body)
             return
-        reached = builder.variable(span[0])
         # Short rows are stored from a table, which only a vector of rows turns back.
         has_scalars = not self.kernel.loops and axis != self.kernel.rows
-        with builder.repeat() as go_on_if:
+        with self._parts(place, axis, span, has_scalars) as part:
+            first = part.start
+            if has_scalars:
+                first = part.goes_by_scalars.where(part.stop, first)
+                with builder.count(part.start, first) as index:
+                    body(
+                        (part.place if part.is_sloped is None else place).enter(axis, opaque(index), ONE_LANE)
+                    )
+            self._uncut_vectors(
+                part.place, axis, (first, part.stop), self._prefetching(part.place, axis, body)
+            )
+
+    @contextlib.contextmanager
+    def _parts(
+        self, place: Place, axis: int, span: tuple[Vector, Vector], has_slopes: bool
+    ) -> Iterator[Part]:
+        """A loop from cut to cut. Unless parts may have slopes, each step of one is a part of its own."""
+        reached = self.builder.variable(span[0])
+        with self.builder.repeat() as go_on_if:
             first = reached.get()
             go_on_if(first < span[1])
             at = place.enter(axis, first, ONE_LANE)
             steps, is_sloped = self._until_cut(at, axis, span[1] - first)
-            if not has_scalars and is_sloped is not None:
+            if not has_slopes and is_sloped is not None:
                 steps = is_sloped.where(1, steps)
             reached.set(stop := first + steps)
             self._compute(at, self.schedule.uniform(axis))
-            between = place._replace(values=at.values)
-            if has_scalars:  # a masked load that misses the cache holds up the others
-                by_scalars = steps <= SHORT_PART if is_sloped is None else (steps <= SHORT_PART) | is_sloped
-                start, first = first, by_scalars.where(stop, first)
-                with builder.count(start, first) as index:
-                    body((between if is_sloped is None else place).enter(axis, _opaque(index), ONE_LANE))
-            self._uncut_vectors(between, axis, (first, stop), self._prefetching(at, axis, body))
+            yield Part(place._replace(values=at.values), first, stop, is_sloped)
 
-    def _prefetching(self, start: Place, axis: int, body: Callable[[Place], None]) -> Callable[[Place], None]:
+    def _prefetching(self, place: Place, axis: int, body: Callable[[Place], None]) -> Callable[[Place], None]:
         """Of the gathers that run along a buffer side by side, the one in front meets the cache misses."""
+        start = place.enter(axis, self.zero)
         fronts: dict[tuple[int, DType], Vector] = {}
         for value in self.kernel.values if self.target.tuning.prefetches_streams else ():
             if (
@@ -87,7 +115,7 @@ class AxisPrinter(RepeatPrinter):
                 and value.at.steps[-1:] == ((axis, 1),)
                 and value.shift in start.values
             ):
-                front = self._offset(start, value.at)[0] + start.values[value.shift] - start.indices[axis]
+                front = self._offset(start, value.at)[0] + start.values[value.shift]
                 if front.lanes == 1:
                     key = value.buffer, value.dtype
                     fronts[key] = maximum(fronts[key], front) if key in fronts else front
@@ -190,7 +218,7 @@ class AxisPrinter(RepeatPrinter):
             with builder.repeat() as hurry_if:
                 index = reached.get()
                 hurry_if(index + width <= stop)
-                at = place.enter(axis, _opaque(index), Lanes(width))
+                at = place.enter(axis, opaque(index), Lanes(width))
                 with builder.hastily(width, self.schedule.usual_dtype) as doubts:
                     self._compute(at, [store.value for store in self.kernel.stores])
                 hurry_if(~doubts.get().any())
@@ -203,7 +231,7 @@ class AxisPrinter(RepeatPrinter):
                 place, axis, (first, reached.get()), self.schedule.careful_width(axis)
             ) as at:
                 self.skips = False
-                body(at.enter(axis, _opaque(at.indices[axis])))
+                body(at.enter(axis, opaque(at.indices[axis])))
                 self.skips = True
 
     @contextlib.contextmanager

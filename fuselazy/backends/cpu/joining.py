@@ -6,7 +6,7 @@ from ...graph.formulas import maximum, minimum
 from ...loops import ir
 from ...loops.joins import Join
 from . import memory
-from .axes import AxisPrinter
+from .cut_rows import CutRowPrinter, Rows
 from .elements import InMemory, Place
 from .memory import ONE_LANE, Lanes
 from .schedule import JOINED_ROWS, LARGEST_GROUP
@@ -16,18 +16,20 @@ from .widths import WIDEST
 USUAL_GROUP = LARGEST_GROUP // 2
 
 
-class JoiningPrinter(AxisPrinter):
+class JoiningPrinter(CutRowPrinter):
     _moving_bits: Vector  # of the index into what is written out for a group. Rows that stay apart have none.
 
     def _joined_rows(self, place: Place, join: Join, body: Callable[[Place], None]) -> None:
         """The index along the first row runs on through a whole group."""
-        builder, column = self.builder, join.axis + 1
+        builder, column = self.builder, join.column
         (start, stop), (left, right), length = self.ranges[join.axis], self.ranges[column], self.sizes[column]
-        are_joined = join.is_used(self.sizes) & (right - left == length)
+        are_grouped = join.is_used(self.sizes) & (right - left == length)
+        if join.has_cut_rows:  # what goes past the caches is not to be stored twice
+            are_grouped &= self.unstreamed == -1
         steps = maximum(builder.literal(USUAL_GROUP // JOINED_ROWS) / length, builder.literal(1))
-        height = are_joined.where(steps * JOINED_ROWS, 1)
-        self._moving_bits = are_joined.where(builder.literal(-1), 0)
-        rows = are_joined.where(minimum(height, stop - start), 0)
+        height = are_grouped.where(steps * JOINED_ROWS, 1)
+        self._moving_bits = are_grouped.where(builder.literal(-1), 0)
+        rows = are_grouped.where(minimum(height, stop - start), 0)
         origins = dict(place.origins)
         for number in join.of_columns:
             load = self.kernel.values[number]
@@ -36,7 +38,7 @@ class JoiningPrinter(AxisPrinter):
             own = builder.element(self.buffers[load.buffer], load.dtype, first)
             self._repeat_row(number, own, rows, length)
             origins[load.buffer, load.at, None] = builder.result(
-                f"select {are_joined}, ptr {self.regions[number]}, ptr {own}"
+                f"select {are_grouped}, ptr {self.regions[number]}, ptr {own}"
             )
         reached = builder.variable(start)
         with builder.repeat() as go_on_if:
@@ -50,9 +52,12 @@ class JoiningPrinter(AxisPrinter):
             if join.of_rows:
                 with builder.count(self.zero, rows) as row:
                     at = place.enter(join.axis, top + row)
-                    self._repeat_values(at, join, row * length, are_joined.where(length, WIDEST))
+                    self._repeat_values(at, join, row * length, are_grouped.where(length, WIDEST))
             at = place.enter(join.axis, top)._replace(values=group.values, origins=origins)
-            self._vectors(at, column, (left, right + (rows - 1) * length), body)
+            if join.has_cut_rows:
+                self._cut_rows(at, Rows(join, top, top + rows, join.adjoins(self.sizes)), body)
+            else:
+                self._uncut_vectors(at, column, (left, right + (rows - 1) * length), body)
 
     def _written_out(self, number: int, index: Vector, width: int) -> InMemory:
         builder, dtype = self.builder, self.kernel.values[number].dtype
@@ -78,9 +83,10 @@ class JoiningPrinter(AxisPrinter):
                 self._written_out(number, index, width).set(value)
 
     def _compute(self, place: Place, wanted: Iterable[int]) -> None:  # type: ignore[override]
-        if (join := self.schedule.join) and (index := place.indices.get(join.axis + 1)) is not None:
+        if (join := self.schedule.join) and join.of_rows and join.column in place.indices:
+            needed = self.schedule.needed(wanted := list(wanted), place.values)
             for number in join.of_rows:
-                if number not in place.values:
-                    written = self._written_out(number, index & self._moving_bits, place.lanes.width)
-                    place.values[number] = written.get()
+                if number in needed:
+                    index = self._from_top(place, self.sizes[join.column]) & self._moving_bits
+                    place.values[number] = self._written_out(number, index, place.lanes.width).get()
         super()._compute(place, wanted)

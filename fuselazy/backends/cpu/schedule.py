@@ -146,7 +146,10 @@ class Schedule(Widths):
         total, outer = 0, self.kernel.outer
         if self.stored_bytes * math.prod(sizes[:outer]) < STREAMED_BYTES:
             return False
-        length = math.prod(sizes[outer - 1 - self.joins_rows(sizes) : outer])
+        is_joined = self.joins_rows(sizes) and sizes[outer - 1] <= LONGEST_JOINED
+        if is_joined and self.cuts(outer - 1):  # joining gains more, and such rows cannot do both
+            return False
+        length = math.prod(sizes[outer - 1 - is_joined : outer])
         is_long = length >= LONG_ROW * (1 if self._target.has_masks else 4)
         for store in self.streamed():
             itemsize = self.kernel.values[store.value].dtype.itemsize
@@ -319,6 +322,8 @@ class Schedule(Widths):
         regions |= {load: STRAIGHTENED_ROW * load.dtype.itemsize for load in self.straightened}
         for number in (*self.join.of_columns, *self.join.of_rows) if self.join else ():
             regions[number] = (LARGEST_GROUP + WIDEST) * kernel.values[number].dtype.itemsize
+        for store in kernel.stores if self.join and self.join.has_cut_rows else ():
+            regions[store] = LARGEST_GROUP * kernel.values[store.value].dtype.itemsize
         if self.crossing:
             for number in self.crossing.loads:
                 regions[number] = (
