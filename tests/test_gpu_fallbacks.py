@@ -142,6 +142,17 @@ def test_the_steps_to_a_real_signal_with_numpy_in_the_place_of_cupy(name, shape,
     assert_same(host, spectrum(*shape))
 
 
+@pytest.mark.parametrize("dtype", ["?", "u1", "f2"])
+def test_cupy_never_has_to_cast_for_a_real_transform(dtype):
+    class OnDevice(numpy.ndarray):
+        data = types.SimpleNamespace(ptr=0)
+
+    host = numpy.rot90(numpy.ones((4, 6), dtype))
+    cupy = types.SimpleNamespace(fft=types.SimpleNamespace(rfftn=lambda a, **options: a))
+    given = cupy_routines.rows()[numpy.fft.rfft2].run(cupy, host.view(OnDevice))
+    assert (given.dtype, given.flags.c_contiguous) == (numpy.fft.rfft(host).real.dtype, True)
+
+
 def test_nan_comes_last_from_a_sort_that_goes_by_bits():
     def sort(a, axis):
         bits = a.view("i8")

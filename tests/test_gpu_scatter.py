@@ -65,6 +65,38 @@ def test_elements_of_every_size(dtype):
     agrees(program)
 
 
+def _reversed(np, a):
+    rows, columns = np.arange(50_000) % 7, np.arange(50_000) % 5
+    a[rows[::-1], columns[::-1]] = np.arange(50_000)[::-1]
+
+
+def _ordered_by_the_value(np, a):
+    rows, columns = picks(42, 2).reshape(6, 1, 7), picks(35, 2, seed=1).reshape(1, 5, 7)
+    a[rows, columns] = np.arange(210).reshape(5, 6, 7).transpose(1, 0, 2)
+
+
+def _through_a_buffer(np, a):
+    a[memoryview(picks(6, 99).reshape(2, 3))] = 1
+
+
+@pytest.mark.parametrize("change", [_reversed, _ordered_by_the_value, _through_a_buffer])
+def test_unusual_indices(change):
+    def program(np):
+        a = np.zeros(SHAPE, int)
+        change(np, a)
+        return a
+
+    agrees(program)
+
+
+@pytest.mark.parametrize("key", [([], [], 0), (numpy.eye(300, 100, dtype=bool), [0] * 100)])
+def test_the_positions_of_a_whole_array_are_never_fetched(key, traffic):
+    a = computed(numpy.zeros((300, 100, 5), "u1"))
+    a[key] = 3
+    assert traffic["download"] < 2 * a.nbytes
+    assert a.sum() == 3 * len(key[1])
+
+
 def test_it_writes_in_place_and_a_host_copy_does_not_outlive_it():
     a = computed(numpy.zeros(60_000))
     assert a.tolist()[3] == 0
@@ -93,6 +125,8 @@ def test_errors_are_numpys_and_nothing_is_written():
         a.astype("u1")[index, index] = 300
     with pytest.raises(IndexError, match="integer"):
         a[index * 1.0] = 1j
+    with pytest.raises(IndexError, match="integer"):
+        a.astype(int)[index * 1.0] = numpy.nan
     assert not a.any()
 
 

@@ -280,7 +280,7 @@ def _scatter(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
         return False
     try:
         source = _converted_for_index(value, array)
-    except (OverflowError, TypeError):  # a fault in the index comes first
+    except (OverflowError, TypeError, ValueError):  # a fault in the index comes first
         return False
     return type(source) is ndarray and scattering.attempt(array, items, source)
 

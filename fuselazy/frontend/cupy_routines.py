@@ -72,6 +72,8 @@ def _transform(name: str, cupy: Any, a: Any, s: Any, axes: Any, norm: Any) -> An
     if name == "irfft":
         mixed = cupy.fft.ifftn(a, axes=axes[:-1], norm=norm) if axes[:-1] else a
         return _to_real(cupy, mixed, lengths[-1], axes[-1], norm)
+    if name == "rfft" and a.dtype.char not in "fd":  # CuPy's own cast may give an order that it plans wrongly
+        a = a.astype("f4" if a.dtype.kind == "f" else "f8", order="C")
     if a.dtype.kind == "f" and a.data.ptr % (2 * a.itemsize):  # cuFFT reads real numbers in pairs
         a = a.copy()
     if len(axes) == 1:

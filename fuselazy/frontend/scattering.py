@@ -13,6 +13,7 @@ from ..graph.views import contiguous
 from ..runtime import devices
 from .array import is_recorded, ndarray, stored
 from .building import operand
+from .indexing import is_basic, is_mask
 from .reading import buffer_of, drop_unreachable, is_private, own_buffer
 from .unsettled import settled
 
@@ -49,12 +50,33 @@ def _write(storage: Storage, scatter: Any, device: str) -> bool:
                 return True
 
 
+def _has_places(items: tuple[Any, ...]) -> bool:
+    """Whether kernels can work them out. NumPy would need the position of every element."""
+    picks = [item for item in items if not is_basic(item)]
+    if len(picks) > 1 and any(is_mask(pick) and pick.ndim > 1 for pick in picks):
+        return False
+    return all(
+        len(pick) > 0 if type(pick) in (list, tuple, range) else type(pick) in (ndarray, numpy.ndarray)
+        for pick in map(settled, picks)
+    )
+
+
+def _is_in_order(items: tuple[Any, ...], value: Any) -> bool:
+    """Whether NumPy writes in C order. It goes by the operands' memory, which decides among repeats."""
+    arrays = [item for item in items if getattr(item, "ndim", 0)]
+    if not all(each.ndim == 1 or each.flags.c_contiguous for each in arrays):
+        return False
+    if sum(not is_basic(item) for item in items) == 1:
+        return True
+    return all(each.strides[0] >= 0 for each in arrays) and (value.ndim < 3 or value.flags.c_contiguous)
+
+
 def attempt(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
     """False if NumPy has to do it, or to say what is wrong with it."""
     runtime, device = imported("fuselazy.runtime.scatter"), array.device
-    # NumPy goes through other indices in the order of their memory, which decides among repeated ones.
-    is_in_order = all(getattr(item, "ndim", 0) < 2 or item.flags.c_contiguous for item in items)
-    if not array._writeable or not array.size or not (is_in_order or value.size == 1):
+    if not array._writeable or not array.size or not _has_places(items):
+        return False
+    if value.size != 1 and not _is_in_order(items, value):
         return False
     if is_recorded(array) or is_recorded(value) or value.device not in (CPU, device):
         return False
@@ -64,7 +86,7 @@ def attempt(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
     try:
         places = _places(array, items)
         spread = numpy.broadcast_to(value, places.shape)
-    except (IndexError, TypeError, ValueError):
+    except (IndexError, MemoryError, TypeError, ValueError):
         return False
     if type(places) is not ndarray or not places.ndim or places.size >= runtime.MAX_COUNT:
         return False

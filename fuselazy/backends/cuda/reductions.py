@@ -174,7 +174,7 @@ class ReductionPrinter(PackPrinter):
             self._at_step(block, loop, k, take, bundle)
 
     def _loads_ahead(self, segment: Segment) -> list[int]:
-        """A scan's output may lie on its input, so the compiler would keep each load behind a store."""
+        """The compiler cannot rule out that a scan stores where it loads, and would keep them in order."""
         if not self.kernel.running or not self._is_light(segment):
             return []
         loads = {
