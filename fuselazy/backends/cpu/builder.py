@@ -15,6 +15,7 @@ _NAMES = re.compile(r"%\w+")
 _HARMLESS = re.compile(
     r"(f\w+|icmp|add|sub|and|or|xor|select|bitcast|[sz]ext|[su]itofp) |call \w+ @llvm\.(fabs|rint|fma|cttz)\."
 )
+_BROADCAST = "insertelement", "shufflevector"
 _UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 4000}'
 
 
@@ -62,6 +63,7 @@ class Builder:
         self.has_fma = target.has_fma
         self.has_masks = target.has_masks
         self.masks_words = target.masks_words
+        self.stores_masked_slowly = target.tuning.stores_masked_slowly and not target.has_masks
         self.is_avx2 = target.masks_words and not target.has_masks  # and no more
         # Without the instructions LLVM would call a run-time library that we do not have.
         self.converts_halves = target.has("f16c") or target.triple.startswith(("aarch64", "arm64"))
@@ -122,7 +124,13 @@ class Builder:
 
     def value(self, dtype: DType, lanes: int, text: str) -> Vector:
         """What follows from constants alone, such as the kind of an exponent, is moved out of the loops."""
-        is_fixed = lanes == 1 and _HARMLESS.match(text) and self._fixed.issuperset(_NAMES.findall(text))
+        # LLVM may leave a broadcast in a deep loop, and one of narrow lanes takes more than a load.
+        moves = (
+            _HARMLESS.match(text)
+            if lanes == 1
+            else dtype.kind in "iu" and dtype.itemsize < WORD and text.startswith(_BROADCAST)
+        )
+        is_fixed = moves and self._fixed.issuperset(_NAMES.findall(text))
         return Vector(self, dtype, lanes, self.once(text) if is_fixed else self.result(text))
 
     def once(self, text: str) -> str:

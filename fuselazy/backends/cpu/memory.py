@@ -102,32 +102,30 @@ def _can_mask(builder: Builder, dtype: DType) -> bool:
     return builder.has_masks or (builder.masks_words and dtype.itemsize >= WORD)
 
 
-def _goes_by_words(builder: Builder, dtype: DType, lanes: Lanes) -> bool:
-    return builder.masks_words and lanes.width * dtype.itemsize > WORD
-
-
-def _as_words(builder: Builder, dtype: DType, lanes: Lanes) -> tuple[Vector, list[Vector]]:
-    """The mask of the words that narrow lanes fill, and the lanes left over. The last of those may repeat."""
-    per_word, used = WORD // dtype.itemsize, lanes.in_use(builder)
-    rest = [minimum((used & -per_word) + lane, used - 1) for lane in range(per_word - 1)]
-    return Lanes(lanes.width // per_word, used / per_word).mask(builder), rest
-
-
 def _load_by_words(builder: Builder, dtype: DType, pointer: str, lanes: Lanes) -> Vector:
-    mask, rest = _as_words(builder, dtype, lanes)
+    """The words that narrow lanes fill, and then the lanes left over. The last of those may repeat."""
+    per_word, used = WORD // dtype.itemsize, lanes.in_use(builder)
     last, bits = builder.literal(0, INT32), numpy.dtype(f"u{dtype.itemsize}")
-    for place, lane in enumerate(rest):
+    for place in range(per_word - 1):
+        lane = minimum((used & -per_word) + place, used - 1)
         part = Variable(builder, bits, 1, builder.element(pointer, bits, lane)).get()
         last |= part.cast(INT32) << 8 * dtype.itemsize * place
+    mask = Lanes(lanes.width // per_word, used / per_word).mask(builder)
     return mask.where(_masked_load(builder, INT32, pointer, mask), last).viewed(dtype)
 
 
-def _store_by_words(value: Vector, pointer: str, lanes: Lanes) -> None:
-    builder = value.builder
-    mask, rest = _as_words(builder, value.dtype, lanes)
-    _masked_store(value.viewed(INT32), pointer, mask)
-    for lane in rest:
-        Variable(builder, value.dtype, 1, builder.element(pointer, value.dtype, lane)).set(value.lane(lane))
+def _store_by_halves(value: Vector, pointer: str, used: Vector) -> None:
+    """A plain store for each bit of the number. Rows are mostly alike, so the CPU foresees the branches."""
+    builder, dtype = value.builder, value.dtype
+    with builder.when(used == value.lanes):
+        Variable(builder, dtype, value.lanes, pointer).set(value)
+    while half := value.lanes // 2:
+        low, high = value.halves()
+        rest = builder.variable(low)
+        with builder.when(used & half != 0):
+            Variable(builder, dtype, half, builder.element(pointer, dtype, used & -value.lanes)).set(low)
+            rest.set(high)
+        value = rest.get()
 
 
 def _windows(builder: Builder, lanes: Lanes, stride: int) -> Iterator[tuple[int, Vector | None]]:
@@ -211,7 +209,7 @@ def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: La
         return Variable(builder, dtype, width, pointer).get()
     if contiguous and _can_mask(builder, dtype):
         return _masked_load(builder, dtype, pointer, lanes.mask(builder))
-    if contiguous and _goes_by_words(builder, dtype, lanes):
+    if contiguous and builder.masks_words and width * dtype.itemsize > WORD:
         return _load_by_words(builder, dtype, pointer, lanes)
     if isinstance(stride, int) and (whole or _can_mask(builder, dtype)):
         return _load_interleaved(builder, dtype, pointer, stride, lanes)
@@ -244,10 +242,10 @@ def store(value: Vector, pointer: str, stride: Stride, lanes: Lanes) -> None:
     contiguous = isinstance(stride, int) and stride == 1
     if width == 1 or (contiguous and whole):
         Variable(builder, dtype, width, pointer).set(value)
-    elif contiguous and _can_mask(builder, dtype):
+    elif contiguous and _can_mask(builder, dtype) and not builder.stores_masked_slowly:
         _masked_store(value, pointer, lanes.mask(builder))
-    elif contiguous and _goes_by_words(builder, dtype, lanes):
-        _store_by_words(value, pointer, lanes)
+    elif contiguous:
+        _store_by_halves(value, pointer, lanes.in_use(builder))
     elif isinstance(stride, int) and builder.has_masks:
         _store_interleaved(value, pointer, stride, lanes)
     elif isinstance(stride, Vector) and builder.has_masks and whole and dtype.itemsize == 1:

@@ -17,6 +17,7 @@ class Tuning(NamedTuple):
     prefetches_long_blocks: bool = True  # the next block of rows, however long they are
     crowding_pitch: int = 1 << 16  # rows that lie a multiple of these bytes apart go eight at a time
     divides_slowly: bool = False
+    stores_masked_slowly: bool = False  # a few plain stores are then quicker
     interleaves_chains: bool = False  # in heavy formulas, whose chains it does not overlap by itself
     turns_tall_tiles: bool = False  # of a transposed operand; others are quicker with low bands
     # For a kernel with several passes over each row.
@@ -40,6 +41,7 @@ _TUNINGS["znver2"] = _TUNINGS["znver3"] = Tuning(
     crowding_pitch=1 << 12,
     prefetches_row_ends=False,
     prefetches_long_blocks=False,
+    stores_masked_slowly=True,
     interleaves_chains=True,
     turns_tall_tiles=True,
 )
