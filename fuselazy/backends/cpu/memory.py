@@ -16,6 +16,7 @@ from .vectors import WORD, Vector, type_suffix
 Stride = int | Vector  # in elements, from one lane to the next
 
 MAX_UNROLLED_LANES = 16
+FEW_LANES = 4
 MAX_CHANNELS = 4
 CACHE_LINE = 64
 
@@ -110,8 +111,14 @@ def _load_by_words(builder: Builder, dtype: DType, pointer: str, lanes: Lanes) -
         lane = minimum((used & -per_word) + place, used - 1)
         part = Variable(builder, bits, 1, builder.element(pointer, bits, lane)).get()
         last |= part.cast(INT32) << 8 * dtype.itemsize * place
-    mask = Lanes(lanes.width // per_word, used / per_word).mask(builder)
-    return mask.where(_masked_load(builder, INT32, pointer, mask), last).viewed(dtype)
+    words = Lanes(lanes.width // per_word, used / per_word)
+
+    def with_words() -> Vector:
+        return words.mask(builder).where(load(builder, INT32, pointer, 1, words), last)
+
+    if builder.masks_words:  # a mask may leave out all of them
+        return with_words().viewed(dtype)
+    return builder.choose(used >= per_word, with_words, lambda: last).viewed(dtype)
 
 
 def _store_by_halves(value: Vector, pointer: str, used: Vector) -> None:
@@ -209,7 +216,7 @@ def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: La
         return Variable(builder, dtype, width, pointer).get()
     if contiguous and _can_mask(builder, dtype):
         return _masked_load(builder, dtype, pointer, lanes.mask(builder))
-    if contiguous and builder.masks_words and width * dtype.itemsize > WORD:
+    if contiguous and dtype.itemsize < WORD < width * dtype.itemsize:
         return _load_by_words(builder, dtype, pointer, lanes)
     if isinstance(stride, int) and (whole or _can_mask(builder, dtype)):
         return _load_interleaved(builder, dtype, pointer, stride, lanes)
@@ -223,9 +230,14 @@ def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: La
     def unrolled() -> Vector:
         result, first = builder.literal(0, dtype).splat(width), _first_lane(builder, dtype, pointer)
         for lane in range(width):
-            result = result.with_lane(lane, element(first, builder.literal(lane)))
+            place = (
+                builder.literal(lane) if whole else minimum(builder.literal(lane), lanes.in_use(builder) - 1)
+            )
+            result = result.with_lane(lane, element(first, place))
         return result
 
+    if not whole and width <= FEW_LANES:  # after a loop, the vector would wait for its stores
+        return unrolled()
     if not whole or isinstance(stride, int):
         return in_a_loop()
     if width > MAX_UNROLLED_LANES:
