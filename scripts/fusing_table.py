@@ -117,7 +117,7 @@ SYNTAX = {
     "Updates through a mask on one axis": "x[:, y[0] > 0.1] *= 2",
     "Updates through a mask's positions": "places = np.where(y > 1); x[places] += y[places]",
     "A list of arrays as one array": "np.array([x, y + 1])",
-    "A series of `numpy.polynomial`, by its `val` function": "np.polynomial.chebyshev.chebval(x, [1, 2, 3])",
+    "A series of `numpy.polynomial`, by its `val` or `val2d` function": "np.polynomial.chebyshev.chebval(x, [1, 2, 3])",
     "A reduction of a list of arrays": "np.max([x, y, x * y], axis=0)",
     "A product with a pending broadcast expansion": "np.exp(x.reshape(-1, 1) - y[0]) @ y[1]",
 }
@@ -155,7 +155,7 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 | Of | These go to NumPy |
 |---|---|
 | Indexing | A write through arrays of integers, as in `x[i] = y`, unless it is to a small part of a computed array, or the index is one list of up to 4 places with slices around it, and the part is large, or the array is pending and gets one number or is over 256 MiB. A write through a short mask that picks under an eighth of a computed array. A read through a large mask that follows a slice, if the index has an integer, or outside the limits for rows below. |
-| `x[mask]` | Any use but these: `len`, `size`, elementwise work, a write through a mask, and `min` or `max` of single values. With rows of up to 4 values, also `sum`, `mean`, `var`, `std`, `all`, `any` and `linalg.norm`, with no `keepdims` along the masked axis. |
+| `x[mask]` | Any use but these: `len`, `size`, elementwise work, a write through a mask, and `min` or `max` of single values. With rows of up to 4 values, also `sum`, `mean`, `var`, `std`, `all`, `any` and `linalg.norm`, with no `keepdims` along the masked axis. For the rest NumPy picks out the elements, and the work on them fuses again. |
 | The rows of `x[mask]` | A view such as `x[mask][:, None]`, or one of those reductions along a row, if a row has over 4 values, or the mask is short, or is computed and picks under an eighth |
 | `nonzero`, `flatnonzero`, `where(mask)` | A mask that is already computed, and whatever is not of bools. Else as `x[mask]`. |
 | A reduction of a list | More than four separate, computed arrays, as in a history that grows |
@@ -163,7 +163,7 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 | `pad` | The modes `linear_ramp` and `median`, a `stat_length`, a function as the mode, a dict of widths |
 | `convolve`, `correlate` | Fewer than 64 times `eager_below` products. A filter of over 128 taps. Complex numbers. |
 | `searchsorted`, `digitize`, `interp` | Fewer than 4 times `eager_below` computed values. A table that has over 64 entries and over a 16th of their number, or is as uneven as a long geometric series. |
-| `bincount`, the histograms, `ufunc.at` | Fewer than 262,144 values. A mask that leaves under an eighth, unless it is on pairs. Fewer than 32 values for each place of `bincount` or of `at` on one axis, or else than a quarter. Over 4 million bins, or over 4 dimensions. A rule's name for `bins`. Weights of `histogram` that are not floats. Any `at` but that of `add` or `subtract` with arrays of positions, into floats or of one number into `int64`. |
+| `bincount`, the histograms, `ufunc.at` | Fewer than 262,144 values. A mask that leaves under an eighth, unless it is on pairs. Fewer than 32 values for each place of `bincount` or of `at` on one axis, or else than a quarter. Over 4 million bins, or over 4 dimensions. A rule's name for `bins`. Weights of `histogram` that are not floats. Any `at` but that of `add` or `subtract` with arrays of positions, into floats or of one number into `int64`. Kernels still flatten the positions for a sum, a minimum or a maximum of single elements, since NumPy is quicker on one axis. |
 | `unique` | Anything but integers or bools, within the limits of `bincount` for their range. `return_index`, `sorted=False`. |
 | `unique` of rows, `lexsort` | Always, unless `unique` can count the keys: but 16,384 rows or more of 2 to 8 integers are first packed into one key each, if they fit in 63 bits. For `lexsort`, one must have 4 bytes or more. |
 | `delete`, `insert` | Fewer than 16 times `eager_below` elements on the CPU, unless they are a pending broadcast expansion. A mask or a slice with a step. Several places, unless they are deleted along a short axis. |

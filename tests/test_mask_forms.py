@@ -164,3 +164,42 @@ def random_program(np, seed):
 def test_random_uses_of_selections(all_lazy, request):
     for seed in range(request.config.getoption("programs") // 2):
         assert_same(random_program(fuselazy, seed), random_program(numpy, seed))
+
+
+ROUTINES = [
+    lambda np, x: np.gradient(x),
+    lambda np, x: np.digitize(x, [0.2, 0.7]),
+    lambda np, x: np.polyval([1, 2, 3], x),
+    lambda np, x: np.isclose(x, 0.5, atol=0.1),
+    lambda np, x: np.ptp(x),
+]
+
+
+@pytest.mark.parametrize("routine", ROUTINES)
+def test_a_routine_fuses_once_the_elements_are_picked(routine):
+    host = random(400_000)
+    x = computed(host)
+    with counting() as used:
+        assert_same(routine(fuselazy, x[x > -0.5]), routine(numpy, host[host > -0.5]))
+    assert used.fallbacks == 1
+
+
+@pytest.mark.parametrize("routine", ROUTINES)
+def test_a_routine_fuses_on_a_part_of_a_complex_array(routine):
+    host = random(400_000) * (1 + 2j)
+    z = computed(host) * 2
+    with counting() as used:
+        got = routine(fuselazy, z.imag)
+        z[...] = 0
+        assert_same(got, routine(numpy, (host * 2).imag))
+    assert used.fallbacks == 0
+
+
+def test_a_routine_that_writes_or_views_gets_the_part_itself():
+    def program(np):
+        z = np.ones((300, 300), complex) * (1 + 2j)
+        np.fill_diagonal(z.real, 5)
+        np.fliplr(z.imag)[0, :2] = 7
+        return z
+
+    agrees(program)

@@ -1,6 +1,7 @@
 """`bincount`, `add.at` and the histograms."""
 
 import random as choosing
+import types
 
 import numpy
 import pytest
@@ -243,6 +244,28 @@ def test_add_at(dtype):
     fuses(program)
 
 
+@pytest.mark.parametrize("name", ["add", "minimum", "fmax"])
+def test_at_on_several_axes_reaches_numpy_on_one(name, monkeypatch):
+    rows, columns, amounts = whole(MANY) - 4, whole(MANY, top=3, seed=1), whole(MANY, seed=2).astype("i4")
+    ranks, call = [], tallies.fallback.call
+
+    def spy(function, args, *more):
+        ranks.append(args[0].ndim)
+        return call(function, args, *more)
+
+    def program(np):
+        a = np.full((3, 12, 4000), 4, "i4")
+        view, before = a[:, :, :9], a * 2
+        getattr(np, name).at(a[1], (np.asarray(rows), np.asarray(columns)), np.asarray(amounts))
+        getattr(np, name).at(a[2], (rows[:, None] // 2, np.arange(2)), amounts[:, None])
+        return view, before
+
+    monkeypatch.setattr(tallies, "fallback", types.SimpleNamespace(call=spy))
+    got = program(np)
+    assert ranks == [1, 1]
+    assert_same(got, program(numpy))
+
+
 @pytest.mark.any_device
 def test_add_at_is_seen_by_views_and_not_by_earlier_readers():
     def program(np):
@@ -287,6 +310,7 @@ def test_memory_that_others_share_is_read_and_written_at_once():
         lambda np, x, i: np.add.at(np.zeros(9), i, x[None] + x[:2, None]),
         lambda np, x, i: np.add.at(np.zeros(9), (i, i), 1),
         lambda np, x, i: np.add.at(np.zeros(9), i),
+        lambda np, x, i: np.minimum.at(np.zeros((9, 8)), (i, i), x),
     ],
 )
 def test_errors_are_numpys(program):

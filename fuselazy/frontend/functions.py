@@ -36,14 +36,16 @@ _BY_STAND_IN = "can_cast common_type iscomplexobj isrealobj ndim result_type sha
 # it costs a copy when pending work shares the argument's memory.
 _READ_ONLY_ARGUMENTS = {
     1: """
-        argpartition argsort argwhere bincount concatenate cumprod cumsum fft.fft fft.fft2 fft.fftn fft.ifft
-        fft.ifft2 fft.ifftn fft.irfft fft.irfft2 fft.irfftn fft.rfft fft.rfft2 fft.rfftn flatnonzero
-        histogram hstack linalg.cholesky linalg.det linalg.eig linalg.eigh linalg.inv linalg.norm linalg.qr
-        linalg.svd nanmax nanmean nanmin nansum nonzero pad partition ptp roll sort stack trace unique vstack
+        argpartition argsort argwhere average bincount concatenate cumprod cumsum fft.fft fft.fft2 fft.fftn
+        fft.ifft fft.ifft2 fft.ifftn fft.irfft fft.irfft2 fft.irfftn fft.rfft fft.rfft2 fft.rfftn flatnonzero
+        gradient histogram hstack linalg.cholesky linalg.det linalg.eig linalg.eigh linalg.inv linalg.norm
+        linalg.qr linalg.svd nanmax nanmean nanmin nanstd nansum nanvar nonzero pad partition ptp roll sort
+        stack trace unique unwrap vstack
     """,
     2: """
-        allclose array_equal convolve cross dot inner isclose isin linalg.lstsq linalg.solve outer repeat
-        searchsorted take take_along_axis tensordot vdot
+        allclose array_equal convolve corrcoef correlate cov cross digitize dot inner isclose isin
+        linalg.lstsq linalg.solve outer polyval repeat searchsorted take take_along_axis tensordot trapezoid
+        vdot
     """,
     3: "interp",
 }
@@ -68,6 +70,10 @@ def eager(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function, run by NumPy on the same memory."""
     writes_from = _writes_from(function)
     return lambda *args, **kwargs: fallback.call(function, args, kwargs, writes_from)
+
+
+def _routine(function: Callable[..., Any], attempt: Callable[..., Any]) -> Callable[..., Any]:
+    return or_else(attempt, eager(function), _writes_from(function))
 
 
 def _on_arrays(name: str, lazy: Callable[..., Any], needs_storage: bool = False) -> Callable[..., Any]:
@@ -141,7 +147,7 @@ _BY_NAME = {
     "expand_dims": _on_arrays("expand_dims", manipulation.expand_dims, needs_storage=True),
     "broadcast_to": _on_arrays("broadcast_to", manipulation.broadcast_to, needs_storage=True),
     **{
-        name: or_else(attempt, eager(operator.attrgetter(name)(numpy)))
+        name: _routine(operator.attrgetter(name)(numpy), attempt)
         for name, attempt in ROUTINES.items()
         if not name.startswith(("ndarray.", "ufunc."))
     },

@@ -15,7 +15,7 @@ from .array import ndarray
 from .fuse import fuse
 from .memory_report import memory_report
 from .reductions import logsumexp
-from .routines.calculus import SERIES, series
+from .routines.calculus import SERIES, series, series_2d
 from .routines.table import ROUTINES, or_else
 from .selection import SELECTIONS
 from .ufuncs import Ufunc
@@ -174,8 +174,10 @@ def _translate(module: str, name: str, original: Any) -> Any:
         return _generator_class(original)
     if module == "fuselazy.random" and name == "default_rng":
         return _named_like(_default_rng, original, module, name)
-    if module.startswith("fuselazy.polynomial.") and name in SERIES:
-        function = or_else(functools.partial(series, original), functions.eager(original))
+    if module.startswith("fuselazy.polynomial.") and (plain_name := name.removesuffix("2d")) in SERIES:
+        along_one = getattr(inspect.getmodule(original), plain_name)
+        attempt = functools.partial(series if name == plain_name else series_2d, along_one)
+        function = or_else(attempt, functions.eager(original))
         return _named_like(function, original, module, name)
     if module == "fuselazy.testing":
         if not name.endswith(_COMPARING_ASSERTIONS):

@@ -175,6 +175,15 @@ def series(function: Callable[..., Any], /, x: Any, c: Any, tensor: Any = True) 
     return function(x, read(c)) if 0 < c.size <= MAX_ORDER + 1 else None
 
 
+def series_2d(function: Callable[..., Any], /, x: Any, y: Any, c: Any) -> Any:
+    """A series in `y`, whose coefficients are series in `x`. NumPy's code takes those as objects."""
+    if not (is_lazy(x) and is_lazy(y) and x.shape == y.shape) or (c := array_or_none(c)) is None:
+        return None
+    if c.ndim != 2 or is_recorded(c) or not 0 < c.size <= 4 * MAX_ORDER:
+        return None
+    return function(y, numpy.fromiter((function(x, column) for column in read(c).T), object))
+
+
 @routine("unwrap")
 def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = math.tau) -> Any:
     if not is_lazy(p) or p.dtype.kind != "f" or type(period) not in (int, float):

@@ -89,22 +89,36 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     return len(table) - places if is_falling and places is not None else places
 
 
+def _wrapped(knots: HostArray, heights: HostArray, period: Any) -> tuple[HostArray, HostArray]:
+    """Within one period, and with one more knot beyond each of its ends."""
+    order = numpy.argsort(knots := knots % period)
+    around = numpy.pad(order, 1, "wrap")
+    knots = knots[around]
+    knots[0] -= period
+    knots[-1] += period
+    return knots, heights[around]
+
+
 @routine("interp")
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
-    if period is not None or not all(each is None or is_real_number(each) for each in (left, right)):
+    if not all(each is None or is_real_number(each) for each in (left, right, period)):
         return None
     if (knots := _table_for(x, xp)) is None or (heights := _table_for(x, fp)) is None:
         return None
     knots, heights = knots.astype(FLOAT64), heights.astype(FLOAT64)
     if not 1 < len(knots) == len(heights) or is_recorded(x):  # a gradient would be 0 at each knot
         return None
+    x = x.astype(FLOAT64, "C")
+    if period is not None:
+        if not (0 < abs(period) < math.inf and numpy.isfinite(knots).all()):
+            return None
+        x, (knots, heights), left, right = x % abs(period), _wrapped(knots, heights, abs(period)), None, None
     with numpy.errstate(all="ignore"):
         widths = numpy.diff(knots)
         widths[widths == 0] = 1  # no value lies between equal knots
         slopes = numpy.diff(heights) / widths
     if not numpy.isfinite([widths, slopes]).all():  # NumPy has rules of its own for what they lead to
         return None
-    x = x.astype(FLOAT64, "C")
     if (count := count_before(knots, x, counts_equal=True)) is None:
         return None
     piece = count - 1

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from ..unsettled import current, has_unsettled, settled
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # By their names under `numpy`, such as `roll`, `linalg.norm` or `ndarray.take`.
@@ -30,9 +32,16 @@ def given(answer: Any) -> Any:
     return None if answer is _NOTHING else answer
 
 
-def or_else(attempt: Callable[..., Any], eager: Callable[..., Any]) -> Callable[..., Any]:
+def or_else(
+    attempt: Callable[..., Any], eager: Callable[..., Any], writes_from: int = 0
+) -> Callable[..., Any]:
+    """Few routines know `x[mask]` or `z.real`, so they get a second try with ordinary arrays."""
+
     def function(*args: Any, **kwargs: Any) -> Any:
+        may_retry = has_unsettled(args)
         answer = attempt(*args, **kwargs)
+        if answer is None and may_retry:
+            answer = attempt(*map(current, args[:writes_from]), *map(settled, args[writes_from:]), **kwargs)
         return eager(*args, **kwargs) if answer is None else given(answer)
 
     return function

@@ -11,8 +11,9 @@ from ...graph.buffers import HostArray
 from ...graph.build import SHORT_AXIS
 from ...graph.nodes import CPU, MAX_STORED_EXPANSION
 from ...graph.spans import span_of
-from ...graph.terms import FLOAT64, INT32, INT64
+from ...graph.terms import FLOAT64, INT32, INT64, DType
 from ...graph.views import Shape
+from .. import fallback
 from ..array import is_stored
 from ..building import host_values, operand
 from ..elementwise import where
@@ -28,6 +29,8 @@ ELEMENTS_PER_PLACE = 32  # at least, to beat NumPy's `bincount` or its `at` on o
 SLOW_IN_NUMPY = 128  # times fewer will do for its `at` on more axes, and for its histograms
 SHORT_TABLE = 1 << 16
 MANY_PER_PLACE = 64
+
+_ACCUMULATING = numpy.add, numpy.subtract, numpy.minimum, numpy.maximum, numpy.fmin, numpy.fmax
 
 
 def _store(arrays: Sequence[Any]) -> None:
@@ -95,41 +98,35 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     return samples.adopt(sums)
 
 
-def _can_add(a: Any, picks: Sequence[Any], amounts: Any) -> bool:
-    """False also for whatever NumPy should refuse."""
-    if not can_count([a, amounts, *picks]) or a.dtype.char not in "lqfd" or not a.flags.writeable:
-        return False
+def _spread(a: Any, picks: Sequence[Any], amounts: Any) -> Shape | None:
+    """The shape of all that `at` picks. None for whatever NumPy should refuse, or a kernel cannot take."""
+    if not can_count([a, amounts, *picks]) or not a.flags.writeable or not a.size:
+        return None
+    if not all(each.ndim for each in picks) or not (shape := common_shape(*(each.shape for each in picks))):
+        return None
+    shape += a.shape[len(picks) :]
+    return shape if common_shape(shape, amounts.shape) == shape else None
+
+
+def _can_add(a: Any, amounts: Any, count: int) -> bool:
     if a.dtype.kind != "f" and (amounts.ndim or not numpy.can_cast(amounts.dtype, a.dtype)):
         return False  # integers can be counted exactly, but not summed
-    if not all(each.ndim for each in picks) or not (shape := common_shape(*(each.shape for each in picks))):
-        return False
-    shape += a.shape[len(picks) :]
-    is_worth_it = a.size > 0 and is_few(a.size, math.prod(shape) * (1 if a.ndim == 1 else SLOW_IN_NUMPY))
-    return is_worth_it and a.flags.forc and common_shape(shape, amounts.shape) == shape
+    is_worth_it = is_few(a.size, count * (1 if a.ndim == 1 else SLOW_IN_NUMPY))
+    return is_worth_it and a.flags.forc and a.dtype.char in "lqfd"
 
 
-def _flat_places(picks: Sequence[Any], shape: Shape) -> Any:
+def _flat_places(picks: Sequence[Any], shape: Shape, dtype: DType) -> Any:
     places = 0
     for axis, (pick, length) in enumerate(zip(picks, shape)):
         check_bounds(pick, axis, length)
-        pick = pick.astype(INT32)
+        pick = pick.astype(dtype)
         places = places * length + where(pick < 0, pick + length, pick)
     return places
 
 
-@routine("ufunc.at")
-def at(ufunc: numpy.ufunc, a: Any, indices: Any, b: Any = None, /) -> Any:
-    """With an array of positions for each of the first axes."""
-    given = indices if type(indices) is tuple else (indices,)
-    if ufunc not in (numpy.add, numpy.subtract) or not is_ours(a) or not 0 < len(given) <= a.ndim:
-        return None
-    count, row = math.prod(settled(a).shape[: len(given)]), a.shape[len(given) :]
-    if max(map(size_of, given)) * math.prod(row) < MIN_ELEMENTS or not all(map(is_array, given)):
-        return None
-    picks, amounts = [as_indices(borrowed(each)) for each in given], borrowed(b)
-    if not _can_add(a, picks, amounts):
-        return None
-    places = _flat_places(picks, a.shape)
+def _add_at(ufunc: numpy.ufunc, a: Any, picks: Sequence[Any], amounts: Any) -> None:
+    count, row = math.prod(a.shape[: len(picks)]), a.shape[len(picks) :]
+    places = _flat_places(picks, a.shape, INT32)
     if ufunc is numpy.subtract:
         amounts = -amounts.astype(FLOAT64 if a.dtype.kind == "f" else INT64)
     if a.dtype.kind == "f":
@@ -137,4 +134,31 @@ def at(ufunc: numpy.ufunc, a: Any, indices: Any, b: Any = None, /) -> Any:
     else:
         sums = _sums(places, 1, count).astype(INT64).repeat(math.prod(row)) * host_values(amounts)
     numpy.add(a, sums.reshape(a.shape), out=a, casting="same_kind")
+
+
+def _along_one_axis(ufunc: numpy.ufunc, a: Any, picks: Sequence[Any], amounts: Any) -> None:
+    """NumPy's `at` is several times as quick there."""
+    places = _flat_places(picks, a.shape, INT64)
+    amounts = numpy.broadcast_to(amounts, places.shape).ravel() if amounts.ndim else amounts
+    fallback.call(ufunc.at, (a.reshape(-1), places.ravel(), amounts), {})
+
+
+@routine("ufunc.at")
+def at(ufunc: numpy.ufunc, a: Any, indices: Any, b: Any = None, /) -> Any:
+    """With an array of positions for each of the first axes."""
+    given = indices if type(indices) is tuple else (indices,)
+    if ufunc not in _ACCUMULATING or not is_ours(a) or not 0 < len(given) <= a.ndim:
+        return None
+    row = settled(a).shape[len(given) :]
+    if max(map(size_of, given)) * math.prod(row) < MIN_ELEMENTS or not all(map(is_array, given)):
+        return None
+    picks, amounts = [as_indices(borrowed(each)) for each in given], borrowed(b)
+    if (shape := _spread(a, picks, amounts)) is None:
+        return None
+    if ufunc in (numpy.add, numpy.subtract) and _can_add(a, amounts, math.prod(shape)):
+        _add_at(ufunc, a, picks, amounts)
+    elif len(picks) == a.ndim > 1 and a.flags.c_contiguous and amounts.dtype == a.dtype:
+        _along_one_axis(ufunc, a, picks, amounts)
+    else:
+        return None
     return done(None)
