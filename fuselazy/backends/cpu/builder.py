@@ -63,7 +63,6 @@ class Builder:
         self.has_fma = target.has_fma
         self.has_masks = target.has_masks
         self.masks_words = target.masks_words
-        self.stores_masked_slowly = target.tuning.stores_masked_slowly and not target.has_masks
         self.is_avx2 = target.masks_words and not target.has_masks  # and no more
         # Without the instructions LLVM would call a run-time library that we do not have.
         self.converts_halves = target.has("f16c") or target.triple.startswith(("aarch64", "arm64"))

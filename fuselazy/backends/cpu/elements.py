@@ -257,5 +257,9 @@ class ElementPrinter(Printer):
         if fills_registers and store in self.streamed:
             wide = value.cast(memory.in_memory(value.dtype)).splat(lanes.width)
             memory.stream(wide, pointer, self.unstreamed, alignment)
+        elif lanes.used is not None and self.schedule.stores_by_halves(store):
+            memory.store_by_halves(
+                value.cast(memory.in_memory(value.dtype)).splat(lanes.width), pointer, lanes.used
+            )
         else:
             memory.store(value, pointer, stride, lanes)

@@ -121,7 +121,7 @@ def _load_by_words(builder: Builder, dtype: DType, pointer: str, lanes: Lanes) -
     return builder.choose(used >= per_word, with_words, lambda: last).viewed(dtype)
 
 
-def _store_by_halves(value: Vector, pointer: str, used: Vector) -> None:
+def store_by_halves(value: Vector, pointer: str, used: Vector) -> None:
     """A plain store for each bit of the number. Rows are mostly alike, so the CPU foresees the branches."""
     builder, dtype = value.builder, value.dtype
     with builder.when(used == value.lanes):
@@ -254,10 +254,10 @@ def store(value: Vector, pointer: str, stride: Stride, lanes: Lanes) -> None:
     contiguous = isinstance(stride, int) and stride == 1
     if width == 1 or (contiguous and whole):
         Variable(builder, dtype, width, pointer).set(value)
-    elif contiguous and _can_mask(builder, dtype) and not builder.stores_masked_slowly:
+    elif contiguous and _can_mask(builder, dtype):
         _masked_store(value, pointer, lanes.mask(builder))
     elif contiguous:
-        _store_by_halves(value, pointer, lanes.in_use(builder))
+        store_by_halves(value, pointer, lanes.in_use(builder))
     elif isinstance(stride, int) and builder.has_masks:
         _store_interleaved(value, pointer, stride, lanes)
     elif isinstance(stride, Vector) and builder.has_masks and whole and dtype.itemsize == 1:

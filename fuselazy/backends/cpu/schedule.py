@@ -127,6 +127,10 @@ class Schedule(Widths):
     def row_stores(self) -> list[Store]:
         return [store for store in self.kernel.stores if store.at.steps[-1:] == ((self.kernel.outer - 1, 1),)]
 
+    def stores_by_halves(self, store: Store) -> bool:
+        """In place of a masked store. Beside a reduction, that gains too little for its time to compile."""
+        return self._target.tuning.stores_masked_slowly and not self.kernel.loops and store in self.row_stores
+
     @functools.cached_property
     def woven(self) -> dict[Store, list[Store]]:
         """The stores that between them may fill a run of memory, as the parts of complex numbers do."""
