@@ -8,7 +8,9 @@ from guards import guard_pages
 from support import assert_same, computed, counting, lattice
 
 import fuselazy
+from fuselazy.graph.outline import outline_of
 from fuselazy.loops.joins import LONGEST_JOINED
+from fuselazy.planner.plan import make_plan
 
 pytestmark = pytest.mark.usefixtures("all_lazy")
 
@@ -65,6 +67,21 @@ def test_channels_and_planes(shape, each_cpu):
         return np.roll(x, step, 0) + np.roll(x, -step, 1) * np.roll(y, step, 1 if shape[2] < 5 else 2)
 
     check(program, "f4", shape, 1)
+
+
+@pytest.mark.parametrize(
+    ("program", "is_unrolled"),
+    [
+        (lambda x, ramp: fuselazy.roll(x, 1, 0) - x, False),
+        (lambda x, ramp: fuselazy.roll(x, 1, 0) * 1j, True),
+        (lambda x, ramp: fuselazy.roll(x, 1, 0) ** ramp, True),
+        (lambda x, ramp: fuselazy.roll(x, 1, 0) * ramp, True),
+    ],
+)
+def test_channels_stay_unrolled_unless_their_rows_are_joined(program, is_unrolled):
+    result = program(computed(numpy.ones((500, 3))), fuselazy.arange(500)[:, None])
+    (step,) = make_plan(outline_of([result._storage.node])[0]).steps
+    assert step.lowered.kernel.outer == 2 - is_unrolled
 
 
 def test_every_length_and_shift_shares_a_kernel():

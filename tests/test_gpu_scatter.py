@@ -75,11 +75,18 @@ def _ordered_by_the_value(np, a):
     a[rows, columns] = np.arange(210).reshape(5, 6, 7).transpose(1, 0, 2)
 
 
+def _ordered_by_a_reversed_value(np, a):
+    index = numpy.broadcast_to(0, 3)
+    a[index, index] = np.arange(3)[::-1]
+
+
 def _through_a_buffer(np, a):
     a[memoryview(picks(6, 99).reshape(2, 3))] = 1
 
 
-@pytest.mark.parametrize("change", [_reversed, _ordered_by_the_value, _through_a_buffer])
+@pytest.mark.parametrize(
+    "change", [_reversed, _ordered_by_the_value, _ordered_by_a_reversed_value, _through_a_buffer]
+)
 def test_unusual_indices(change):
     def program(np):
         a = np.zeros(SHAPE, int)

@@ -68,7 +68,9 @@ def _is_in_order(items: tuple[Any, ...], value: Any) -> bool:
         return False
     if sum(not is_basic(item) for item in items) == 1:
         return True
-    return all(each.strides[0] >= 0 for each in arrays) and (value.ndim < 3 or value.flags.c_contiguous)
+    return all(each.ndim > 1 or each.strides[0] > 0 for each in arrays) and (
+        value.ndim < 3 or value.flags.c_contiguous
+    )
 
 
 def attempt(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:

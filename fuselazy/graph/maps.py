@@ -246,6 +246,7 @@ class _Mover:
         starts, wraps, taken_in = list(self._map.starts), list(self._map.wraps), []
         for number, axis in self._axes_of_wraps(form, view).items():
             inner, length = form.wraps[number], view.shape[axis]
+            # What the two wraps are if each is a roll of the whole axis.
             own = Wrap(axis, "wrap", (-starts[axis],), (length,))
             turn = Wrap(inner.axis, "wrap", inner.bounds, (length * form.views[0].strides[inner.axis],))
             if _is_only(own, wraps) and _is_only(turn, form.wraps) and self._map.layout.shape[axis] == length:

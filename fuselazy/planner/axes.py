@@ -14,10 +14,17 @@ from .pairs import Pairs
 
 class Axes:
     def __init__(
-        self, group: Group, addresses: Sequence[Access], positions: Sequence[Access], run: Run | None
+        self,
+        group: Group,
+        addresses: Sequence[Access],
+        positions: Sequence[Access],
+        run: Run | None,
+        may_join: bool,
     ) -> None:
         """Those are all the accesses that the kernel will work out."""
         self._group = group
+        self._may_join = may_join
+        self.expects_join = False  # whether a short last axis was not unrolled, since its rows may be joined
         self._addresses = [dict(access.steps) for access in addresses]
         self._positions = [dict(access.steps) for access in positions]
         self._strides = self._addresses + self._positions
@@ -70,11 +77,8 @@ class Axes:
         if not self._anchors:
             short = min(short, max(len(outer) - 1, 0))  # else tiny arrays would compile once for each size
         copies = math.prod(self._lengths[axis] for axis in outer[len(outer) - short :])
-        if (
-            group.picks is not None
-            or not choices.may_unroll_outer(group, copies)
-            or self._has_only_seams(outer)
-        ):
+        self.expects_join = self._may_join and short > 0 and self._has_only_seams(outer)
+        if group.picks is not None or not choices.may_unroll_outer(group, copies) or self.expects_join:
             short = 0
         elif len(outer) - short > (not self._anchors):  # else no axis would be left for the lanes
             short += self._is_stack(outer[-1 - short], copies)
@@ -86,13 +90,7 @@ class Axes:
         Such rows can be joined (`loops/joins.py`), which saves sorting the channels into vectors and back.
         """
         group = self._group
-        if (
-            group.scopes
-            or group.is_turned
-            or len(outer) < 2
-            or not (group.gathered or group.boxes)
-            or group.has_shifts
-        ):
+        if group.scopes or group.is_turned or len(outer) < 2 or not (group.gathered or group.boxes):
             return False
         rows, last = outer[-2:]
         whole = (self._lengths[last], 1), (None, None)

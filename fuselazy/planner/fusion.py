@@ -11,7 +11,6 @@ from collections.abc import Collection, Hashable, Mapping
 from ..graph.access import Access, along, through
 from ..graph.nodes import ZERO, Form, Kind, is_blank
 from ..graph.outline import EXPANSION, HELD, ROOT, Outline
-from ..graph.terms import INT64
 from ..graph.views import Shape, View, contiguous
 from . import choices, nearest, overlays
 from .estimates import Estimates, is_dedicated, own_cost
@@ -191,7 +190,6 @@ class Fusion:
         if form.kind is Kind.GATHER:
             self._read_whole[operands[0]] = "its elements are picked by index"
             group.gathered.add(operands[0])
-            group.has_shifts |= INT64 in form.signature[1:]
             group.wraps[entry, access] = accesses[len(operands) :]
         elif form.kind is Kind.REDUCE or form.picks:
             scope = group.scope_of[entry, access] = choices.scope_for(self.estimates, entry, group, access)

@@ -46,7 +46,6 @@ class Group:
         self.outputs: dict[int, tuple[Access, Use]] = {}  # where each stored entry goes, and its value
         self.reads: dict[int, list[Access]] = {}  # what it loads from memory
         self.gathered: set[int] = set()  # those of them whose elements it picks as it runs
-        self.has_shifts = False  # whether any gather has an offset that is computed, beside its wraps
         self.followers: dict[Group, None] = {}  # the groups that need its outputs
         self.writes: Writes | None = None  # if this kernel writes into parts of a value
         self.has_lone_scope = False

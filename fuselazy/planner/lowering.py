@@ -12,8 +12,10 @@ from ..graph.reducers import REDUCERS
 from ..graph.terms import BOOL, INT64, DType
 from ..graph.views import contiguous
 from ..loops import ir
+from ..loops.analysis import Analysis
 from ..loops.basic import in_basic_dtypes
 from ..loops.counters import with_short_counters
+from ..loops.joins import find_join
 from ..loops.narrowing import narrowed
 from . import choices
 from .axes import Axes
@@ -35,11 +37,17 @@ class Lowered(NamedTuple):
 
 
 def lower(outline: Outline, group: Group) -> Lowered:
-    return _Lowering(outline, group).finish()
+    lowering = _Lowering(outline, group, may_join=True)
+    lowered = lowering.finish()
+    if lowering.axes.expects_join:
+        join = find_join(Analysis(lowered.kernel))
+        if join is None or join.of_rows:  # writing those out is slower than unrolling
+            return _Lowering(outline, group, may_join=False).finish()
+    return lowered
 
 
 class _Lowering:
-    def __init__(self, outline: Outline, group: Group) -> None:
+    def __init__(self, outline: Outline, group: Group, may_join: bool) -> None:
         self.outline = outline
         self.group = group
         addresses = [access for reads in group.reads.values() for access in reads]
@@ -48,7 +56,7 @@ class _Lowering:
         positions += [access for counters in group.wraps.values() for access in counters]
         positions += [self._counter(use) for use in group.scope_of if self._is_indexed(use)]
         self.run = find_run(outline, group)
-        self.axes = Axes(group, addresses, positions, self.run)
+        self.axes = Axes(group, addresses, positions, self.run, may_join)
         self.sizes = list(self.axes.extents)
         self.inputs: dict[int, int] = {}
         self.constants: dict[int, int] = {}

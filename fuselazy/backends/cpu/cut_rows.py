@@ -37,19 +37,20 @@ class CutRowPrinter(AxisPrinter):
     def _cut_rows(self, place: Place, rows: Rows, body: Callable[[Place], None]) -> None:
         builder, column = self.builder, rows.join.column
         (left, right), length = self.ranges[column], self.sizes[column]
-        self._rows, waiting = rows, builder.variable(left)  # the parts before it get the second turn
-        with (
-            builder.count(self.zero, builder.literal(2)) as turn,
-            self._parts(place, column, (left, (turn == 0).where(right, waiting.get())), True) as part,
-        ):
-            gap, has_many = length - (part.stop - part.start), rows.stop - rows.top > 1
-            is_main = ~part.goes_by_scalars & (2 * gap < length) & has_many
-            waits = (turn == 0) & has_many & ~is_main & (part.start == waiting.get())
-            waiting.set(waits.where(part.stop, waiting.get()))
-            with builder.when(~waits & part.goes_by_scalars):
-                self._down_columns(place, rows, part, body)
-            with builder.when(~waits & ~part.goes_by_scalars):
-                self._along_rows(rows, part, is_main & rows.adjoin & (gap <= MAX_GAP), body)
+        self._rows, has_many = rows, rows.stop - rows.top > 1
+        # The first turn passes over the parts before the main one, and the second goes back for them.
+        passed = builder.variable(left)
+        with builder.count(self.zero, builder.literal(2)) as turn:
+            span = left, (turn == 0).where(right, passed.get())
+            with self._parts(place, column, span, has_slopes=True) as part:
+                gap = length - (part.stop - part.start)
+                is_main = has_many & ~part.goes_by_scalars & (gap < length - gap)
+                is_passed = has_many & (turn == 0) & ~is_main & (part.start == passed.get())
+                passed.set(is_passed.where(part.stop, passed.get()))
+                with builder.when(~is_passed & part.goes_by_scalars):
+                    self._down_columns(place, rows, part, body)
+                with builder.when(~is_passed & ~part.goes_by_scalars):
+                    self._along_rows(rows, part, is_main & rows.adjoin & (gap <= MAX_GAP), body)
         self._rows = None
 
     def _down_columns(self, place: Place, rows: Rows, part: Part, body: Callable[[Place], None]) -> None:
@@ -81,7 +82,7 @@ class CutRowPrinter(AxisPrinter):
         builder, length = self.builder, self.sizes[column]
         written = {store: place.origins[store.buffer, store.at, None] for store in self.kernel.stores}
         outputs = {store.buffer for store in written}
-        # What is read with a shift is never overwritten.
+        # Of the inputs. One that is read with a shift is never overwritten.
         read = [
             at for (buffer, _, shift), at in place.origins.items() if buffer not in outputs and shift is None
         ]

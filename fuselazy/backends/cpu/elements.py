@@ -102,6 +102,11 @@ class ElementPrinter(Printer):
             self.regions[name] = pointer
             pointer = self.builder.element(pointer, BYTE, self.zero + size)
 
+    @property
+    def _streams_nothing(self) -> Vector:
+        """Whether no store of this launch goes past the caches."""
+        return self.unstreamed == -1
+
     def _literal(self, value: float, dtype: DType) -> Vector:
         return self.builder.literal(value, dtype)
 

@@ -25,7 +25,7 @@ class JoiningPrinter(CutRowPrinter):
         (start, stop), (left, right), length = self.ranges[join.axis], self.ranges[column], self.sizes[column]
         are_grouped = join.is_used(self.sizes) & (right - left == length)
         if join.has_cut_rows:  # what goes past the caches is not to be stored twice
-            are_grouped &= self.unstreamed == -1
+            are_grouped &= self._streams_nothing
         steps = maximum(builder.literal(USUAL_GROUP // JOINED_ROWS) / length, builder.literal(1))
         height = are_grouped.where(steps * JOINED_ROWS, 1)
         self._moving_bits = are_grouped.where(builder.literal(-1), 0)

@@ -107,6 +107,6 @@ class TransposePrinter(AxisPrinter):
         for value in self.kernel.values:
             if isinstance(value, ir.Load):
                 fetch(value, value)
-        with self.builder.when(self.unstreamed == -1):
+        with self.builder.when(self._streams_nothing):
             for store in self.kernel.stores:
                 fetch(store, self.kernel.values[store.value])

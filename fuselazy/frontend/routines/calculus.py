@@ -179,6 +179,8 @@ def series_2d(function: Callable[..., Any], /, x: Any, y: Any, c: Any) -> Any:
     """A series in `y`, whose coefficients are series in `x`. NumPy's code takes those as objects."""
     if not (is_lazy(x) and is_lazy(y) and x.shape == y.shape) or (c := array_or_none(c)) is None:
         return None
+    if x._view.memory_order() != y._view.memory_order():  # NumPy's order would then depend on their size
+        return None
     if c.ndim != 2 or is_recorded(c) or not 0 < c.size <= 4 * MAX_ORDER:
         return None
     return function(y, numpy.fromiter((function(x, column) for column in read(c).T), object))

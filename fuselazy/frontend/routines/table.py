@@ -35,7 +35,10 @@ def given(answer: Any) -> Any:
 def or_else(
     attempt: Callable[..., Any], eager: Callable[..., Any], writes_from: int = 0
 ) -> Callable[..., Any]:
-    """Few routines know `x[mask]` or `z.real`, so they get a second try with ordinary arrays."""
+    """Few routines know `x[mask]` or `z.real`, so they get a second try with ordinary arrays.
+
+    The arguments before `writes_from` may then be copies: nothing may write to those, or return a view.
+    """
 
     def function(*args: Any, **kwargs: Any) -> Any:
         may_retry = has_unsettled(args)

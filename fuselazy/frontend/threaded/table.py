@@ -15,7 +15,7 @@ from .pieces import MIN_SIZE, PieceFailed
 _signature = functools.cache(inspect.signature)
 
 
-def _or_else(attempt: Callable[..., Any], whole: Callable[..., Any]) -> Callable[..., Any]:
+def _threaded(attempt: Callable[..., Any], whole: Callable[..., Any]) -> Callable[..., Any]:
     """An attempt writes to no argument. NumPy does the call if it has others, or the attempt gives None."""
 
     def takes(args: Any, kwargs: Any) -> bool:
@@ -39,7 +39,9 @@ def _table() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {}
     for name, attempt in (compressing.ATTEMPTS | sorts.ATTEMPTS | transforms.ATTEMPTS).items():
         whole = operator.attrgetter(name)(numpy)
-        table |= {each: _or_else(attempt, each) for each in (whole, getattr(whole, "_implementation", whole))}
+        table |= {
+            each: _threaded(attempt, each) for each in (whole, getattr(whole, "_implementation", whole))
+        }
     return table
 
 
