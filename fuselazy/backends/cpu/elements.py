@@ -169,7 +169,7 @@ class ElementPrinter(Printer):
         """The hardware foresees whole vectors in a row, and may do best alone there. Others it may not."""
         builder, tuning, nbytes = self.builder, self.target.tuning, place.lanes.width * stride * itemsize
         if at.home == place.vector_axis:
-            is_stream = stride == 1 and at in self.schedule.loaded and at not in self.schedule.reread
+            is_stream = stride == 1 and at in self.schedule.streams and at not in self.schedule.reread
             if is_stream and tuning.prefetches_streams and not self.schedule.crossing:
                 memory.prefetch(builder, pointer, nbytes, STREAM_AHEAD)
             elif stride > 1 or (place.lanes.used is not None and tuning.prefetches_row_ends):
@@ -179,7 +179,7 @@ class ElementPrinter(Printer):
                 memory.prefetch(builder, pointer, nbytes, is_short.where(builder.literal(AHEAD), 0))
             elif at in self.schedule.reread:
                 self._prefetch_in_pass(place, at, pointer, itemsize)
-            elif self.schedule.costs[at.home] > HEAVY_BODY and at in self.schedule.loaded:
+            elif self.schedule.costs[at.home] > HEAVY_BODY and at in self.schedule.streams:
                 memory.prefetch(builder, pointer, nbytes, AHEAD, level=2)  # its loads are too far apart
         elif at in place.leads:
             distance = place.leads[at].first + place.leads[at].step * place.indices[at.home]

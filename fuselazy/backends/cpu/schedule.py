@@ -17,7 +17,7 @@ from .gates import Gate, Halo, find_gates, find_halo
 from .memory import CACHE_LINE, MAX_CHANNELS
 from .target import Target
 from .vectors import WORD
-from .widths import HEAVY_BODY, LIGHT_BODY, WIDEST, Widths
+from .widths import HEAVY_BODY, LIGHT_BODY, MANY_TAPS, WIDEST, Widths
 
 TILE = 1024  # columns whose states stay in cache during a column reduction
 TILE_LANES = 16 * TILE  # the same in a pairwise kernel, where each column has a vector of rows
@@ -287,8 +287,15 @@ class Schedule(Widths):
         return sorted({earlier for _, earlier in self.kernel.repeats})
 
     @functools.cached_property
-    def loaded(self) -> set[Index]:
-        return {value.at for value in self.kernel.values if isinstance(value, Load)}
+    def streams(self) -> set[Index]:
+        """The loads that may prefetch. Of a wide stencil just two, of which one is mostly in front."""
+        taps: dict[int, list[Index]] = {}
+        for value in self.kernel.values:
+            if isinstance(value, Load):
+                taps.setdefault(value.buffer, []).append(value.at)
+        return {
+            at for each in taps.values() for at in ((each[0], each[-1]) if len(each) > MANY_TAPS else each)
+        }
 
     @functools.cached_property
     def reread(self) -> dict[Index, list[int]]:

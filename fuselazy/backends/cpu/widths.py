@@ -22,6 +22,7 @@ HEAVY_BODY = 40
 HUGE_BODY = 400
 FEW_CHAINS = 4  # side by side, which leave the CPU waiting
 FEW_POWERS = 3
+MANY_TAPS = 9  # loads of one buffer, in a stencil
 MAX_STRAIGHTENED = 16
 
 
@@ -138,15 +139,19 @@ class Widths(Analysis):
         return self.width(axis) // (2 if self.costs[axis] > HUGE_BODY else 1)
 
     def is_doubled(self, axis: int) -> bool:
-        """Whether whole vectors go two at a time. AVX2's math needs that also where a body is not hasty."""
+        """Whether whole vectors go two at a time. AVX2's math needs that also where a body is not hasty.
+
+        So does a wide stencil, whose sum is one chain and whose addresses do not fit in the registers.
+        """
         kernel, target = self.kernel, self._target
         if target.has_masks or not target.masks_words or kernel.selection or self.width(axis) == WIDEST:
             return False
         if axis == kernel.rows or self.crossing or any(loop.parent == axis for loop in kernel.loops):
             return False
         costs = self._operation_costs(axis)
-        is_heavy = max(costs, default=0) >= LONG_CHAIN and sum(costs) <= HUGE_BODY
-        return is_heavy and not self._goes_by_lanes(axis)
+        taps = Counter(each.buffer for each in accesses(kernel) if each.at.steps[-1:] == ((axis, 1),))
+        is_chain = max(costs, default=0) >= LONG_CHAIN or max(taps.values(), default=0) >= MANY_TAPS
+        return is_chain and sum(costs) <= HUGE_BODY and not self._goes_by_lanes(axis)
 
     def _operation_costs(self, axis: int) -> list[int]:
         """But for what is looked up from an earlier pass."""
