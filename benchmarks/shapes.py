@@ -27,6 +27,10 @@ def periodic(np, u, axes):
     return u
 
 
+def filtered(np, image):
+    return sum(image[i : i + 2000, j : j + 2000] * (i + j + 0.5) for i in range(5) for j in range(5))
+
+
 # Each with the shapes of its inputs.
 PROGRAMS = {
     "scaling 10 columns": (lambda np, x, a, b: (x - a) / b, (ROWS, 10), 10, 10),
@@ -38,6 +42,8 @@ PROGRAMS = {
     "padding 10 columns": (lambda np, x: np.pad(x, 1), (ROWS, 10)),
     "a periodic stencil on rows of 32": (lambda np, u: periodic(np, u, (0, 1, 2)), (1000, 128, 32)),
     "the same on 3 channels": (lambda np, u: periodic(np, u, (0, 1)), (1000, 1300, 3)),
+    "a 5 x 5 filter, by slices": (filtered, (2004, 2004)),
+    "convolve with 31 taps": (lambda np, x, taps: np.convolve(x, taps, "valid"), 4_000_000, 31),
     "means of 8 x 8 blocks": (lambda np, x: x.reshape(256, 8, 256, 8).mean((1, 3)), (2048, 2048)),
     "means of groups of 10 channels": (lambda np, x: x.mean((1, 3)), (8, 1600, 32, 10)),
     "sums down 128 planes of 128 x 128": (lambda np, x: x.sum(1), (4, 128, 128, 128)),

@@ -5,7 +5,7 @@ import itertools
 import numpy
 import pytest
 from guards import guard_pages
-from support import assert_same, computed, random
+from support import assert_same, computed, lattice, random
 
 import fuselazy as np
 from fuselazy.backends.cpu import schedule, target
@@ -80,3 +80,15 @@ def test_a_doubled_body_gives_the_bits_of_a_stored_value_at_every_length(dtype, 
     (kernel,) = np.explain(np.log(x).sum(axis=1), device="cpu")._kernels
     is_avx2 = target.host().masks_words and not target.host().has_masks
     assert schedule.Schedule(kernel, target.host()).is_doubled(kernel.outer) == is_avx2
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
+def test_windows_and_wide_stencils_around_the_width_of_their_bodies(dtype, each_cpu):
+    def program(np, x):
+        windows = np.lib.stride_tricks.sliding_window_view(x, (3, 5))
+        return windows.sum((2, 3)), sum(windows[..., i, j] * (i + j) for i in range(3) for j in range(5))
+
+    for length in 9, 31, 32, 33, 64, 100, 300:
+        host = lattice(22, length + 4, dtype=dtype)
+        with guard_pages():
+            assert_same(program(np, computed(host)), program(numpy, host))

@@ -48,6 +48,7 @@ class Schedule(Widths):
             and self.vector_axis is not None
             and kernel.rows != innermost
             and kernel.selection is None
+            and not self.has_windows
             and not any(loop.parent in main.axes[:-1] for loop in kernel.loops)
         )
         self.has_columns = self.vector_axis not in (None, innermost)  # a scalar axis inside the rows

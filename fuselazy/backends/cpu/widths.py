@@ -74,7 +74,24 @@ class Widths(Analysis):
         )
         widest = 4 if wide_state else max((value.dtype.itemsize for value in inside), default=1)
         width = self._target.vector_bytes // min(widest, 4)
-        return min(WIDEST, width * self._row_vectors(inside)) if axis == kernel.rows else width
+        if axis == kernel.rows:
+            return min(WIDEST, width * self._row_vectors(inside))
+        is_light = all(self.costs[loop.axes[-1]] <= LIGHT_BODY for loop in kernel.loops)
+        if axis == self.vector_axis and self.has_windows and is_light and self.costs[axis] <= HEAVY_BODY:
+            # Four registers for each value, since each step of a window waits for the one before.
+            return min(WIDEST, width * (2 if any(value.dtype.itemsize == 8 for value in inside) else 4))
+        return width
+
+    @functools.cached_property
+    def has_windows(self) -> bool:
+        """Whether each lane reduces a sliding window. That stays in cache with no tile or prefetch."""
+        kernel = self.kernel
+        lasts = {loop.axes[-1] for loop in kernel.loops}
+        slides = any(
+            (self.vector_axis, 1) in each.at.steps and each.at.home in lasts and each.at.steps[-1][1] == 1
+            for each in accesses(kernel)
+        )
+        return slides and kernel.rows is None and not (kernel.selection or kernel.running)
 
     @functools.cached_property
     def _axis_of_byte_sums(self) -> int | None:
