@@ -109,6 +109,42 @@ def test_a_total_over_distances_gives_the_lanes_to_rows(rows, others):
     assert_same(total, (distances(*hosts) < 9).sum(keepdims=True))
 
 
+READERS = {
+    "a total": lambda np, d, x, y: [(least := d.min(1)).max(keepdims=True), least],
+    "a total of vectors": lambda np, d, x, y: [(f := (d[..., None] * y[:, :3]).sum(1)).max(keepdims=True), f],
+    "a lookup": lambda np, d, x, y: [x - y[d.argmin(1)]],
+    "a total after a lookup": lambda np, d, x, y: [(x - y[d.argmin(1)]).max(keepdims=True)],
+    "a weighted mean": lambda np, d, x, y: [(d @ y) / (d + 1).sum(1, keepdims=True)],
+    "a scan": lambda np, d, x, y: [d.min(1).cumsum()],
+    "a triangle": lambda np, d, x, y: [d[np.triu_indices(len(y), 1)]],
+}
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("name", READERS)
+def test_pairs_keep_their_lanes_whatever_reads_them(name):
+    hosts = lattice(131, 10), lattice(97, 10, seed=1)
+    x, y = map(computed, hosts)
+    got = READERS[name](fuselazy, distances(x, y), x, y)
+    steps = make_plan(outline_of([got[0]._storage.node])[0]).steps
+    kernels = [step.lowered.kernel for step in steps]
+    squaring = [each for each in kernels if any(getattr(v, "operation", "") == "square" for v in each.values)]
+    assert squaring and all(each.rows is not None for each in squaring)
+    fuselazy.flush(got[0])
+    assert_same(got, READERS[name](numpy, distances(*hosts), *hosts))
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize(("rows", "others"), [(70, 6), (70, 31), (70, 32), (6, 70), (70, 133)])
+def test_a_stored_matrix_gives_the_lanes_to_a_long_side(rows, others):
+    hosts = lattice(rows, 17), lattice(others, 17, seed=1)
+    with guard_pages():
+        matrix = distances(*map(computed, hosts))
+        kernel, sizes, _, _ = kernel_of(matrix)
+        assert sizes[kernel.rows] == (rows if others < 32 else others)
+        assert_same(matrix, distances(*hosts))
+
+
 @pytest.mark.parametrize("shapes", [((37, 3), (4101, 3)), ((2, 5, 2), (2, 2049, 2))])
 def test_a_stored_matrix_copies_its_points_once_for_many_rows(shapes, each_cpu):
     x, y = (computed(lattice(*shape)) for shape in shapes)

@@ -156,6 +156,12 @@ def cost_to_move(root: Node) -> float:
     return float("inf") if is_aged and len(inputs) > 1 else cost
 
 
+def _has_more_indices(node: Node, index_map: IndexMap) -> bool:
+    """In bytes, as for `d[triu_indices(n)]`. All the pairs in order are then quicker than those picked."""
+    indices = sum(view.distinct for _, view in index_map.shifts.values()) * INT64.itemsize
+    return node.form.nbytes <= min(2 * indices, MAX_STORED_EXPANSION)
+
+
 def _is_too_many_to_move(root: Node) -> bool:
     limit = MAX_HUGE_EXPANSION_NODES if root.form.nbytes > MAX_STORED_EXPANSION else MAX_EXPANSION_NODES
     stack, seen = [root], {root}
@@ -351,7 +357,8 @@ def mapped(source: Operand, index_map: IndexMap) -> Operand:
     """The source's elements as the map places them. The result broadcasts to the map's layout."""
     node, view = source
     mover = _Mover(index_map, _passes(node))
-    move = mover.gathered if node.is_expansion and _is_too_many_to_move(node) else mover.moved
+    is_stored = node.is_expansion and (_has_more_indices(node, index_map) or _is_too_many_to_move(node))
+    move = mover.gathered if is_stored else mover.moved
     return move(node, view.broadcast(view.shape))
 
 

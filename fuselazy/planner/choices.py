@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from ..graph.access import Access, seen_through
+from ..graph.access import TOP, Access, seen_through
 from ..graph.build import SHORT_AXIS as SHORT_AXIS
 from ..graph.build import SHORT_ROW
 from ..graph.nodes import CPU, SHARED_ASSIGN, Form, Kind, Node
@@ -466,4 +466,22 @@ class Inlining:
         group, access = uses[0]
         if group.writes is not None and self._estimates.has_sibling(entry):
             return "it can share its pass with another reduction, which a write cannot"
+        if self._would_lose_its_lanes(entry, group, access):
+            return "it is a reduction over pairs, whose rows could not go side by side in its reader's kernel"
         return refuse_scope(group, scope_for(self._estimates, entry, group, access))
+
+    def _would_lose_its_lanes(self, entry: int, group: Group, access: Access) -> bool:
+        """To a scan, or to far less work on a later axis, as in `centres[distances.argmin(1)]`."""
+        outline, home = self._estimates.outline, access.home
+        form, (operand, *_), flags = outline[entry]
+        has_pairs = outline[operand][2] & EXPANSION or self._estimates.nested_steps[operand] > 1
+        if flags & EXPANSION or not has_pairs or home == TOP:
+            return False
+        if home >= group.outer and any(outline[each][0].kind is Kind.SCAN for each in group.outputs):
+            return True
+        axes = next(each for each in (range(group.outer), *group.scopes.values()) if home in each)
+        later = group.extents[home + 1 : axes.stop]
+        if tuple(later) == reduced_shape(form):  # the same pairs, which a row's passes then share
+            return False
+        is_little = is_small_part(math.prod(later), self._estimates.steps_within(entry))
+        return is_little and unrolled_axes(later) < len(later)

@@ -42,11 +42,18 @@ class Pairs:
             return Pairing(outer[0], outer, frozenset(self._loops))
         if group.picks is not None and group.picks.k > choices.MANY_PLACES:
             return None
-        if not self._loops or any(access.home >= group.outer for access, _ in group.outputs.values()):
-            return None  # lanes of rows would scatter what a loop stores
-        if len(outer) > 1 and (pairing := self._around_an_outer_axis()):
+        homes = [access.home for access, _ in group.outputs.values() if access.home >= group.outer]
+        stored_in_loops = set(map(self._kept_around, homes))
+        if (
+            self._loops
+            and not stored_in_loops
+            and len(outer) > 1
+            and (pairing := self._around_an_outer_axis())
+        ):
             return pairing
         for rows in [*outer[-1:], *(axes[-1] for scope, axes in self._loops.items() if scope.across)]:
+            if not stored_in_loops.issubset([TOP, *group.path(rows)]):
+                continue  # lanes of rows would scatter what a loop within them stores
             partners = [self._loops[s][-1] for s in self._hanging_on(rows)]
             partners = [axis for axis in partners if self._are_paired(rows, axis)]
             if any(self._prefers(rows, axis, self._hanging_on(axis)) for axis in partners):
@@ -64,6 +71,8 @@ class Pairs:
             if is_free and self._shares_work(rows, columns):
                 return self._pairing(rows, [*batch, rows, columns])
         features = self._hanging_on(fast)
+        if self._lengths[fast] < choices.MANY_ROWS <= self._lengths[slow]:  # most lanes would be idle
+            orders.reverse()
         for rows, other in orders:
             if features and self._are_paired(rows, other) and self._prefers(rows, other, features):
                 return self._pairing(rows, [*batch, rows, other])
@@ -82,13 +91,13 @@ class Pairs:
     def _are_paired(self, a: int, b: int) -> bool:
         return not any({a, b} <= axes for axes in self._loads) and any({a, b} <= axes for axes in self._work)
 
-    def _hanging_on(self, axis: int) -> list[Scope]:
+    def _kept_around(self, axis: int) -> int:
+        """The axis itself, or if it is unrolled the nearest one around it."""
         kept = {*self._outer, *(each for axes in self._loops.values() for each in axes)}
-        return [
-            scope
-            for scope in self._loops
-            if max((each for each in self._group.path(scope.parent) if each in kept), default=TOP) == axis
-        ]
+        return max(kept.intersection(self._group.path(axis)), default=TOP)
+
+    def _hanging_on(self, axis: int) -> list[Scope]:
+        return [scope for scope in self._loops if self._kept_around(scope.parent) == axis]
 
     def _prefers(self, rows: int, partner: int, features: list[Scope]) -> bool:
         return choices.prefers_rows(self._lengths[rows], self._lengths[partner], features)

@@ -42,6 +42,7 @@ class Schedule(Widths):
         main = None if self.main_loop is None else kernel.loops[self.main_loop]
         self.split_axes = main.axes if main and main.splittable else ()
         self.chunked = [*range(kernel.outer), *self.split_axes]
+        self.has_columns = self.vector_axis not in (None, innermost)  # a scalar axis inside the rows
         # A tile runs the leading axes of its loop outside the columns, so no other loop may hang on them.
         self.is_tiled = bool(
             main
@@ -50,8 +51,8 @@ class Schedule(Widths):
             and kernel.selection is None
             and not self.has_windows
             and not any(loop.parent in main.axes[:-1] for loop in kernel.loops)
+            and (not self.has_columns or self.turns_rows or self._common_to_columns())
         )
-        self.has_columns = self.vector_axis not in (None, innermost)  # a scalar axis inside the rows
         self.may_have_short_columns = bool(
             main and self.is_tiled and kernel.rows is None and len(main.axes) == 1
         )
@@ -129,8 +130,10 @@ class Schedule(Widths):
         return [store for store in self.kernel.stores if store.at.steps[-1:] == ((self.kernel.outer - 1, 1),)]
 
     def stores_by_halves(self, store: Store) -> bool:
-        """In place of a masked store. Beside a reduction, that gains too little for its time to compile."""
-        return self._target.tuning.stores_masked_slowly and not self.kernel.loops and store in self.row_stores
+        """In place of a masked store. After a long loop, that gains too little for its time to compile."""
+        is_hot = not self.kernel.loops or (self.has_columns and not self.is_tiled)
+        is_contiguous = (self.vector_axis, 1) in store.at.steps
+        return self._target.tuning.stores_masked_slowly and is_hot and is_contiguous
 
     @functools.cached_property
     def woven(self) -> dict[Store, list[Store]]:
@@ -267,8 +270,10 @@ class Schedule(Widths):
     @functools.cached_property
     def shared(self) -> list[int]:
         """What the columns of a pairwise tile have in common, which is computed once for each block."""
-        if not (self.is_tiled and self.has_columns and self.main_loop is not None):
-            return []
+        return self._common_to_columns() if self.is_tiled and self.has_columns else []
+
+    def _common_to_columns(self) -> list[int]:
+        assert self.main_loop is not None
         column, values = self.kernel.outer - 1, self.kernel.values
         used = set(self.loop_results(self.main_loop))
         for value, axes in zip(values, self.dependencies):

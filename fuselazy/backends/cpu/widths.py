@@ -75,7 +75,7 @@ class Widths(Analysis):
         widest = 4 if wide_state else max((value.dtype.itemsize for value in inside), default=1)
         width = self._target.vector_bytes // min(widest, 4)
         if axis == kernel.rows:
-            return min(WIDEST, width * self._row_vectors(inside))
+            return min(WIDEST, width * self._row_vectors(axis, inside))
         is_light = all(self.costs[loop.axes[-1]] <= LIGHT_BODY for loop in kernel.loops)
         if axis == self.vector_axis and self.has_windows and is_light and self.costs[axis] <= HEAVY_BODY:
             # Four registers for each value, since each step of a window waits for the one before.
@@ -107,10 +107,10 @@ class Widths(Analysis):
             return None
         return axes[-1] if across else self.vector_axis
 
-    def _row_vectors(self, values: Sequence[Value]) -> int:
+    def _row_vectors(self, rows: int, values: Sequence[Value]) -> int:
         """Several share each load and hide each other's latency, but any of them sets off an insertion."""
         kernel = self.kernel
-        has_features = any(loop.parent >= kernel.outer for loop in kernel.loops)
+        has_features = any(loop.parent >= kernel.outer or loop.parent > rows for loop in kernel.loops)
         if kernel.ranges is not None or self.turns_rows:  # blocks may have few rows
             return 1
         if kernel.selection is not None:
