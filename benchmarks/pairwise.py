@@ -35,6 +35,8 @@ OTHER_FORMS = {
     "their spread": (lambda np, x, y: np.sqrt(distances(x, y)).std(), 3, "f4"),
     "a count within a radius": (lambda np, x, y: (distances(x, y) < 0.5).sum(1), 3, "f4"),
     "the 100 least": (lambda np, x, y: np.sort(distances(x, y))[:, :100], 3, "f4"),
+    "the matrix, of 16 features": (lambda np, x, y: np.sqrt(distances(x, y)), 16, "f4"),
+    "the mean of the least": (lambda np, x, y: distances(x, y).min(1).mean(), 16, "f4"),
     "Hamming distances": (lambda np, x, y: np.bitwise_count(x[:, None] ^ y).sum(-1).argmin(1), 32, "u1"),
 }
 

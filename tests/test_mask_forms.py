@@ -203,3 +203,12 @@ def test_a_routine_that_writes_or_views_gets_the_part_itself():
         return z
 
     agrees(program)
+
+
+def test_rows_of_pairs_are_picked_before_the_pairs_are_made():
+    points = random(500, 3)
+    x = computed(points)
+    with counting() as used:
+        got = numpy.asarray(abs(x[:, None] - x[:400]).max(-1)[points[:, 0] > 0].max(1))
+    assert used.peak_bytes < 500 * 400
+    assert_same(got, abs(points[:, None] - points[:400]).max(-1)[points[:, 0] > 0].max(1))

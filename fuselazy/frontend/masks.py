@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from ..graph.build import Operand
+from ..graph.build import SHORT_ROW, Operand
 from ..graph.nodes import MAX_STORED_EXPANSION, Node, lock
 from ..graph.storage import Storage
 from ..graph.terms import BOOL
@@ -273,10 +273,11 @@ def is_worth_a_pass(mask: Any, width: int) -> bool:
 
 
 def _compress(array: Any, mask: Any, start: int) -> Any:
-    """A few elements of a pending giant are computed apart from it."""
+    """A few elements of a pending giant are computed apart from it, and so are long rows of an expansion."""
     before = (slice(None),) * start
     is_giant = is_pending(array) and array.nbytes > MAX_STORED_EXPANSION
-    if is_giant and picks_few(mask):
+    has_rows = is_pending(array) and array._storage.node.is_expansion and array.size > SHORT_ROW * mask.size
+    if has_rows or (is_giant and picks_few(mask)):
         return array[before + read(mask).nonzero()]
     if start or is_recorded(array):  # only this way has a derivative
         return fallback.call(operator.getitem, (array, (*before, mask) if start else mask), {}, 2)
