@@ -17,6 +17,8 @@ from workloads import PAIRWISE, WORKLOADS
 import fuselazy
 from fuselazy.backends.cuda import compiler
 from fuselazy.backends.cuda.printer import cuda_text, preamble
+from fuselazy.graph.outline import outline_of
+from fuselazy.planner.plan import make_plan
 from fuselazy.runtime import plan_cache
 
 ARCHITECTURES = ("sm_75", "sm_90", "sm_120")
@@ -31,6 +33,11 @@ def computed(host):
     array = fuselazy.asarray(host)
     fuselazy.flush(array)
     return array
+
+
+def planned(array):
+    """The kernels that would compute it, each with its sizes."""
+    return [step.lowered for step in make_plan(outline_of([array._storage.node])[0]).steps]
 
 
 def forget_plans(monkeypatch):

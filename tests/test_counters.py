@@ -2,19 +2,17 @@
 
 import numpy
 import pytest
-from support import agrees, computed, forget_plans, lattice, squared_distances
+from support import agrees, computed, forget_plans, lattice, planned, squared_distances
 
 import fuselazy
-from fuselazy.graph.outline import outline_of
 from fuselazy.loops import counters, ir
-from fuselazy.planner.plan import make_plan
 
 pytestmark = [pytest.mark.any_device, pytest.mark.usefixtures("no_leftovers", "all_lazy")]
 
 
 def counter_of(array):
-    (step,) = make_plan(outline_of([array._storage.node])[0]).steps
-    kernel = step.lowered.kernel
+    (lowered,) = planned(array)
+    kernel = lowered.kernel
     if kernel.selection:
         return kernel.values[kernel.selection.position].dtype
     return [value.dtype for value in kernel.values if isinstance(value, ir.Reduce)][-1]

@@ -5,12 +5,10 @@ import itertools
 import numpy
 import pytest
 from guards import guard_pages
-from support import assert_same, computed, counting, lattice
+from support import assert_same, computed, counting, lattice, planned
 
 import fuselazy
-from fuselazy.graph.outline import outline_of
 from fuselazy.loops.joins import LONGEST_JOINED
-from fuselazy.planner.plan import make_plan
 
 pytestmark = pytest.mark.usefixtures("all_lazy")
 
@@ -80,8 +78,8 @@ def test_channels_and_planes(shape, each_cpu):
 )
 def test_channels_stay_unrolled_unless_their_rows_are_joined(program, is_unrolled):
     result = program(computed(numpy.ones((500, 3))), fuselazy.arange(500)[:, None])
-    (step,) = make_plan(outline_of([result._storage.node])[0]).steps
-    assert step.lowered.kernel.outer == 2 - is_unrolled
+    (lowered,) = planned(result)
+    assert lowered.kernel.outer == 2 - is_unrolled
 
 
 def test_every_length_and_shift_shares_a_kernel():

@@ -2,13 +2,11 @@
 
 import numpy
 import pytest
-from support import agrees, assert_same, computed, counting, random
+from support import agrees, assert_same, computed, counting, planned, random
 from support import squared_distances as distances
 
 import fuselazy as np
 from fuselazy.backends.cpu import schedule, target, tasks
-from fuselazy.graph.outline import outline_of
-from fuselazy.planner.plan import make_plan
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
@@ -383,8 +381,8 @@ def test_a_stencil_goes_back_and_forth_between_two_buffers():
 @pytest.mark.parametrize("shape", [(130, 178, 46), (3000, 1000), (200_000, 20)])
 def test_a_task_takes_many_short_rows(shape):
     x = np.broadcast_to(computed(random(*shape[1:])), shape)[..., 1:]
-    (step,) = make_plan(outline_of([(x * 2)._storage.node])[0]).steps
-    cut = tasks.cut_into_tasks(schedule.Schedule(step.lowered.kernel, target.host()), step.lowered.sizes)
+    (lowered,) = planned(x * 2)
+    cut = tasks.cut_into_tasks(schedule.Schedule(lowered.kernel, target.host()), lowered.sizes)
     assert 32 <= cut.outer_count <= 2 * tasks.MAX_TASKS
 
 

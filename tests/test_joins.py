@@ -5,14 +5,12 @@ import itertools
 import numpy
 import pytest
 from guards import guard_pages
-from support import assert_same, computed, counting, lattice
+from support import assert_same, computed, counting, lattice, planned
 
 import fuselazy
 from fuselazy.backends.cpu import target
 from fuselazy.backends.cpu.schedule import Schedule
-from fuselazy.graph.outline import outline_of
 from fuselazy.loops.joins import LONGEST_JOINED
-from fuselazy.planner.plan import make_plan
 
 pytestmark = pytest.mark.usefixtures("all_lazy")
 
@@ -120,5 +118,5 @@ def test_joined_rows_in_a_sweep_and_past_the_caches():
 )
 def test_which_rows_are_joined(program, is_joined):
     result = program(*[computed(numpy.ones((307, length))) for length in (10, 500)])
-    (step,) = make_plan(outline_of([result._storage.node])[0]).steps
-    assert Schedule(step.lowered.kernel, target.host()).joins_rows(step.lowered.sizes) == is_joined
+    (lowered,) = planned(result)
+    assert Schedule(lowered.kernel, target.host()).joins_rows(lowered.sizes) == is_joined

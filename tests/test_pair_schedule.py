@@ -3,14 +3,12 @@
 import numpy
 import pytest
 from guards import guard_pages
-from support import agrees, assert_same, computed, counting, lattice, random
+from support import agrees, assert_same, computed, counting, lattice, planned, random
 from support import squared_distances as distances
 
 import fuselazy
 from fuselazy.backends.cpu.schedule import Schedule
 from fuselazy.backends.cpu.target import host
-from fuselazy.graph.outline import outline_of
-from fuselazy.planner.plan import make_plan
 from fuselazy.runtime.cpu import Cpu
 
 pytestmark = pytest.mark.usefixtures("no_leftovers", "all_lazy")
@@ -89,8 +87,8 @@ def test_a_sum_over_features_has_the_same_bits_in_every_kernel():
 
 
 def kernel_of(array):
-    (step,) = make_plan(outline_of([array._storage.node])[0]).steps
-    return step.lowered
+    (lowered,) = planned(array)
+    return lowered
 
 
 def test_the_columns_of_a_product_share_the_work_of_each_pair():
@@ -126,8 +124,8 @@ def test_pairs_keep_their_lanes_whatever_reads_them(name):
     hosts = lattice(131, 10), lattice(97, 10, seed=1)
     x, y = map(computed, hosts)
     got = READERS[name](fuselazy, distances(x, y), x, y)
-    steps = make_plan(outline_of([got[0]._storage.node])[0]).steps
-    kernels = [step.lowered.kernel for step in steps]
+    steps = planned(got[0])
+    kernels = [lowered.kernel for lowered in steps]
     squaring = [each for each in kernels if any(getattr(v, "operation", "") == "square" for v in each.values)]
     assert squaring and all(each.rows is not None for each in squaring)
     fuselazy.flush(got[0])
@@ -178,16 +176,16 @@ def test_there_are_tasks_for_many_threads_whichever_side_is_large(rows, others, 
 )
 def test_totals_that_follow_each_other_all_have_many_tasks(width, reduce):
     x, y = (computed(random(1, n, width, seed=n)) for n in (2000, 2100))
-    steps = make_plan(outline_of([reduce(distances(x, y))._storage.node])[0]).steps
-    threads = [Cpu().templates(step.lowered.kernel)(step.lowered.sizes).useful_threads for step in steps]
+    steps = planned(reduce(distances(x, y)))
+    threads = [Cpu().templates(lowered.kernel)(lowered.sizes).useful_threads for lowered in steps]
     assert sum(count >= 16 for count in threads) == 2  # one for each pass over the pairs
 
 
 @pytest.mark.parametrize("reduce", [lambda d: d.min(1).mean(keepdims=True), lambda d: d.std(1)])
 def test_a_few_long_rows_have_many_tasks(reduce):
     x, y = computed(random(40, 3)), computed(random(100_000, 3))
-    first, _ = make_plan(outline_of([reduce(distances(x, y))._storage.node])[0]).steps
-    assert Cpu().templates(first.lowered.kernel)(first.lowered.sizes).useful_threads >= 16
+    first, _ = planned(reduce(distances(x, y)))
+    assert Cpu().templates(first.kernel)(first.sizes).useful_threads >= 16
 
 
 @pytest.mark.parametrize("width", [3, 40])

@@ -197,6 +197,12 @@ def _is_only(wrap: Wrap, wraps: Sequence[Wrap]) -> bool:
     return [each for each in wraps if each.axis == wrap.axis] == [wrap]
 
 
+def _all_seen(view: View, inputs: Sequence[Operand]) -> list[Operand] | None:
+    """A node's inputs, as they appear through a view of it."""
+    seen = [(operand, found) for operand, each in inputs if (found := seen_through(view, each))]
+    return seen if len(seen) == len(inputs) else None
+
+
 class _Mover:
     def __init__(self, index_map: IndexMap, moves_all: bool) -> None:
         self._map = index_map
@@ -215,23 +221,23 @@ class _Mover:
             return None
         if form.kind is Kind.REDUCE and not form.longest:
             return self._through_reduction(node, view)
-        if form.kind not in (Kind.APPLY, Kind.GATHER):
-            return None
-        kept, (rolled_on, taken_in) = self._kept_wraps(form, view), self._rolled_on(form, view)
         if form.kind is Kind.GATHER:
-            inputs = [(operands[0], form.views[0]), *controls_of(form, operands[1:], {*kept, *taken_in})]
-        else:
-            inputs = list(zip(operands, form.views))
-        seen = [(operand, found) for operand, each in inputs if (found := seen_through(view, each))]
-        if len(seen) < len(inputs):
+            return self._through_gather(operands, form, view)
+        if form.kind is not Kind.APPLY or (seen := _all_seen(view, [*zip(operands, form.views)])) is None:
             return None
-        if form.kind is Kind.GATHER:
-            mover = _Mover(rolled_on, self._moves_all) if taken_in else self
-            return mover.gathered(*seen[0], list(itertools.starmap(self.moved, seen[1:])), (*kept.values(),))
         moved = list(itertools.starmap(self.moved, seen))
         return combined(form.name, (*form.signature, form.dtype), moved, layout)
 
-    def _kept_wraps(self, form: Form, view: View) -> dict[int, Wrap]:
+    def _through_gather(self, operands: Sequence[Node], form: Form, view: View) -> Operand | None:
+        axes = self._axes_of_wraps(form, view)
+        kept, (rolled_on, taken_in) = self._kept_wraps(form, axes), self._rolled_on(form, view, axes)
+        controls = controls_of(form, operands[1:], {*kept, *taken_in})
+        if (seen := _all_seen(view, [(operands[0], form.views[0]), *controls])) is None:
+            return None
+        mover = _Mover(rolled_on, self._moves_all) if taken_in else self
+        return mover.gathered(*seen[0], list(itertools.starmap(self.moved, seen[1:])), (*kept.values(),))
+
+    def _kept_wraps(self, form: Form, axes: Mapping[int, int]) -> dict[int, Wrap]:
         """By number: a gather's wraps on axes that this map leaves alone, as they are in the map's layout.
 
         So `roll(roll(a, 1, 0), 1, 1)` is one gather with two wraps, whose reach a sweep can work out.
@@ -240,17 +246,17 @@ class _Mover:
         moved = {wrap.axis for wrap in wraps}
         return {
             number: form.wraps[number]._replace(axis=axis)
-            for number, axis in self._axes_of_wraps(form, view).items()
+            for number, axis in axes.items()
             if starts[axis] == 0 and axis not in moved
         }
 
-    def _rolled_on(self, form: Form, view: View) -> tuple[IndexMap, list[int]]:
+    def _rolled_on(self, form: Form, view: View, axes: Mapping[int, int]) -> tuple[IndexMap, list[int]]:
         """This map with a gather's rolls added to its own on the same axes, and the numbers of their wraps.
 
         A wrap of a wrapped index would be worked out in every lane.
         """
         starts, wraps, taken_in = list(self._map.starts), list(self._map.wraps), []
-        for number, axis in self._axes_of_wraps(form, view).items():
+        for number, axis in axes.items():
             inner, length = form.wraps[number], view.shape[axis]
             # What the two wraps are if each is a roll of the whole axis.
             own = Wrap(axis, "wrap", (-starts[axis],), (length,))

@@ -9,7 +9,7 @@ axes. It holds no size and no constant itself, so it is the key of its own machi
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ..graph.access import TOP as TOP
 from ..graph.terms import DType
@@ -19,6 +19,14 @@ class Size(NamedTuple):
     """One of the kernel's integer arguments."""
 
     slot: int
+
+
+_Number = TypeVar("_Number")
+
+
+def number_of(step: int | Size, sizes: Sequence[_Number]) -> int | _Number:
+    """The sizes are numbers, or a printer's terms for them."""
+    return sizes[step.slot] if isinstance(step, Size) else step
 
 
 class Index(NamedTuple):

@@ -12,24 +12,17 @@ from typing import Any, NamedTuple
 
 from ..graph.operations import FLOORED, OPERATIONS
 from .analysis import Analysis, cost_of
-from .ir import Gather, Load, Position, Size, Store, Value, operands_of, results_of
+from .ir import Gather, Load, Position, Size, Store, Value, number_of, operands_of, results_of
 
 LONGEST_JOINED = 128  # elements of a row
 MAX_WRITTEN_OUT = 8  # operands
-
-
-Pitch = int | Size
-
-
-def _value(pitch: Pitch, sizes: Sequence[Any]) -> Any:
-    return sizes[pitch.slot] if isinstance(pitch, Size) else pitch
 
 
 class Join(NamedTuple):
     """Its methods take numbers, or the kernel's own terms."""
 
     axis: int  # from row to row
-    pitches: tuple[tuple[int, Pitch], ...]  # of the accesses that move on both, with their buffers
+    pitches: tuple[tuple[int, int | Size], ...]  # of the accesses that move on both, with their buffers
     of_columns: tuple[int, ...]  # the loads that are the same for every row
     of_rows: tuple[int, ...]  # the values that are the same along a row
     has_cut_rows: bool  # as by a roll or a pad along them
@@ -40,7 +33,7 @@ class Join(NamedTuple):
 
     def adjoins(self, sizes: Sequence[Any]) -> Any:
         return functools.reduce(
-            operator.and_, [sizes[self.column] == _value(each, sizes) for _, each in self.pitches]
+            operator.and_, [sizes[self.column] == number_of(each, sizes) for _, each in self.pitches]
         )
 
     def is_used(self, sizes: Sequence[Any]) -> Any:
@@ -49,7 +42,7 @@ class Join(NamedTuple):
         if not self.has_cut_rows:
             return is_short & self.adjoins(sizes)
         shared = dict(self.pitches)
-        alike = [_value(shared[buffer], sizes) == _value(each, sizes) for buffer, each in self.pitches]
+        alike = [number_of(shared[buffer], sizes) == number_of(each, sizes) for buffer, each in self.pitches]
         return functools.reduce(operator.and_, alike, is_short | (not self.of_columns and not self.of_rows))
 
 

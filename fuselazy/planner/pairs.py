@@ -40,16 +40,11 @@ class Pairs:
         group, outer = self._group, self._outer
         if group.ranges is not None:
             return Pairing(outer[0], outer, frozenset(self._loops))
-        if group.picks is not None and group.picks.k > choices.MANY_PLACES:
+        if not self._loops or (group.picks is not None and group.picks.k > choices.MANY_PLACES):
             return None
         homes = [access.home for access, _ in group.outputs.values() if access.home >= group.outer]
         stored_in_loops = set(map(self._kept_around, homes))
-        if (
-            self._loops
-            and not stored_in_loops
-            and len(outer) > 1
-            and (pairing := self._around_an_outer_axis())
-        ):
+        if not stored_in_loops and len(outer) > 1 and (pairing := self._around_an_outer_axis()):
             return pairing
         for rows in [*outer[-1:], *(axes[-1] for scope, axes in self._loops.items() if scope.across)]:
             if not stored_in_loops.issubset([TOP, *group.path(rows)]):

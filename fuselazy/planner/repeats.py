@@ -4,7 +4,7 @@ from collections.abc import Container, Hashable, Sequence
 
 from ..graph.operations import OPERATIONS
 from ..loops.analysis import Analysis
-from ..loops.ir import Apply, Cast, Kernel, Load, Size
+from ..loops.ir import Apply, Cast, Kernel, Load, Size, number_of
 from . import choices
 
 
@@ -26,7 +26,7 @@ def _meanings(analysis: Analysis, sizes: Sequence[int], passes: Container[int]) 
     for number, (value, home) in enumerate(zip(analysis.kernel.values, analysis.homes)):
         key: Hashable = number
         if home in passes and isinstance(value, Load):
-            strides = [sizes[step.slot] if isinstance(step, Size) else step for _, step in value.at.steps]
+            strides = [number_of(step, sizes) for _, step in value.at.steps]
             around = [axis for axis, _ in value.at.steps[:-1]]
             key = value.dtype, value.buffer, sizes[value.at.offset.slot], sizes[home], *around, *strides
         elif home in passes and isinstance(value, Apply | Cast):

@@ -129,7 +129,7 @@ class ElementPrinter(Printer):
         return self.builder.result(f"load ptr, ptr {self._word(number)}")
 
     def _stride(self, step: int | ir.Size) -> memory.Stride:
-        return step if isinstance(step, int) else self.sizes[step.slot]
+        return ir.number_of(step, self.sizes)
 
     def _offset(self, place: Place, index: ir.Index) -> tuple[Vector, memory.Stride | None]:
         """The index in the first lane, and its step from lane to lane if it has one."""
@@ -262,9 +262,5 @@ class ElementPrinter(Printer):
         if fills_registers and store in self.streamed:
             wide = value.cast(memory.in_memory(value.dtype)).splat(lanes.width)
             memory.stream(wide, pointer, self.unstreamed, alignment)
-        elif lanes.used is not None and self.schedule.stores_by_halves(store):
-            memory.store_by_halves(
-                value.cast(memory.in_memory(value.dtype)).splat(lanes.width), pointer, lanes.used
-            )
         else:
-            memory.store(value, pointer, stride, lanes)
+            memory.store(value, pointer, stride, lanes, may_mask=not self.schedule.stores_by_halves)

@@ -121,7 +121,7 @@ def _load_by_words(builder: Builder, dtype: DType, pointer: str, lanes: Lanes) -
     return builder.choose(used >= per_word, with_words, lambda: last).viewed(dtype)
 
 
-def store_by_halves(value: Vector, pointer: str, used: Vector) -> None:
+def _store_by_halves(value: Vector, pointer: str, used: Vector) -> None:
     """A plain store for each bit of the number. Rows are mostly alike, so the CPU foresees the branches."""
     builder, dtype = value.builder, value.dtype
     with builder.when(used == value.lanes):
@@ -247,17 +247,17 @@ def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: La
     return unrolled()
 
 
-def store(value: Vector, pointer: str, stride: Stride, lanes: Lanes) -> None:
+def store(value: Vector, pointer: str, stride: Stride, lanes: Lanes, may_mask: bool = True) -> None:
     builder, width, whole = value.builder, lanes.width, lanes.used is None
     dtype = in_memory(value.dtype)
     value = value.cast(dtype).splat(width)
     contiguous = isinstance(stride, int) and stride == 1
     if width == 1 or (contiguous and whole):
         Variable(builder, dtype, width, pointer).set(value)
-    elif contiguous and _can_mask(builder, dtype):
+    elif contiguous and may_mask and _can_mask(builder, dtype):
         _masked_store(value, pointer, lanes.mask(builder))
     elif contiguous:
-        store_by_halves(value, pointer, lanes.in_use(builder))
+        _store_by_halves(value, pointer, lanes.in_use(builder))
     elif isinstance(stride, int) and builder.has_masks:
         _store_interleaved(value, pointer, stride, lanes)
     elif isinstance(stride, Vector) and builder.has_masks and whole and dtype.itemsize == 1:

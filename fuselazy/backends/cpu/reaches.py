@@ -25,7 +25,7 @@ def itemsize_of(kernel: ir.Kernel, access: Access) -> int:
 
 
 def strides_of(at: ir.Index, sizes: Sequence[int]) -> dict[int, int]:
-    return {axis: step if isinstance(step, int) else sizes[step.slot] for axis, step in at.steps}
+    return {axis: ir.number_of(step, sizes) for axis, step in at.steps}
 
 
 def bounds_of(at: ir.Index, sizes: Sequence[int]) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...graph.reducers import BLOCK, REDUCERS, SHORT_BLOCK
 from ...graph.terms import BOOL, FLOAT64
-from ...loops.ir import Apply, Cast, Gather, Index, Kernel, Load, Reduce, Size, Store
+from ...loops.ir import Apply, Cast, Gather, Index, Kernel, Load, Reduce, Size, Store, number_of
 from ...loops.joins import LONGEST_JOINED, Join, find_join
 from .chains import chain_cuts, levels
 from .crossings import BAND_BYTES, MAX_SQUARE, find_banded
@@ -51,7 +51,7 @@ class Schedule(Widths):
             and kernel.selection is None
             and not self.has_windows
             and not any(loop.parent in main.axes[:-1] for loop in kernel.loops)
-            and (not self.has_columns or self.turns_rows or self._common_to_columns())
+            and (not self.has_columns or self.turns_rows or self._common_to_columns)
         )
         self.may_have_short_columns = bool(
             main and self.is_tiled and kernel.rows is None and len(main.axes) == 1
@@ -129,11 +129,11 @@ class Schedule(Widths):
     def row_stores(self) -> list[Store]:
         return [store for store in self.kernel.stores if store.at.steps[-1:] == ((self.kernel.outer - 1, 1),)]
 
-    def stores_by_halves(self, store: Store) -> bool:
+    @property
+    def stores_by_halves(self) -> bool:
         """In place of a masked store. After a long loop, that gains too little for its time to compile."""
         is_hot = not self.kernel.loops or (self.has_columns and not self.is_tiled)
-        is_contiguous = (self.vector_axis, 1) in store.at.steps
-        return self._target.tuning.stores_masked_slowly and is_hot and is_contiguous
+        return self._target.tuning.stores_masked_slowly and is_hot
 
     @functools.cached_property
     def woven(self) -> dict[Store, list[Store]]:
@@ -162,7 +162,7 @@ class Schedule(Widths):
         for store in self.streamed():
             itemsize = self.kernel.values[store.value].dtype.itemsize
             starts = [store.at.offset, *(step for _, step in store.at.steps[:-1])]
-            steps = [each if isinstance(each, int) else sizes[each.slot] for each in starts]
+            steps = [number_of(each, sizes) for each in starts]
             is_ragged = any(step * itemsize % CACHE_LINE for step in [*steps, sizes[outer - 1]])
             streamed_at_once = min(self.width(outer - 1) * itemsize, self._target.vector_bytes)
             if self.cuts(outer - 1) and streamed_at_once < CACHE_LINE:
@@ -267,11 +267,12 @@ class Schedule(Widths):
         column = self.kernel.outer - 1 if self.turns_rows else None
         return [store for store in self.kernel.stores if store.at.home == column and self.has_columns]
 
-    @functools.cached_property
+    @property
     def shared(self) -> list[int]:
         """What the columns of a pairwise tile have in common, which is computed once for each block."""
-        return self._common_to_columns() if self.is_tiled and self.has_columns else []
+        return self._common_to_columns if self.is_tiled and self.has_columns else []
 
+    @functools.cached_property
     def _common_to_columns(self) -> list[int]:
         assert self.main_loop is not None
         column, values = self.kernel.outer - 1, self.kernel.values
@@ -294,7 +295,7 @@ class Schedule(Widths):
 
     @functools.cached_property
     def streams(self) -> set[Index]:
-        """The loads that may prefetch. Of a wide stencil just two, of which one is mostly in front."""
+        """The loads that may prefetch. Past a 3 x 3 stencil just two, of which one is mostly in front."""
         taps: dict[int, list[Index]] = {}
         for value in self.kernel.values:
             if isinstance(value, Load):

@@ -22,7 +22,7 @@ HEAVY_BODY = 40
 HUGE_BODY = 400
 FEW_CHAINS = 4  # side by side, which leave the CPU waiting
 FEW_POWERS = 3
-MANY_TAPS = 9  # loads of one buffer, in a stencil
+MANY_TAPS = 9  # loads of one buffer, as in a 3 x 3 stencil
 MAX_STRAIGHTENED = 16
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...graph.reducers import BLOCK
-from ...loops.ir import Index, Kernel, Position, Size, accesses
+from ...loops.ir import Index, Kernel, Position, accesses, number_of
 from .schedule import BUNDLE, PATCH, THREADS, TILE, WARP, Schedule, Segment
 
 PATCH_ROWS = 32
@@ -52,9 +52,7 @@ def lead_of(segment: Segment, sizes: Sequence[int]) -> int:
     if segment.leader is None or sizes[segment.axes[-1]] < MIN_LED_PACKS * segment.width:
         return 0
     steps = segment.leader.at.offset, *(step for _, step in segment.leader.at.steps[:-1])
-    is_aligned = all(
-        (sizes[each.slot] if isinstance(each, Size) else each) % segment.width == 0 for each in steps
-    )
+    is_aligned = all(number_of(each, sizes) % segment.width == 0 for each in steps)
     return 0 if is_aligned else segment.width - 1
 
 
@@ -115,7 +113,7 @@ def _cut(schedule: Schedule, extents: Sequence[int]) -> Tasks:
 
 def _reach(index: Index, sizes: Sequence[int], beyond: int = 0) -> int:
     """A bound on each of its partial sums, where the axes may go so far beyond their ends."""
-    strides = [abs(sizes[step.slot]) if isinstance(step, Size) else step for _, step in index.steps]
+    strides = [abs(number_of(step, sizes)) for _, step in index.steps]
     lengths = [sizes[axis] - 1 + beyond for axis, _ in index.steps]
     return abs(sizes[index.offset.slot]) + sum(map(operator.mul, strides, lengths))
 
