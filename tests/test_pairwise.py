@@ -29,6 +29,13 @@ def test_logsumexp(shape, dtype, rtol):
         assert (used.fallbacks, used.kernels_launched) == (0, host.size > 100)
 
 
+def test_logsumexp_takes_two_passes_only_where_they_stay_in_cache():
+    x = fuselazy.asarray(random(300, 2000))
+    calls = [(x, 1), (x[:20], 0), (x.T, 0), (x, 0), (x, None), (x[:, :1] - x[0], 1)]
+    texts = [str(fuselazy.explain(fuselazy.logsumexp(a, axis, keepdims=True))) for a, axis in calls]
+    assert ["logsumexp" in text for text in texts] == [False] * 3 + [True] * 3
+
+
 def test_logsumexp_is_accurate_near_zero_and_over_many_terms():
     host = numpy.full(1_000_000, numpy.log(1e-6), "f4")
     exact = float(host[0]) + numpy.log(1e6)

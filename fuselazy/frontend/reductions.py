@@ -29,6 +29,8 @@ from .building import (
 )
 from .small import small_host
 
+CACHED_ROW = 1 << 15  # elements
+
 
 class Request(NamedTuple):
     axes: Shape
@@ -295,8 +297,33 @@ def _eager_logsumexp(host: Any, axes: Shape, keepdims: bool) -> Any:
     return total if keepdims else numpy.asarray(total).squeeze(axes)[()]
 
 
+def _has_rows_in_cache(x: Operand, axes: Shape) -> bool:
+    """Whether one kernel can go twice through the elements of each result, and read them only once."""
+    node, view = x
+    length = math.prod([view.shape[axis] for axis in axes])
+    if node.is_expansion or not 1 < length < view.size:
+        return False
+    order = [axis for axis in view.memory_order() if view.shape[axis] > 1]
+    is_row = all(axis in axes for axis in order[-sum(axis in axes for axis in order) :])
+    return length <= (CACHED_ROW if is_row else build.SHORT_ROW)
+
+
+def _logsumexp_in_two_passes(x: Operand, dtype: DType, axes: Shape, keepdims: bool) -> Operand:
+    """The reducer's one pass has to rescale its sum at every step, and between every two lanes."""
+
+    def apply(name: str, *operands: Operand) -> Operand:
+        return build.apply(name, (dtype,) * (len(operands) + 1), operands)
+
+    top = build.reduce("max", dtype, x, axes, keepdims=True)
+    sides = [build.apply("isfinite", (dtype, BOOL), [top]), top, build.scalar(dtype.type(0))]
+    shift = build.apply("where", (BOOL, dtype, dtype, dtype), sides)
+    total = build.reduce("float_sum", dtype, apply("exp", apply("subtract", x, shift)), axes, keepdims=True)
+    node, view = apply("add", apply("log", total), shift)
+    return node, view if keepdims else view.transpose([a for a in range(len(view.shape)) if a not in axes])
+
+
 def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
-    """`log(exp(a).sum(axis, keepdims=keepdims))`, in one pass and with no overflow.
+    """`log(exp(a).sum(axis, keepdims=keepdims))`, in one kernel and with no overflow.
 
     The result is float32 for float32, and float64 for the other real dtypes.
     """
@@ -308,7 +335,11 @@ def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
     if as_input(a) is None or not wants_kernel([a]):
         return fallback.call(lambda x: _eager_logsumexp(numpy.asarray(x, dtype), axes, keepdims), (a,), {}, 1)
     at_once = can_change(a)
-    value = build.reduce("logsumexp", dtype, operand(a, dtype, at_once), tuple(sorted(axes)), bool(keepdims))
+    x, axes = operand(a, dtype, at_once), tuple(sorted(axes))
+    if _has_rows_in_cache(x, axes) and not x[0].is_recorded:  # the reducer has a simpler gradient
+        value = _logsumexp_in_two_passes(x, dtype, axes, bool(keepdims))
+    else:
+        value = build.reduce("logsumexp", dtype, x, axes, bool(keepdims))
     return _answer(value, at_once)
 
 
