@@ -3,7 +3,7 @@
 import numpy
 import pytest
 from guards import guard_pages
-from support import assert_same, computed, counting, lattice
+from support import assert_same, computed, counting, lattice, planned
 
 import fuselazy
 from fuselazy.backends.cpu import target, tasks
@@ -168,10 +168,21 @@ SHORT_ROWS = {
 }
 
 
+PICKED_ROWS = {
+    "one of each": lambda a: a.max(1) - numpy.take_along_axis(a, a[:, :1].astype(int) % 5, 1)[:, 0],
+    "rolled": lambda a: a * (a * numpy.roll(a, 2, 1)).sum(1, keepdims=True),
+    "padded": lambda a: numpy.diff(numpy.pad(a, ((0, 0), (1, 2)))).argmax(1),
+}
+EPILOGUES = {
+    "one pass": lambda a: a.sum(1) // (a.argmax(1) + 1) + a[:, 3],
+    "two passes": lambda a: (a * a.max(1, keepdims=True)).sum(1) % 1001 > 500,
+}
+
+
 @pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
 @pytest.mark.parametrize("name", SHORT_ROWS)
 def test_short_rows(name, dtype, each_cpu):
-    for shape in (3, 6), (64, 8), (211, 9), (130, 12), (99, 16), (99, 17), (5, 70, 7):
+    for shape in (3, 6), (64, 8), (211, 9), (130, 12), (99, 16), (99, 23), (40, 41), (5, 70, 7):
         check(SHORT_ROWS[name], dtype, shape, shape[-1:])
 
 
@@ -193,10 +204,27 @@ def test_only_short_rows_get_a_lane_each():
     def is_turned(array):
         return fuselazy.explain(array)._kernels[0].short_rows
 
-    x = fuselazy.asarray(numpy.ones((300, 40)))
-    assert is_turned(x[:, :16].argmax(axis=1))
-    assert not is_turned(x[:, :17].argmax(axis=1))
+    x = fuselazy.asarray(numpy.ones((300, 60), "f4"))
+    assert [is_turned(x[:, :n].argmax(axis=1)) for n in (5, 40, 41)] == [True, True, False]
+    assert [is_turned((x[:, :n] * x[:, -n:]).sum(axis=1)) for n in (16, 17)] == [True, False]
+    assert [is_turned(fuselazy.roll(x[:, :n], 1, 1).max(axis=1)) for n in (7, 8)] == [True, False]
+    assert not is_turned(fuselazy.roll(x[:, :7], 1, 0).max(axis=1))
     assert not is_turned(x[:, ::4].argmax(axis=1))
+
+
+@pytest.mark.parametrize("name", PICKED_ROWS)
+def test_short_rows_with_picked_elements(name, each_cpu):
+    for shape in (3, 6), (211, 7):
+        check(PICKED_ROWS[name], "f4", shape)
+    assert planned(PICKED_ROWS[name](computed(numpy.ones(shape))))[-1].kernel.short_rows
+
+
+@pytest.mark.parametrize("program", EPILOGUES.values(), ids=EPILOGUES)
+def test_costly_work_after_rows_waits_for_a_vector_of_them(program, each_cpu):
+    for shape in (2, 50), (64, 50), (1003, 45), (3, 70_000):
+        check(program, "i4", shape)
+    (lowered,) = planned(program(computed(numpy.ones((64, 50), "i4"))))
+    assert Schedule(lowered.kernel, target.host()).postponed
 
 
 def _share(np, x):
@@ -312,7 +340,7 @@ def test_a_transposed_operand_is_turned_once_for_all_passes():
     assert len(Schedule(kernel, target.host()).banded) == 1
 
 
-@pytest.mark.parametrize(("width", "across"), [(5, False), (12, False), (13, True)])
+@pytest.mark.parametrize(("width", "across"), [(5, False), (24, False), (25, True)])
 def test_short_rows_inside_a_reduction_take_a_lane_each(width, across, each_cpu):
     def program(a):
         return (a.max(-1) * (a * a).sum(-1)).sum(-1)

@@ -12,7 +12,7 @@ from ..graph.nodes import MAX_STORED_EXPANSION as MAX_STORED_EXPANSION
 from ..graph.operations import OPERATIONS
 from ..graph.outline import EXPANSION, HELD, MAX_AGE, ROOT, Outline
 from ..graph.reducers import REDUCERS
-from ..graph.terms import BOOL, INT64
+from ..graph.terms import BOOL, INT64, DType
 from ..graph.views import Shape, View
 from ..loops.analysis import Analysis
 from .estimates import (
@@ -59,11 +59,15 @@ LONG_WINDOW = 128
 SIBLING_CANDIDATES = 8
 MAX_PARTS = 16  # of an array, for one kernel to write them
 MANY_ROWS = 32
-MAX_TURNED_ROW = 16
-MAX_TURNED_BACK = 12  # if the kernel also stores such rows
+ALWAYS_TURNED = 16  # elements of a row
+ALWAYS_TURNED_BACK = 12  # if the kernel also stores such rows
+MAX_TURNED_ROW = 40
+TURNED_PER_END = 32  # elements; turning them takes as long as to end one reduction or one stored row
 MIN_TURNED_COST = 60
 MAX_TURNED_VALUES = 80
-MAX_ROW_IN_LANE = 12
+MAX_ROW_IN_LANE = 24
+MAX_ROLLED_IN_LANE = 7
+MAX_PADDED_IN_LANE = 12
 ROWS_AT_ONCE = 64
 MIN_KEPT_COST = 16  # of a value that one pass over a row keeps for the next
 MAX_KEPT_ROWS = 4
@@ -227,10 +231,23 @@ def prefers_rows(rows: int, others: int, features: Sequence[Scope]) -> bool:
     return width + idle * others * width / 16 < others * (width / 12 + 16)
 
 
-def turns_rows(around: Sequence[int], length: int, stores_rows: bool) -> bool:
-    """Whether to give each lane a whole row. The lanes then run along the last of the axes around it."""
-    is_short = length <= (MAX_TURNED_BACK if stores_rows else MAX_TURNED_ROW)
+def turns_rows(
+    around: Sequence[int], length: int, dtypes: Sequence[DType], ends: int, stores_rows: bool
+) -> bool:
+    """Whether to give each lane a whole row. The lanes then run along the last of the axes around it.
+
+    A row of each of these dtypes must be turned. That spares so many joins of lanes, and masked ends of rows.
+    """
+    words = length * 3 // 2 if any(dtype.itemsize > 4 for dtype in dtypes) else length
+    is_short = length <= (ALWAYS_TURNED_BACK if stores_rows else ALWAYS_TURNED) or (
+        words <= MAX_TURNED_ROW and words * len(dtypes) < ends * TURNED_PER_END
+    )
     return is_short and (len(around) == 1 or around[-1] >= MANY_ROWS)
+
+
+def picks_cut_row(length: int, is_guarded: bool) -> bool:
+    """Whether to load a rolled, padded or joined row lane by lane, and not as a vector for each part."""
+    return length <= (MAX_PADDED_IN_LANE if is_guarded else MAX_ROLLED_IN_LANE)
 
 
 def turns_elements(analysis: Analysis) -> bool:
@@ -318,7 +335,7 @@ def refuse_overlay(form: Form, uses: Uses) -> str | None:
     if len(uses) > MAX_OVERLAY_USES or times > MAX_OVERLAY_USES * form.size:
         return "it is a write to part of an array that is read in several places"
     lengths = [math.prod(scope.shape) for group in groups for scope in group.scopes if scope.across]
-    turns = any(SHORT_AXIS < length <= MAX_TURNED_ROW for length in lengths)
+    turns = any(SHORT_AXIS < length <= ALWAYS_TURNED for length in lengths)
     if turns or any(group.dedicated or group.weight > MAX_OVERLAID_COST for group in groups):
         return "it is a write to part of an array whose reader's loop should not be cut"
     return None

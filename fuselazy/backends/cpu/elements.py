@@ -233,6 +233,11 @@ class ElementPrinter(Printer):
         numbers = memory.lane_numbers(self.builder, place.lanes.width, value.dtype)
         return first.cast(value.dtype) + numbers * step
 
+    def _finish(self, place: Place, homes: Sequence[int]) -> None:
+        """Compute what these outer axes can, and make their stores."""
+        self._compute(place, [store.value for store in self.kernel.stores])
+        self._store(place, homes)
+
     def _store(self, place: Place, homes: Sequence[int]) -> None:
         woven = self.schedule.woven if place.lanes.width > 1 and place.lanes.used is None else {}
         for store in self.kernel.stores:

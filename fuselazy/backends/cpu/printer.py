@@ -11,6 +11,7 @@ from .bands import BandPrinter
 from .columns import ColumnPrinter
 from .elements import Place
 from .entry import SIGNATURE, Header, taking_tasks
+from .epilogues import EpiloguePrinter
 from .joining import JoiningPrinter
 from .selection import SelectionPrinter
 from .straightening import StraighteningPrinter
@@ -29,6 +30,7 @@ class _Printer(
     SelectionPrinter,
     TallyPrinter,
     ColumnPrinter,
+    EpiloguePrinter,
     TransposePrinter,
     JoiningPrinter,
     StraighteningPrinter,
@@ -77,8 +79,7 @@ class _Printer(
         if inner == kernel.outer and schedule.main_loop is not None:
             self._main_loop(place, schedule.main_loop)
             return
-        self._compute(place, [store.value for store in kernel.stores])
-        self._store(place, entered)
+        self._finish(place, entered)
         if inner == kernel.outer:
             return
         if schedule.crossing and schedule.crossing.loads:

@@ -287,7 +287,4 @@ class ReductionPrinter(AxisPrinter):
                 self._merge(loop, states, saved)
         with builder.when(~self._in_phase(Phase.PARTIAL)):
             place = place._replace(values=place.values | self._results(loop, states))
-            self._compute(
-                place, [store.value for store in self.kernel.stores if store.at.home < self.kernel.outer]
-            )
-            self._store(place, [self.kernel.outer - 1])
+            self._finish(place, [self.kernel.outer - 1])

@@ -8,7 +8,21 @@ from typing import Any
 
 from ...graph.reducers import BLOCK, REDUCERS, SHORT_BLOCK
 from ...graph.terms import BOOL, FLOAT64
-from ...loops.ir import Apply, Cast, Gather, Index, Kernel, Load, Reduce, Size, Store, number_of
+from ...loops.analysis import cost_of
+from ...loops.ir import (
+    Apply,
+    Cast,
+    Gather,
+    Index,
+    Kernel,
+    Load,
+    Reduce,
+    Size,
+    Store,
+    number_of,
+    operands_of,
+    results_of,
+)
 from ...loops.joins import LONGEST_JOINED, Join, find_join
 from .chains import chain_cuts, levels
 from .crossings import BAND_BYTES, MAX_SQUARE, find_banded
@@ -32,6 +46,8 @@ LONG_ROW = 256  # elements; four times that where a vector is half a cache line
 JOINED_ROWS = 16  # a group has a multiple of them, so that it is made of whole cache lines
 LARGEST_GROUP = JOINED_ROWS * LONGEST_JOINED  # elements
 STRAIGHTENED_ROW = 2048  # elements; a task has no more of a row
+POSTPONED_COST = 12  # of the work after the loops of a row
+POSTPONED_ROWS = 64  # a power of two
 ALIGNED_ROW = 256  # elements; a shorter one would lose more by its masked start than it gains
 
 
@@ -289,6 +305,21 @@ class Schedule(Widths):
         ]
 
     @functools.cached_property
+    def postponed(self) -> list[int]:
+        """The results of each row's loops, if so much work follows that it should go by vectors of rows."""
+        kernel, axis = self.kernel, self.kernel.outer - 1
+        if axis < 0 or self.vector_axis is not None or kernel.rows is not None or self.cuts(axis):
+            return []
+        if kernel.selection or kernel.running or any(store.at.home > axis for store in kernel.stores):
+            return []
+        looped = {number for each in self.reductions for number in each if self.homes[number] == axis}
+        work = self.needed([store.value for store in kernel.stores], looped)
+        if sum(cost_of(kernel.values[n]) for n in work if self.homes[n] == axis) < POSTPONED_COST:
+            return []
+        read = {each for number in work for each in operands_of(kernel.values[number])}
+        return sorted(looped & (read | results_of(kernel)))
+
+    @functools.cached_property
     def kept(self) -> list[int]:
         """The values that a later pass over the row looks up."""
         return sorted({earlier for _, earlier in self.kernel.repeats})
@@ -337,6 +368,9 @@ class Schedule(Widths):
         if not self.turns_rows:
             regions |= dict.fromkeys(self.kept, KEPT_ROW)
         regions |= dict.fromkeys(self.banded, BAND_BYTES)
+        regions |= {
+            number: POSTPONED_ROWS * kernel.values[number].dtype.itemsize for number in self.postponed
+        }
         regions |= {load: STRAIGHTENED_ROW * load.dtype.itemsize for load in self.straightened}
         for number in (*self.join.of_columns, *self.join.of_rows) if self.join else ():
             regions[number] = (LARGEST_GROUP + WIDEST) * kernel.values[number].dtype.itemsize

@@ -38,12 +38,9 @@ def _is_scalar_power(value: Value) -> bool:
 class Widths(Analysis):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         kernel = with_shortcuts(kernel, target)
-        self.turns_rows = kernel.short_rows and target.masks_words
-        if self.turns_rows:
-            kernel = _row_in_each_lane(kernel)
-        elif kernel.short_rows:
-            kernel = kernel._replace(repeats=())
-        super().__init__(kernel)
+        self.turns_rows = kernel.short_rows
+        super().__init__(_row_in_each_lane(kernel) if self.turns_rows else kernel)
+        kernel = self.kernel
         self._target = target
         self._known_widths: dict[int, int] = {}
         innermost = kernel.outer - 1
