@@ -205,6 +205,18 @@ def test_a_routine_that_writes_or_views_gets_the_part_itself():
     agrees(program)
 
 
+def test_pairs_that_are_picked_from_again_are_stored():
+    points = random(500, 3)
+    x, want = computed(points), abs(points[:, None] - points[:400]).max(-1)
+    pairs = abs(x[:, None] - x[:400]).max(-1)
+    launches = []
+    for limit in 0, 0.1, 0.2:
+        with counting() as used:
+            assert_same(pairs[points[:, 0] > limit].copy("F"), want[points[:, 0] > limit])
+        launches.append(used.kernels_launched)
+    assert launches[2] < launches[1]
+
+
 def test_rows_of_pairs_are_picked_before_the_pairs_are_made():
     points = random(500, 3)
     x = computed(points)

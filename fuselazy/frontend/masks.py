@@ -273,11 +273,14 @@ def is_worth_a_pass(mask: Any, width: int) -> bool:
 
 
 def _compress(array: Any, mask: Any, start: int) -> Any:
-    """A few elements of a pending giant are computed apart from it, and so are long rows of an expansion."""
+    """A few elements of a pending giant are computed apart from it, and so are long rows of an expansion.
+
+    One that is picked from again is stored, if it is no giant.
+    """
     before = (slice(None),) * start
     is_giant = is_pending(array) and array.nbytes > MAX_STORED_EXPANSION
     has_rows = is_pending(array) and array._storage.node.is_expansion and array.size > SHORT_ROW * mask.size
-    if has_rows or (is_giant and picks_few(mask)):
+    if (has_rows and (is_giant or array._storage.node.move_cost is None)) or (is_giant and picks_few(mask)):
         return array[before + read(mask).nonzero()]
     if start or is_recorded(array):  # only this way has a derivative
         return fallback.call(operator.getitem, (array, (*before, mask) if start else mask), {}, 2)

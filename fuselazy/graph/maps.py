@@ -157,9 +157,10 @@ def cost_to_move(root: Node) -> float:
 
 
 def _has_more_indices(node: Node, index_map: IndexMap) -> bool:
-    """In bytes, as for `d[triu_indices(n)]`. All the pairs in order are then quicker than those picked."""
+    """As for `d[triu_indices(n)]`. All the pairs in order are then quicker than those picked."""
     indices = sum(view.distinct for _, view in index_map.shifts.values()) * INT64.itemsize
-    return node.form.nbytes <= min(2 * indices, MAX_STORED_EXPANSION)
+    nbytes = max(node.form.nbytes, 4 * node.form.size)  # narrow elements take no less work
+    return nbytes <= min(2 * indices, MAX_STORED_EXPANSION)
 
 
 def _is_too_many_to_move(root: Node) -> bool:
