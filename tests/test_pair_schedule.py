@@ -107,6 +107,22 @@ def test_a_total_over_distances_gives_the_lanes_to_rows(rows, others):
     assert_same(total, (distances(*hosts) < 9).sum(keepdims=True))
 
 
+@pytest.mark.any_device
+@pytest.mark.parametrize("shapes", [[(131, 6), (97, 6)], [(20, 3), (900, 3)], [(2, 40, 3), (2, 50, 3)]])
+def test_the_first_of_the_closest_pairs(shapes):
+    hosts = [lattice(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+    for nans in 0, 2:
+        hosts[1][..., 30 : 30 + nans, 1] = numpy.nan
+        d, want = distances(*map(computed, hosts)), distances(*hosts)
+        with counting() as used:
+            got = d.argmin(), d.swapaxes(-1, -2).argmax(keepdims=True)
+            assert_same(got, (want.argmin(), want.swapaxes(-1, -2).argmax(keepdims=True)))
+        assert used.peak_bytes < want.nbytes
+    with counting() as used:
+        assert (d[..., None] * [1, -2]).argmin() == (want[..., None] * [1, -2]).argmin()
+    assert used.peak_bytes < want.nbytes
+
+
 READERS = {
     "a total": lambda np, d, x, y: [(least := d.min(1)).max(keepdims=True), least],
     "a total of vectors": lambda np, d, x, y: [(f := (d[..., None] * y[:, :3]).sum(1)).max(keepdims=True), f],

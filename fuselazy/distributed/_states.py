@@ -11,8 +11,8 @@ import numpy
 
 from ..frontend import selection
 from ..frontend.control import flush
+from ..frontend.log_sums import logsumexp
 from ..frontend.reading import export
-from ..frontend.reductions import logsumexp
 from ..graph.buffers import HostArray
 from ..graph.reducers import Reducer, reducer_for
 from ..graph.terms import FLOAT16, FLOAT32, FLOAT64, DType, part_dtype

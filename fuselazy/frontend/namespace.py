@@ -13,8 +13,8 @@ import numpy
 from . import control, fallback, functions, mask_methods, methods
 from .array import ndarray
 from .fuse import fuse
+from .log_sums import logsumexp
 from .memory_report import memory_report
-from .reductions import logsumexp
 from .routines.calculus import SERIES, series, series_2d
 from .routines.table import ROUTINES, or_else
 from .selection import SELECTIONS

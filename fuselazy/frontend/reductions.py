@@ -9,9 +9,11 @@ import numpy
 
 from ..graph import build
 from ..graph.build import Operand
+from ..graph.maps import integer
 from ..graph.reducers import reducer_for
 from ..graph.terms import BOOL, FLOAT16, FLOAT32, FLOAT64, FUSED_DTYPES, INT64, DType, part_dtype
 from ..graph.views import Shape, contiguous
+from ..runtime.flush import compute
 from . import fallback
 from .array import ndarray, plain
 from .building import (
@@ -28,8 +30,6 @@ from .building import (
     write,
 )
 from .small import small_host
-
-CACHED_ROW = 1 << 15  # elements
 
 
 class Request(NamedTuple):
@@ -67,8 +67,34 @@ def _direct(name: str, operation: str, identity: int | None) -> Callable[[Operan
     return compose
 
 
-def _position(name: str) -> Callable[[Operand, Request], Operand]:
-    return lambda x, ask: build.reduce(name, x[0].form.dtype, x, ask.axes, ask.keepdims)
+def _position_among_pairs(extreme: str, x: Operand, axis: int, keepdims: bool) -> Operand | None:
+    """Each line along the axis has its own best, and the first of those that tie for the lead wins."""
+    dtype, whole = x[0].form.dtype, contiguous(x[1].shape)
+    axes = tuple(range(len(whole.shape)))
+    bests, places = (build.reduce(name, dtype, x, (axis,), True) for name in (extreme, f"arg{extreme}"))
+    if bests[0].is_expansion:
+        return None
+    compute([bests[0], places[0]])  # in one pass; left to the planner, the places would take a second
+    starts = build.positions(whole.size)[0], whole._replace(shape=bests[1].shape)
+    steps = build.apply("multiply", (INT64,) * 3, [places, integer(whole.strides[axis])])
+    flat = build.apply("add", (INT64,) * 3, [starts, steps])
+    ties = build.apply(
+        "equal", (dtype, dtype, BOOL), [bests, build.reduce(extreme, dtype, bests, axes, True)]
+    )
+    is_nan = build.apply("not_equal", (dtype, dtype, BOOL), [bests, bests])
+    sides = [build.apply("bitwise_or", (BOOL,) * 3, [ties, is_nan]), flat, integer(whole.size)]
+    return build.reduce("min", INT64, build.apply("where", (BOOL, *[INT64] * 3), sides), axes, keepdims)
+
+
+def _position(extreme: str) -> Callable[[Operand, Request], Operand]:
+    def compose(x: Operand, ask: Request) -> Operand:
+        node = x[0]
+        is_plain = node.is_expansion and not node.is_recorded and node.form.dtype.kind != "c"
+        first = build.along_pairs(x, ask.axes) if is_plain else ()
+        staged = _position_among_pairs(extreme, x, first[0], ask.keepdims) if first else None
+        return staged or build.reduce(f"arg{extreme}", node.form.dtype, x, ask.axes, ask.keepdims)
+
+    return compose
 
 
 _sum = _direct("sum", "add", 0)
@@ -174,8 +200,8 @@ REDUCTIONS = {
     "max": UFUNC_REDUCTIONS["maximum"]._replace(parameters=_WITHOUT_DTYPE),
     "all": UFUNC_REDUCTIONS["logical_and"]._replace(parameters=_WITH_DTYPE),
     "any": UFUNC_REDUCTIONS["logical_or"]._replace(parameters=_WITH_DTYPE),
-    "argmin": Reduction(_position("argmin"), ("axis", "out"), keywords=("keepdims",)),
-    "argmax": Reduction(_position("argmax"), ("axis", "out"), keywords=("keepdims",)),
+    "argmin": Reduction(_position("min"), ("axis", "out"), keywords=("keepdims",)),
+    "argmax": Reduction(_position("max"), ("axis", "out"), keywords=("keepdims",)),
     "count_nonzero": Reduction(_count_nonzero, ("axis",), keywords=("keepdims",)),
 }
 _ROWS = REDUCTIONS | UFUNC_REDUCTIONS
@@ -243,7 +269,7 @@ def _mask_operand(name: str, array: ndarray, where: Any, ask: Request, at_once: 
     return node, view.broadcast(array.shape)
 
 
-def _answer(value: Operand, at_once: bool) -> Any:
+def answer_with(value: Operand, at_once: bool) -> Any:
     if at_once:
         compute_now(value[0])
     return result_or_number(value)
@@ -267,7 +293,7 @@ def _lazy(name: str, array: ndarray, options: dict[str, Any]) -> Any:
     if out is not None and (type(out) is not ndarray or (out.shape, out.dtype) != (value[1].shape, dtype)):
         return None
     if out is None:
-        return _answer(value, at_once)
+        return answer_with(value, at_once)
     if at_once:
         compute_now(value[0])
     check_writeable(out, "output array")
@@ -287,60 +313,6 @@ def lazy_reduce(ufunc: numpy.ufunc, /, *args: Any, **kwargs: Any) -> Any:
     if type(options.get("out")) is tuple and len(options["out"]) == 1:
         (options["out"],) = options["out"]
     return _lazy(name, as_array(options.pop("array")), {"axis": 0, **options})
-
-
-def _eager_logsumexp(host: Any, axes: Shape, keepdims: bool) -> Any:
-    top = host.max(axes, keepdims=True, initial=-numpy.inf)
-    shift = numpy.where(numpy.isfinite(top), top, 0)
-    with numpy.errstate(all="ignore"):  # as silent as the kernel
-        total = numpy.log(numpy.exp(host - shift).sum(axes, keepdims=True)) + shift
-    return total if keepdims else numpy.asarray(total).squeeze(axes)[()]
-
-
-def _has_rows_in_cache(x: Operand, axes: Shape) -> bool:
-    """Whether one kernel can go twice through the elements of each result, and read them only once."""
-    node, view = x
-    length = math.prod([view.shape[axis] for axis in axes])
-    if node.is_expansion or not 1 < length < view.size:
-        return False
-    order = [axis for axis in view.memory_order() if view.shape[axis] > 1]
-    is_row = all(axis in axes for axis in order[-sum(axis in axes for axis in order) :])
-    return length <= (CACHED_ROW if is_row else build.SHORT_ROW)
-
-
-def _logsumexp_in_two_passes(x: Operand, dtype: DType, axes: Shape, keepdims: bool) -> Operand:
-    """The reducer's one pass has to rescale its sum at every step, and between every two lanes."""
-
-    def apply(name: str, *operands: Operand) -> Operand:
-        return build.apply(name, (dtype,) * (len(operands) + 1), operands)
-
-    top = build.reduce("max", dtype, x, axes, keepdims=True)
-    sides = [build.apply("isfinite", (dtype, BOOL), [top]), top, build.scalar(dtype.type(0))]
-    shift = build.apply("where", (BOOL, dtype, dtype, dtype), sides)
-    total = build.reduce("float_sum", dtype, apply("exp", apply("subtract", x, shift)), axes, keepdims=True)
-    node, view = apply("add", apply("log", total), shift)
-    return node, view if keepdims else view.transpose([a for a in range(len(view.shape)) if a not in axes])
-
-
-def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
-    """`log(exp(a).sum(axis, keepdims=keepdims))`, in one kernel and with no overflow.
-
-    The result is float32 for float32, and float64 for the other real dtypes.
-    """
-    a = as_array(a)
-    if a.dtype.kind not in "biuf":
-        raise TypeError(f"logsumexp takes real numbers, not {a.dtype}")
-    dtype = FLOAT32 if a.dtype == FLOAT32 else FLOAT64
-    axes = tuple(range(a.ndim)) if axis is None else numpy.lib.array_utils.normalize_axis_tuple(axis, a.ndim)
-    if as_input(a) is None or not wants_kernel([a]):
-        return fallback.call(lambda x: _eager_logsumexp(numpy.asarray(x, dtype), axes, keepdims), (a,), {}, 1)
-    at_once = can_change(a)
-    x, axes = operand(a, dtype, at_once), tuple(sorted(axes))
-    if _has_rows_in_cache(x, axes) and not x[0].is_recorded:  # the reducer has a simpler gradient
-        value = _logsumexp_in_two_passes(x, dtype, axes, bool(keepdims))
-    else:
-        value = build.reduce("logsumexp", dtype, x, axes, bool(keepdims))
-    return _answer(value, at_once)
 
 
 def reduction(name: str) -> Callable[..., Any]:

@@ -136,7 +136,7 @@ def _has_features(node: Node) -> bool:
     return False
 
 
-def _along_pairs(operand: Operand, axes: Shape) -> Shape:
+def along_pairs(operand: Operand, axes: Shape) -> Shape:
     """The axis to reduce first, if pairs have short rows or features. Whole rows then share the lanes."""
     node, view = operand
     long = [axis for axis in sorted(axes) if view.shape[axis] > SHORT_AXIS]
@@ -168,7 +168,7 @@ def reduce(name: str, dtype: DType, operand: Operand, axes: Shape, keepdims: boo
     """Cast to `dtype`, and reduce over these axes. Some may go first, in a node of their own."""
     node, view = operand
     if len(axes) > 1 and _may_regroup(name, node):
-        first = _along_pairs(operand, axes) if node.is_expansion else _down_blocks(view, axes)
+        first = along_pairs(operand, axes) if node.is_expansion else _down_blocks(view, axes)
         if first:
             operand = reduce_in_one(name, dtype, operand, first, keepdims=True)
     return reduce_in_one(name, dtype, operand, axes, keepdims)
