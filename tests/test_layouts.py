@@ -358,6 +358,15 @@ def test_only_a_long_window_takes_the_lanes():
     assert [is_across(window) for window in (5, 128, 129)] == [False, False, True]
 
 
+def test_only_windows_in_the_outermost_loop_need_no_tiles(each_cpu):
+    host = lattice(150, 77)
+    for reduce, axis, is_tiled in [(lambda w: w.sum(-1), 0, False), (lambda w: w.max(-1).sum(0), 1, True)]:
+        got = reduce(fuselazy.lib.stride_tricks.sliding_window_view(computed(host), 40, axis))
+        assert Schedule(planned(got)[0].kernel, target.host()).is_tiled == is_tiled
+        with guard_pages():
+            assert_same(got, reduce(numpy.lib.stride_tricks.sliding_window_view(host, 40, axis)))
+
+
 def test_a_formula_of_windows_leaves_the_lanes_to_its_results():
     def is_across(weights):
         windows = fuselazy.lib.stride_tricks.sliding_window_view(fuselazy.asarray(numpy.ones(9000)), 20)

@@ -183,6 +183,7 @@ class Kernel(NamedTuple):
     ranges: Ranges | None = None
     running: tuple[Store, ...] = ()  # of reductions of the main loop, whose results so far follow each step
     short_rows: bool = False  # whether its rows, on which any loops hang, have only a few elements each
+    windows: bool = False  # whether its outermost loops go through windows that overlap
     # Costly values, each with its equal in an earlier pass over a row.
     repeats: tuple[tuple[int, int], ...] = ()
 

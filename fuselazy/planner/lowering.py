@@ -23,6 +23,7 @@ from .groups import Group, Use, side_at
 from .halos import find_run
 from .repeats import find_repeats
 from .short_rows import has_short_rows
+from .windows import has_windows
 
 _WITH_PLACES = Kind.SELECT, Kind.TALLY
 
@@ -111,7 +112,7 @@ class _Lowering:
         kernel = with_short_counters(narrowed(kernel), sizes)
         if has_short_rows(kernel, sizes):
             kernel = kernel._replace(short_rows=True)
-        kernel = kernel._replace(repeats=find_repeats(kernel, sizes))
+        kernel = kernel._replace(windows=has_windows(kernel, sizes), repeats=find_repeats(kernel, sizes))
         return Lowered(kernel, sizes, tuple(self.inputs), tuple(self.constants))
 
     def _stored(self, entry: int, target: Access, value: int) -> int:

@@ -163,8 +163,8 @@ class AxisPrinter(RepeatPrinter):
         if self.schedule.is_hasty(axis):
             self._hasty_vectors(place, axis, span, body)
             return
-        # One masked body does the part before the whole vectors, and then what is left, in one turn or two.
-        whole = width * (1 + self.schedule.is_doubled(axis))
+        # One masked body does the part before the whole vectors, and then what is left, in turns.
+        whole = width * self.schedule.vectors_at_once(axis)
         first, count = builder.variable(start), builder.variable(self._until_aligned(place, axis, span))
         with builder.repeat() as go_on_if:
             with builder.when(count.get() != 0):

@@ -73,22 +73,20 @@ class Widths(Analysis):
         width = self._target.vector_bytes // min(widest, 4)
         if axis == kernel.rows:
             return min(WIDEST, width * self._row_vectors(axis, inside))
-        is_light = all(self.costs[loop.axes[-1]] <= LIGHT_BODY for loop in kernel.loops)
-        if axis == self.vector_axis and self.has_windows and is_light and self.costs[axis] <= HEAVY_BODY:
-            # Four registers for each value, since each step of a window waits for the one before.
-            return min(WIDEST, width * (2 if any(value.dtype.itemsize == 8 for value in inside) else 4))
         return width
 
-    @functools.cached_property
+    def vectors_at_once(self, axis: int) -> int:
+        """Where they are whole. Each step of a window waits for the last, so it takes four registers."""
+        is_light = all(self.costs[loop.axes[-1]] <= LIGHT_BODY for loop in self.kernel.loops)
+        if axis == self.vector_axis and self.has_windows and is_light and self.costs[axis] <= HEAVY_BODY:
+            has_doubles = any(self.kernel.values[number].dtype.itemsize == 8 for number in self.varying(axis))
+            return min(WIDEST // self.width(axis), 2 if has_doubles else 4)
+        return 1 + self.is_doubled(axis)
+
+    @property
     def has_windows(self) -> bool:
         """Whether each lane reduces a sliding window. That stays in cache with no tile or prefetch."""
-        kernel = self.kernel
-        lasts = {loop.axes[-1] for loop in kernel.loops}
-        slides = any(
-            (self.vector_axis, 1) in each.at.steps and each.at.home in lasts and each.at.steps[-1][1] == 1
-            for each in accesses(kernel)
-        )
-        return slides and kernel.rows is None and not (kernel.selection or kernel.running)
+        return self.kernel.windows and self.vector_axis is not None
 
     @functools.cached_property
     def _axis_of_byte_sums(self) -> int | None:
