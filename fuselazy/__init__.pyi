@@ -6,8 +6,8 @@ from .frontend.control import explain as explain
 from .frontend.control import flush as flush
 from .frontend.control import to_networkx as to_networkx
 from .frontend.fuse import fuse as fuse
+from .frontend.log_sums import logsumexp as logsumexp
 from .frontend.memory_report import memory_report as memory_report
-from .frontend.reductions import logsumexp as logsumexp
 from .frontend.selection import argkmax as argkmax
 from .frontend.selection import argkmin as argkmin
 from .frontend.selection import kmax as kmax
