@@ -148,6 +148,18 @@ def test_pairs_keep_their_lanes_whatever_reads_them(name):
     assert_same(got, READERS[name](numpy, distances(*hosts), *hosts))
 
 
+def test_passes_over_a_stored_row_share_copies_of_the_points(each_cpu):
+    def program(x, y):
+        return (d := distances(x, y)) - d.min(-1, keepdims=True)
+
+    for rows, others in (50, 45), (33, 2100):
+        hosts = lattice(2, rows, 3), lattice(2, others, 3, seed=1)
+        with guard_pages():
+            got = program(*map(computed, hosts))
+            assert len(Schedule(kernel_of(got).kernel, host()).straightened) >= 3
+            assert_same(got, program(*hosts))
+
+
 @pytest.mark.any_device
 @pytest.mark.parametrize(("rows", "others"), [(70, 6), (70, 31), (70, 32), (6, 70), (70, 133)])
 def test_a_stored_matrix_gives_the_lanes_to_a_long_side(rows, others):

@@ -371,7 +371,8 @@ class Schedule(Widths):
         regions |= {
             number: POSTPONED_ROWS * kernel.values[number].dtype.itemsize for number in self.postponed
         }
-        regions |= {load: STRAIGHTENED_ROW * load.dtype.itemsize for load in self.straightened}
+        for load in self.straightened:  # a pass takes a whole row
+            regions[load] = (sizes[load.at.home] if kernel.loops else STRAIGHTENED_ROW) * load.dtype.itemsize
         for number in (*self.join.of_columns, *self.join.of_rows) if self.join else ():
             regions[number] = (LARGEST_GROUP + WIDEST) * kernel.values[number].dtype.itemsize
         for store in kernel.stores if self.join and self.join.has_cut_rows else ():

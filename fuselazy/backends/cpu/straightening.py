@@ -13,18 +13,15 @@ from .vectors import Vector
 class StraighteningPrinter(AxisPrinter):
     def _straightened(self, place: Place) -> Place:
         """Call it outside the loop over the rows."""
-        column, loads = self.kernel.outer - 1, self.schedule.straightened
-
-        def copy(at: Place) -> None:
-            for load in loads:
-                self._copy_of(at, load).set(self._leaf(at, load))
-
-        (start, stop), width = self.ranges[column], self.schedule.width(column)
-        rest = stop - ((stop - start) & (width - 1))
-        with self.builder.count(start, rest, width) as index:
-            copy(place.enter(column, index, Lanes(width)))
-        with self.builder.count(rest, stop) as index:
-            copy(place.enter(column, index, ONE_LANE))
+        loads = self.schedule.straightened
+        for axis in sorted({load.at.home for load in loads}):
+            (start, stop), width = self.ranges[axis], self.schedule.width(axis)
+            rest = stop - ((stop - start) & (width - 1))
+            for first, end, lanes in (start, rest, Lanes(width)), (rest, stop, ONE_LANE):
+                with self.builder.count(first, end, lanes.width) as index:
+                    at = place.enter(axis, index, lanes)
+                    for load in [each for each in loads if each.at.home == axis]:
+                        self._copy_of(at, load).set(self._leaf(at, load))
         return place._replace(straightened=frozenset(loads))
 
     def _copy_of(self, place: Place, load: ir.Load) -> InMemory:

@@ -149,7 +149,8 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
                 if n >= FEW_TASKS * TILE:  # too many columns to split the rows, so this bounds a task
                     chunk = min(chunk, max(WIDEST, 4 * iterations))
             if schedule.straightened:
-                chunks[axis] = _ceil_div(n, _ceil_div(n, STRAIGHTENED_ROW) * WIDEST) * WIDEST
+                most = n if schedule.kernel.loops else STRAIGHTENED_ROW
+                chunks[axis] = _ceil_div(n, _ceil_div(n, most) * WIDEST) * WIDEST
                 iterations = max(chunk // chunks[axis], ROWS_PER_COPY)
                 continue
             if chunk < n:

@@ -200,14 +200,18 @@ class Widths(Analysis):
 
     @functools.cached_property
     def straightened(self) -> list[Load]:
-        """The loads that are the same for every row of an elementwise kernel, and go along it at a stride."""
+        """The loads that are the same for every row that a kernel stores, and go along it at a stride."""
         kernel, column = self.kernel, self.kernel.outer - 1
-        if kernel.loops or kernel.rows is not None or column < 1 or self.crossing or self.rounds:
+        if kernel.rows is not None or column < 1 or self.crossing or self.rounds:
             return []
-        if any(store.at.steps[-1:] != ((column, 1),) for store in kernel.stores):
+        if not all(
+            loop.parent == column - 1 and loop.across and len(loop.axes) == 1 for loop in kernel.loops
+        ):
+            return []
+        if any(store.at.home >= column and store.at.steps[-1][1] != 1 for store in kernel.stores):
             return []  # strided stores would still take most of the time
-        loads = [value for value in kernel.values if isinstance(value, Load) and value.at.home == column]
-        strided = [load for load in loads if load.at.steps[-1][1] != 1]
+        loads = [v for n, v in enumerate(kernel.values) if isinstance(v, Load) and n not in self._spared]
+        strided = [load for load in loads if load.at.home >= column and load.at.steps[-1][1] != 1]
         return [load for load in strided if column - 1 not in dict(load.at.steps)][:MAX_STRAIGHTENED]
 
     @functools.cached_property
