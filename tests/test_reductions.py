@@ -3,7 +3,7 @@ import math
 
 import numpy
 import pytest
-from support import DTYPES, agrees, assert_same, computed, counting, lattice, random, special_values
+from support import DTYPES, agrees, assert_same, computed, counting, lattice, planned, random, special_values
 
 import fuselazy
 
@@ -54,6 +54,25 @@ def test_narrow_blocks_go_down_their_columns_first(height, stages, stored, no_le
     assert (text.count("float_sum"), used.kernels_launched) == (stages, 1 + stored)
     assert used.peak_bytes < host.nbytes / (20 if x.device == "cpu" else 10)  # a GPU also splits the columns
     assert_same(total, host.sum(axis=(1, 3)))
+
+
+def test_sums_of_halves_are_not_rounded_between_two_axes(all_lazy):
+    host = numpy.zeros((4, 8, 40, 8), "f2")
+    host[..., :2] = 30_000, -30_000
+    assert_same(fuselazy.asarray(host).sum((1, 3)), host.sum((1, 3)))
+
+
+@pytest.mark.parametrize(
+    ("width", "shift", "count"), [(5, True, 2), (15, True, 2), (16, True, 1), (5, False, 1)]
+)
+def test_short_rows_that_cannot_merge_are_reduced_first(width, shift, count, all_lazy):
+    def program(x):
+        return (x - (x[0] if shift else 1)).sum(keepdims=True)
+
+    host = lattice(301, width)
+    total = program(fuselazy.asarray(host) * 2)
+    assert [len(each.kernel.loops) for each in planned(total)] == [count]
+    assert_same(total, program(host * 2))
 
 
 def test_logsumexp_goes_down_narrow_blocks_too(all_lazy):

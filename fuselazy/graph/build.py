@@ -14,15 +14,17 @@ from .nodes import BLANK, FORMS_KEPT, Deferred, Form, Kind, Node, Picks, Wrap, i
 from .orders import TALLY
 from .ranges import Ranges
 from .reducers import REDUCERS
-from .terms import FLOAT64, INT32, INT64, DType
+from .terms import FLOAT16, FLOAT64, INT32, INT64, DType
 from .views import SINGLE, Shape, View, contiguous, dense
 
 Operand = tuple[Node, View]
 
 SHORT_AXIS = 4  # an axis up to this length is unrolled
+FULL_ROW = 16
 SHORT_ROW = 32
 WIDE_BLOCK = 128
 LOPSIDED = 32
+FLAT_SEARCH = 32  # nodes
 
 
 @functools.cache
@@ -114,12 +116,14 @@ def _reduce_form(name: str, dtype: DType, view: View, axes: Shape, keepdims: boo
     return interned(form), result if keepdims else result.transpose(sorted(kept))
 
 
-def _may_regroup(name: str, node: Node) -> bool:
+def _may_regroup(name: str, dtype: DType, node: Node) -> bool:
     """Whether its axes can go one after another. Only a sum keeps its gradient then.
 
     Tied extremes would not share theirs evenly, and a `logsumexp` has none down a column of -inf.
     """
     reducer = REDUCERS[name]
+    if reducer.rounds and dtype == FLOAT16:  # the sums in between would be rounded, or overflow
+        return False
     return not (reducer.indexed or reducer.serial) and (name == "float_sum" or not node.is_recorded)
 
 
@@ -164,12 +168,36 @@ def _down_blocks(view: View, axes: Shape) -> Shape:
     return down if SHORT_AXIS < width < WIDE_BLOCK and height > SHORT_AXIS and not slides else ()
 
 
+def _is_flat(node: Node) -> bool:
+    """Whether a pending formula reads all its arrays in one run, as far as a short search can tell."""
+    reached = [node]
+    for each in itertools.islice(reached, FLAT_SEARCH):
+        form = each.form
+        if form.kind is Kind.GATHER and len(form.shape) > 1:
+            return False
+        if form.kind is Kind.APPLY:
+            if not all(view.is_c_contiguous or not any(view.strides) for view in form.views):
+                return False
+            reached += [operand for operand in each.operands if operand.operands and operand not in reached]
+    return True
+
+
+def _along_short_rows(operand: Operand, axes: Shape) -> Shape:
+    """The last axis, if it is too short to fill vectors and cannot merge. Each lane then takes a row."""
+    node, view = operand
+    order = [axis for axis in view.memory_order() if view.shape[axis] > 1]
+    if len(order) < 2 or not {*order[-2:]} <= {*axes}:
+        return ()
+    is_short = SHORT_AXIS < view.shape[order[-1]] < FULL_ROW and view.shape[order[-2]] >= SHORT_ROW
+    return (order[-1],) if is_short and not _is_flat(node) else ()
+
+
 def reduce(name: str, dtype: DType, operand: Operand, axes: Shape, keepdims: bool) -> Operand:
     """Cast to `dtype`, and reduce over these axes. Some may go first, in a node of their own."""
     node, view = operand
-    if len(axes) > 1 and _may_regroup(name, node):
+    if len(axes) > 1 and _may_regroup(name, dtype, node):
         first = along_pairs(operand, axes) if node.is_expansion else _down_blocks(view, axes)
-        if first:
+        if first := first or _along_short_rows(operand, axes):
             operand = reduce_in_one(name, dtype, operand, first, keepdims=True)
     return reduce_in_one(name, dtype, operand, axes, keepdims)
 

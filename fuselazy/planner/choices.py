@@ -46,6 +46,7 @@ GLIMPSE = 64
 SHORT_FORMULA = 100
 HUGE_ALLOWANCE = 12  # for an expansion that is too large to store, once sharing multiplies its text
 MANY_USES = 8
+LOOP_COST = 20  # to begin and end a reduction
 
 MAX_TEMPORARY_BYTES = 128 << 20  # at one time in a flush
 MIN_COPIED_BYTES = 1 << 20  # of an array, for a plan to go out of its way not to copy it
@@ -464,7 +465,7 @@ class Inlining:
         if is_long and (reason := self._refuse_loop(entry, uses)):
             return reason
         times = sum(group.times(access) for group, access in uses)
-        if (times - form.size) * cost > form.size * STORE_COST + times * LOAD_COST:
+        if (times - form.size) * (cost + LOOP_COST * is_long) > form.size * STORE_COST + times * LOAD_COST:
             return f"each element would be computed {times / form.size:.3g} times"
         return None
 
