@@ -171,6 +171,9 @@ SHORT_ROWS = {
 PICKED_ROWS = {
     "one of each": lambda a: a.max(1) - numpy.take_along_axis(a, a[:, :1].astype(int) % 5, 1)[:, 0],
     "rolled": lambda a: a * (a * numpy.roll(a, 2, 1)).sum(1, keepdims=True),
+    "reversed": lambda a: a[:, ::-1] + a,
+    "transposed": lambda a: a.reshape(a.shape[::-1]).T * 2 + a,
+    "transposed and reduced": lambda a: (a.reshape(a.shape[::-1]).T * a).sum(1),
     "padded": lambda a: numpy.diff(numpy.pad(a, ((0, 0), (1, 2)))).argmax(1),
 }
 EPILOGUES = {

@@ -67,8 +67,7 @@ TURNED_PER_END = 32  # elements; turning them takes as long as to end one reduct
 MIN_TURNED_COST = 60
 MAX_TURNED_VALUES = 80
 MAX_ROW_IN_LANE = 24
-MAX_ROLLED_IN_LANE = 7
-MAX_PADDED_IN_LANE = 12
+MAX_PICKED_IN_LANE = 7
 ROWS_AT_ONCE = 64
 MIN_KEPT_COST = 16  # of a value that one pass over a row keeps for the next
 MAX_KEPT_ROWS = 4
@@ -246,9 +245,12 @@ def turns_rows(
     return is_short and (len(around) == 1 or around[-1] >= MANY_ROWS)
 
 
-def picks_cut_row(length: int, is_guarded: bool) -> bool:
-    """Whether to load a rolled, padded or joined row lane by lane, and not as a vector for each part."""
-    return length <= (MAX_PADDED_IN_LANE if is_guarded else MAX_ROLLED_IN_LANE)
+def picks_row(length: int, is_slow_along: bool) -> bool:
+    """Whether lanes of rows should load a row element by element, if it is rolled, padded or strided.
+
+    Lanes along it are slow if it has guards, or if it is strided and then reduced.
+    """
+    return length <= (ALWAYS_TURNED_BACK if is_slow_along else MAX_PICKED_IN_LANE)
 
 
 def turns_elements(analysis: Analysis) -> bool:

@@ -8,59 +8,80 @@ from collections.abc import Sequence
 from ..graph.reducers import REDUCERS
 from ..graph.terms import DType
 from ..loops.analysis import Analysis
-from ..loops.ir import TOP, Gather, Kernel, Load, Reduce, Store, accesses
+from ..loops.ir import TOP, Gather, Kernel, Load, Size, Store
 from ..loops.joins import find_join
 from . import choices
 
 
-def _is_worth_turning(analysis: Analysis, sizes: Sequence[int]) -> bool:
-    """Of elementwise work. Rows that can be joined are quicker so."""
-    return choices.turns_elements(analysis) and not ((join := find_join(analysis)) and join.is_used(sizes))
+class _Rows:
+    """The axis around a kernel's loops, or else around its last axis."""
 
+    def __init__(self, kernel: Kernel, sizes: Sequence[int], axis: int) -> None:
+        self._kernel, self._sizes, self._axis = kernel, sizes, axis
+        self._analysis = Analysis(kernel)
+        self._length = max(sizes[axis + 1 : kernel.outer + len(kernel.loops)])
+        self._loads = [value for value in kernel.values if isinstance(value, Load) and self._is_along(value)]
+        self._stores = [store for store in kernel.stores if self._is_along(store)]
+        # Lanes along a row take these one by one. Some are transposed, and so lie as lanes of rows want them.
+        self._strided = [load for load in self._loads if load.at.steps[-1][1] != 1]
+        self._transposed = [load for load in self._strided if (axis, 1) in load.at.steps]
 
-def _may_go_by_lanes(kernel: Kernel, gather: Gather, rows: int, length: int) -> bool:
-    """A gather is never turned, so each lane would load its own element."""
-    if not gather.at.steps and gather.guard is None:  # a lookup in a table does so anyway
-        return True
-    if not kernel.loops:
-        return False
-    homes = Analysis(kernel).homes
-    if max(homes[each] for each in gather.operands) <= rows:  # it would take the whole row as vectors
-        return gather.at.home <= rows
-    return choices.picks_cut_row(length, is_guarded=gather.guard is not None)
+    def _is_along(self, access: Load | Store) -> bool:
+        return access.at.home > self._axis and self._axis in dict(access.at.steps)
 
+    def are_short(self) -> bool:
+        kernel, stores_rows = self._kernel, self._axis < self._kernel.outer - 1
+        if any(store.at.steps[-1][1] != 1 for store in self._stores):
+            return False
+        if not all(isinstance(load.at.steps[-1][1], Size) for load in self._strided):  # shuffles are quicker
+            return False
+        if len(self._strided) > len(self._transposed) and not choices.picks_row(
+            self._length, bool(kernel.loops)
+        ):
+            return False
+        if not all(self._may_go_by_lanes(value) for value in kernel.values if isinstance(value, Gather)):
+            return False
+        if not kernel.loops and not self._is_worth_turning():
+            return False
+        reducers = [REDUCERS[value.reducer] for loop in self._analysis.reductions for value in loop.values()]
+        ends = stores_rows + sum(1 + reducer.indexed for reducer in reducers)
+        around = self._sizes[: self._axis + 1]
+        return choices.turns_rows(around, self._length, self._turned_dtypes(), ends, stores_rows)
 
-def _turned(kernel: Kernel, along: Sequence[Load | Gather | Store]) -> list[DType]:
-    """The dtypes of the rows that are stored, and of those that one pass loads. The others share them."""
-    passes: dict[int, list[DType]] = {}
-    for load in along:
-        if not isinstance(load, Store):
-            passes.setdefault(load.at.home, []).append(load.dtype)
-    stored = [kernel.values[store.value].dtype for store in along if isinstance(store, Store)]
-    return max(passes.values(), key=len, default=[]) + stored
+    def _is_worth_turning(self) -> bool:
+        """Of elementwise work. Rows that can be joined are quicker so."""
+        if self._strided:
+            return True
+        if not choices.turns_elements(self._analysis):
+            return False
+        return not ((join := find_join(self._analysis)) and join.is_used(self._sizes))
+
+    def _may_go_by_lanes(self, gather: Gather) -> bool:
+        """A gather is never turned, so each lane would load its own element."""
+        if not gather.at.steps and gather.guard is None:  # a lookup in a table does so anyway
+            return True
+        if not self._kernel.loops:
+            return False
+        if max(self._analysis.homes[each] for each in gather.operands) <= self._axis:
+            return gather.at.home <= self._axis  # or lanes along the row would load whole vectors
+        return choices.picks_row(self._length, gather.guard is not None)
+
+    def _turned_dtypes(self) -> list[DType]:
+        """Of the rows that are stored, and of those that one pass loads. The other passes share them."""
+        passes: dict[int, list[DType]] = {}
+        for load in self._loads:
+            if load not in self._transposed:
+                passes.setdefault(load.at.home, []).append(load.dtype)
+        stored = [self._kernel.values[store.value].dtype for store in self._stores]
+        return max(passes.values(), key=len, default=[]) + stored
 
 
 def has_short_rows(kernel: Kernel, sizes: Sequence[int]) -> bool:
     """Whether any loops hang on one axis, within which every access runs along a short row."""
     if kernel.rows is not None or kernel.selection or kernel.running:
         return False
-    if not kernel.loops and not _is_worth_turning(Analysis(kernel), sizes):
-        return False
     rows = kernel.loops[0].parent if kernel.loops else kernel.outer - 2
-    if rows <= TOP or rows < kernel.outer - 2:
+    if rows <= TOP or rows < kernel.outer - 2 or any(each.at.home >= kernel.outer for each in kernel.stores):
         return False
-    if not all(loop.parent == rows and loop.across and len(loop.axes) == 1 for loop in kernel.loops):
-        return False
-    along = [each for each in accesses(kernel) if each.at.home > rows and rows in dict(each.at.steps)]
-    if any(each.at.steps[-1][1] != 1 for each in along):
-        return False
-    if any(store.at.home >= kernel.outer for store in kernel.stores):
-        return False
-    longest, stores_rows = max(sizes[rows + 1 : kernel.outer + len(kernel.loops)]), rows < kernel.outer - 1
-    gathers = [value for value in kernel.values if isinstance(value, Gather)]
-    if not all(_may_go_by_lanes(kernel, gather, rows, longest) for gather in gathers):
-        return False
-    ends = stores_rows + sum(
-        1 + REDUCERS[v.reducer].indexed for v in kernel.values if isinstance(v, Reduce) and v.loop is not None
-    )
-    return choices.turns_rows(sizes[: rows + 1], longest, _turned(kernel, along), ends, stores_rows)
+    are_siblings = all(loop.parent == rows and loop.across and len(loop.axes) == 1 for loop in kernel.loops)
+    return are_siblings and _Rows(kernel, sizes, rows).are_short()

@@ -223,7 +223,8 @@ class ReductionPrinter(AxisPrinter):
             for store in self.kernel.running:
                 if store.value in reductions:
                     so_far = self._results(loop, running)[store.value]
-                    memory.store(so_far, *self._address(at, store.buffer, store.at, so_far.dtype))
+                    address = self._address(at, store.buffer, store.at, so_far.dtype)
+                    memory.store(so_far, *address, may_mask=not self.target.tuning.stores_masked_slowly)
 
         if self.schedule.scans_from_vectors:
             self._vectors(place, axis, span, lambda at: self._each_lane(place, at, loop, body))
