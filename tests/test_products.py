@@ -228,3 +228,45 @@ def test_dtypes_and_layouts_are_numpys(form, all_lazy, monkeypatch):
         got, want = program(np, *ours), program(numpy, *hosts)
         assert_same(got, want, zero_signs=False)  # each BLAS has its own
         assert got.strides == want.strides
+
+
+PLAIN = {
+    "matrices": lambda np, a, b: a @ b,
+    "transposes": lambda np, a, b: np.dot(b.T, a.T),
+    "a stack": lambda np, a, b: a.reshape(4, 175, 190) @ b[:, :9],
+    "tensordot": lambda np, a, b: np.tensordot(a, b, 1),
+    "a power": lambda np, a, b: np.linalg.matrix_power(a[:190], 5),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "dtypes"),
+    [*((name, ("i4", "u1")) for name in PLAIN), *(("matrices", (each,) * 2) for each in ("i1", "u8", "f2"))],
+)
+def test_products_that_have_no_blas_fuse(name, dtypes):
+    rng = numpy.random.default_rng(0)
+    hosts = whole_numbers(rng, (700, 190), dtypes[0]), whole_numbers(rng, (190, 30), dtypes[1])
+    a, b = map(computed, hosts)
+    with counting() as used:
+        got = PLAIN[name](np, a, b)
+        np.flush(got)
+    want = PLAIN[name](numpy, *hosts)
+    assert_same(got, want, zero_signs=False)
+    assert (used.fallbacks, got.strides) == (0, want.strides)
+
+
+@pytest.mark.parametrize(("share", "fallbacks"), [(0.05, 0), (0.9, 1)])
+def test_a_product_of_bools_fuses_unless_numpy_would_stop_early(share, fallbacks):
+    host = numpy.random.default_rng(0).random((200, 200)) < share
+    with counting() as used:
+        got = computed(host) @ host
+    assert_same(got, host @ host)
+    assert used.fallbacks == fallbacks
+
+
+def test_a_product_of_integers_stores_a_pending_matrix_of_pairs_first():
+    host = numpy.arange(300) % 7
+    pairs = computed(host)[:, None] - host
+    got = pairs @ pairs
+    assert "subtract" not in str(np.explain(got))
+    assert_same(got, (host[:, None] - host) @ (host[:, None] - host))

@@ -10,9 +10,10 @@ from ..graph import build
 from ..graph.build import SHORT_AXIS, Operand
 from ..graph.nodes import MAX_STORED_EXPANSION
 from ..graph.reducers import reducer_for
-from ..graph.terms import FLOAT16, FLOAT32, DType
+from ..graph.terms import BOOL, FLOAT16, FLOAT32, DType
 from ..graph.views import contiguous
-from .array import is_pending, is_recorded, is_stored, layout_of, ndarray, stand_in
+from ..runtime.flush import compute
+from .array import is_on_gpu, is_pending, is_recorded, is_stored, layout_of, ndarray, stand_in
 from .building import as_input, can_change, errors_are_trapped, operand, result, result_or_number
 
 # With more columns than this BLAS is quicker, even counting the expansion, as long as that fits in memory.
@@ -25,6 +26,10 @@ MAX_SMALL_MATRIX = 64  # elements, of each in a stack
 MAX_SMALL_TERMS = 256  # of the product of two such
 MIN_SIDE = 64
 MIN_PAIRS = 1 << 20
+MIN_PLAIN_TERMS = 1 << 18  # of a product that NumPy has no BLAS for
+MAX_TRUE_TERMS = 32  # in a sum of bools, on average
+
+_PLAIN = "?e" + numpy.typecodes["AllInteger"]
 
 
 def must_stay_lazy(value: Any) -> bool:
@@ -82,6 +87,25 @@ def is_all_pairs(a: Any, b: Any) -> bool:
     return is_wide and shared <= most and FLOAT16 not in (a.dtype, b.dtype)
 
 
+def has_no_blas(a: Any, b: Any) -> bool:
+    """Whether it is a large product of integers, bools or float16, which NumPy takes one term at a time."""
+    if not all(type(each) in (ndarray, numpy.ndarray) and each.dtype.char in _PLAIN for each in (a, b)):
+        return False
+    if numpy.promote_types(a.dtype, b.dtype).char not in _PLAIN or not (a.ndim and b.ndim):
+        return False
+    rows, columns = math.prod(a.shape[-2:-1]), b.shape[-1] if b.ndim > 1 else 1
+    if max(a.size * columns, b.size * rows) < MIN_PLAIN_TERMS:
+        return False
+    return all(_has_c_batches(each, 2) and not (type(each) is ndarray and is_on_gpu(each)) for each in (a, b))
+
+
+def _ends_early(a: Any, b: Any) -> bool:
+    """Whether it is of bools that are often true. NumPy stops each sum at its first true term."""
+    if not a.dtype == b.dtype == BOOL or a.shape[-1] <= MAX_TRUE_TERMS:
+        return False
+    return bool(a.shape[-1] * a.mean() * b.mean() > MAX_TRUE_TERMS)
+
+
 def _is_narrow_table(matrix: ndarray) -> bool:
     """Of many short rows, or its transpose."""
     if matrix.ndim != 2 or matrix.size < MIN_NARROW_TABLE:
@@ -137,7 +161,9 @@ def _matmul(left: Any, right: Any, **options: Any) -> Any:
         return None
     a, b = arrays
     if not (_is_worth_fusing(a, b, -1) or _is_worth_fusing(b, a, -2) or _is_thin(a, b) or is_all_pairs(a, b)):
-        return None
+        if not has_no_blas(a, b) or _ends_early(a, b):
+            return None
+        compute([each._storage.node for each in arrays if must_stay_lazy(each)])  # each term would redo them
     if a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
         numpy.matmul(stand_in(a), stand_in(b))  # raises NumPy's error
     dtype = numpy.promote_types(a.dtype, b.dtype)

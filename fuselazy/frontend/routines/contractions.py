@@ -13,10 +13,10 @@ import numpy
 from ...graph.build import SHORT_AXIS
 from ...graph.layout import iteration_order
 from ...graph.terms import FLOAT16
-from ..array import is_pending, is_recorded, layout_of, ndarray
+from ..array import is_on_gpu, is_pending, is_recorded, layout_of, ndarray
 from ..building import as_input, errors_are_trapped
 from ..operands import integers_or_none, is_integer, is_large, size_of
-from ..products import MAX_COLUMNS, PRODUCTS, are_streamed, is_all_pairs, is_long, must_stay_lazy
+from ..products import MAX_COLUMNS, PRODUCTS, are_streamed, has_no_blas, is_all_pairs, is_long, must_stay_lazy
 from .table import routine
 
 MANY_TERMS = 1 << 21
@@ -30,7 +30,9 @@ def _may_fuse(*operands: Any) -> bool:
 
 @routine("dot", "ndarray.dot")
 def dot(a: Any, b: Any, out: Any = None) -> Any:
-    is_matmul = (_may_fuse(a, b) or is_all_pairs(a, b)) and out is None and numpy.ndim(b) <= 2
+    is_matmul = (
+        (_may_fuse(a, b) or is_all_pairs(a, b) or has_no_blas(a, b)) and out is None and numpy.ndim(b) <= 2
+    )
     return PRODUCTS[numpy.matmul](a, b) if is_matmul else None
 
 
@@ -38,6 +40,18 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
 def inner(a: Any, b: Any, /) -> Any:
     is_matmul = type(a) is type(b) is ndarray and b.ndim <= 2 and a.shape[-1:] == b.shape[-1:]
     return dot(a, b.T) if is_matmul else None
+
+
+@routine("linalg.matrix_power")
+def matrix_power(a: Any, n: Any) -> Any:
+    """By squaring. Sums of integers are exact, so their order is free."""
+    is_square = type(a) is ndarray and a.ndim > 1 and a.shape[-1] == a.shape[-2] and is_large(a.size)
+    if not (is_square and is_integer(n) and n > 1 and a.dtype != FLOAT16 and has_no_blas(a, a)):
+        return None
+    power = a
+    for bit in f"{n:b}"[1:]:
+        power = power @ power @ a if bit == "1" else power @ power
+    return power
 
 
 @routine("vdot")
@@ -137,6 +151,9 @@ def _would_be_copied(array: ndarray) -> bool:
 
 def _is_not_for_blas(large: ndarray, other: ndarray, terms: int) -> bool:
     """With so many terms in each sum. Very few make a mix of channels, as of an image's."""
+    is_whole = large.dtype.kind in "iu" and numpy.promote_types(large.dtype, other.dtype).kind in "iu"
+    if is_whole and not any(must_stay_lazy(each) or is_on_gpu(each) for each in (large, other)):
+        return True
     if _would_be_copied(large):
         return other.size <= MAX_COLUMNS * terms
     return max(terms, other.size // terms) <= SHORT_AXIS and are_streamed([large, other])
