@@ -5,6 +5,7 @@ import pytest
 from support import agrees, assert_same, computed, counting, random, special_values
 
 import fuselazy as np
+from fuselazy.frontend.routines import lookups
 
 pytestmark = pytest.mark.any_device
 
@@ -24,6 +25,12 @@ TABLES = {
 }
 
 
+@pytest.fixture(params=["by buckets", "by comparing"])
+def both_searches(request, monkeypatch):
+    if request.param == "by buckets":
+        monkeypatch.setattr(lookups, "TINY_TABLE", 0)
+
+
 def around(table, dtype):
     """The entries, their neighbours, and the dtype's special values."""
     with numpy.errstate(all="ignore"):
@@ -34,7 +41,7 @@ def around(table, dtype):
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
 @pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
-def test_places_are_exact(table, dtype, all_lazy):
+def test_places_are_exact(table, dtype, all_lazy, both_searches):
     host = around(table, dtype)
 
     def program(np):
@@ -47,7 +54,7 @@ def test_places_are_exact(table, dtype, all_lazy):
 
 
 @pytest.mark.parametrize("name", ["even", "random", "repeats", "float32", "bytes"])
-def test_interpolation_is_exact_at_the_knots_and_close_between(name, all_lazy):
+def test_interpolation_is_exact_at_the_knots_and_close_between(name, all_lazy, both_searches):
     knots = TABLES[name]
     heights, host = -numpy.rint(random(len(knots))), around(knots, "f8")
     with counting() as used:
@@ -58,10 +65,11 @@ def test_interpolation_is_exact_at_the_knots_and_close_between(name, all_lazy):
     numpy.testing.assert_allclose(got, numpy.interp(host, knots, heights), rtol=0, atol=1e-15)
 
 
-def test_a_lookup_fuses_and_compiles_once(no_leftovers):
+@pytest.mark.parametrize("lengths", [(7, 8, 3, 16), (17, 18, 100, 3000)])
+def test_a_lookup_fuses_and_compiles_once(lengths, no_leftovers):
     host = random(50_000)
     x = computed(host)
-    for turn, length in enumerate([7, 8, 100, 3000]):
+    for turn, length in enumerate(lengths):
         knots = numpy.linspace(-1, turn + 1, length)
         with counting() as used:
             got = np.interp(x * 2, knots, knots**2) + 1

@@ -1,7 +1,7 @@
 """Looking many values up in one sorted table: `searchsorted`, `digitize` and `interp`.
 
-The table's range is cut into equal buckets. A kernel finds a value's bucket by arithmetic, and bisects the
-few entries in it. Buckets rise with the values, rounding and all, so the answer is exact.
+Unless the table is tiny, its range is cut into equal buckets. A kernel finds a value's bucket by arithmetic,
+and bisects the few entries in it. Buckets rise with the values, rounding and all, so the answer is exact.
 """
 
 import math
@@ -26,6 +26,7 @@ BUCKETS_PER_ENTRY = 2
 SHORT_TABLE = 64
 VALUES_PER_ENTRY = 16
 MANY_VALUES = 4  # times `eager_below`; NumPy is done with fewer, if they are in order, before a kernel starts
+TINY_TABLE = 16  # entries, which are each compared with every value
 STEPS = (1, 2, 4)  # size classes of the bisection. With fuller buckets, NumPy can be quicker.
 LONG_STEPS = (*STEPS, 6, 8, 12)  # for work that NumPy does by sorting
 
@@ -45,10 +46,22 @@ def _at(table: Any, places: Any) -> Any:
     return take(table, places, mode="clip")
 
 
+def _count_by_comparing(table: HostArray, values: Any, counts_equal: bool) -> Any:
+    """Entries are constants of the kernel, and the last one repeats, so that all tiny tables share it."""
+    whole = numpy.int64 if values.itemsize > 4 else numpy.int32  # so that one mask serves both
+    count: Any = whole(0)
+    for place in numpy.minimum(range(TINY_TABLE), len(table) - 1):
+        entry = table[place]
+        count = where(values < entry if counts_equal else values <= entry, count, whole(place + 1))
+    return count.astype(INT64)
+
+
 def count_before(table: HostArray, values: Any, counts_equal: bool, sizes: Sequence[int] = STEPS) -> Any:
     """Both have one dtype, and NaN comes after every entry. None if the table is too uneven, or unsorted."""
     if not (table[:-1] <= table[1:]).all() or numpy.isnan(table[0]):
         return None
+    if len(table) <= TINY_TABLE:
+        return _count_by_comparing(table, values, counts_equal)
     finite, last = table[numpy.isfinite(table)], BUCKETS_PER_ENTRY * len(table)
     low, high = (float(finite[0]), float(finite[-1])) if finite.size else (0.0, 0.0)
     scale = last / (high - low) if 1e-290 < high - low < math.inf else 1.0
