@@ -13,7 +13,7 @@ from ..graph.operations import OPERATIONS
 from ..graph.outline import AGE_SHIFT, EXPANSION, HELD, MAX_AGE, ROOT, Outline
 from ..graph.views import Shape
 
-MAX_UNROLL = 12  # copies of a loop's body
+MAX_UNROLL = 16  # copies of a loop's body
 
 # In the units of `Operation.cost`: to write an element to memory, and to read it back.
 STORE_COST = 30
