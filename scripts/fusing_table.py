@@ -162,7 +162,7 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 | A reduction of a list | More than four separate, computed arrays, as in a history that grows |
 | `append`, `concatenate` and the stacks | On the CPU, from the fifth time in a row that small pieces are added to an array of up to 32 MiB along one axis, as when it grows in a loop |
 | `pad` | The modes `linear_ramp` and `median`, a `stat_length`, a function as the mode, a dict of widths |
-| `convolve`, `correlate` | Fewer than 64 times `eager_below` products. A filter of over 128 taps. Complex numbers. |
+| `convolve`, `correlate` | Fewer than 64 times `eager_below` products. A filter of over 128 taps that gives fewer results than that. Complex numbers. |
 | `searchsorted`, `digitize`, `interp` | Fewer than 4 times `eager_below` computed values. A table that has over 64 entries and over a 16th of their number, or is as uneven as a long geometric series. |
 | `bincount`, the histograms, `ufunc.at` | Fewer than 262,144 values. A mask that leaves under an eighth, unless it is on pairs. Fewer than 32 values for each place of `bincount` or of `at` on one axis, or else than a quarter. Over 4 million bins, or over 4 dimensions. A rule's name for `bins`. Weights of `histogram` that are not floats. Any `at` but that of `add` or `subtract` with arrays of positions, into floats or of one number into `int64`. Kernels still flatten the positions for a sum, a minimum or a maximum of single elements, since NumPy is quicker on one axis. |
 | `unique` | Anything but integers or bools, within the limits of `bincount` for their range. `return_index`, `sorted=False`. |

@@ -3,7 +3,7 @@
 import numpy
 import pytest
 from guards import guard_pages
-from support import assert_same, computed, counting, lattice, planned
+from support import assert_same, computed, counting, lattice, planned, random
 
 import fuselazy
 from fuselazy.backends.cpu import target, tasks
@@ -353,12 +353,20 @@ def test_short_rows_inside_a_reduction_take_a_lane_each(width, across, each_cpu)
     assert [loop.across for loop in kernel.loops] == [True, across]
 
 
-def test_only_a_long_window_takes_the_lanes():
+def test_only_a_few_long_windows_take_the_lanes():
     def is_across(window):
         windows = fuselazy.lib.stride_tricks.sliding_window_view(fuselazy.asarray(numpy.ones(9000)), window)
         return fuselazy.explain(windows.max(-1))._kernels[0].loops[0].across
 
-    assert [is_across(window) for window in (5, 128, 129)] == [False, False, True]
+    assert [is_across(window) for window in (5, 129, 8873, 8874)] == [False, False, False, True]
+
+
+def test_a_product_of_long_rows_reads_them_in_no_tiles(each_cpu):
+    host = 1 + random(70, 300) / 100
+    with guard_pages():
+        got = computed(host).prod(1)
+        assert not Schedule(planned(got)[0].kernel, target.host()).is_tiled
+        assert_same(got, host.prod(1))
 
 
 def test_only_windows_in_the_outermost_loop_need_no_tiles(each_cpu):

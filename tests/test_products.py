@@ -270,3 +270,16 @@ def test_a_product_of_integers_stores_a_pending_matrix_of_pairs_first():
     got = pairs @ pairs
     assert "subtract" not in str(np.explain(got))
     assert_same(got, (host[:, None] - host) @ (host[:, None] - host))
+
+
+@pytest.mark.parametrize(
+    ("taps", "mode", "fallbacks"), [(700, "full", 0), (32_001, "valid", 0), (32_900, "valid", 1)]
+)
+def test_a_long_filter_fuses_unless_it_has_few_results(taps, mode, fallbacks):
+    rng = numpy.random.default_rng(0)
+    hosts = whole_numbers(rng, 33_000), whole_numbers(rng, taps)
+    with counting() as used:
+        got = np.convolve(*map(computed, hosts), mode)
+        np.flush(got)
+    assert_same(got, numpy.convolve(*hosts, mode), zero_signs=False)
+    assert used.fallbacks == fallbacks

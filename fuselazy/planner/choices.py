@@ -56,7 +56,7 @@ FEW_ROWS_IN_LANES = 512  # the same where a task has a whole vector of them
 LONG_ROW = 1 << 16
 HEAVY_NEST = 16  # times as many elements, in a reduction and those within it
 LONG_COLUMN = 32  # beyond this a column reduction needs tiles to stay in cache
-LONG_WINDOW = 128
+MANY_WINDOWS = 128
 SIBLING_CANDIDATES = 8
 MAX_PARTS = 16  # of an array, for one kernel to write them
 MANY_ROWS = 32
@@ -131,23 +131,23 @@ def is_rolled_enough(group: Group, share: float, outer: Sequence[int]) -> bool:
 def runs_across(view: View, kept: int) -> bool:
     """Whether lanes should share the reduced axis: it is the long one that lies closest in memory.
 
-    A sliding window lies as close as its results do, and leaves the lanes to them unless it is long, or
-    longer than they are.
+    A sliding window lies as close as its results do, and leaves the lanes to them unless they are few,
+    and fewer than its elements.
     """
     _, shape, strides = view
     long_axes = [
-        (abs(s) or math.inf, max(LONG_WINDOW + 1 - n, 0) if s else 0, -axis)
+        (abs(s) or math.inf, max(MANY_WINDOWS - n, 0) if s else 0, axis if s and n >= MANY_WINDOWS else -axis)
         for axis, (n, s) in enumerate(zip(shape, strides))
         if n > SHORT_AXIS
     ]
-    return not long_axes or -min(long_axes)[2] >= kept
+    return not long_axes or abs(min(long_axes)[2]) >= kept
 
 
 def slides(outline: Outline, entry: int) -> bool:
     """Whether a reduction's pending terms, as `windows * weights`, come from sliding windows."""
     form, operands, _ = outline[entry]
     kept, readings, found = len(form.results), [(operands[0], form.views[0])], False
-    if not kept or form.views[0].shape[-1] > LONG_WINDOW:
+    if not kept:
         return False
     for operand, view in itertools.islice(readings, OPERAND_SEARCH):
         form, operands, flags = outline[operand]

@@ -66,6 +66,7 @@ class Schedule(Widths):
             and kernel.rows != innermost
             and kernel.selection is None
             and not self.has_windows
+            and not self._reads_along_rows(main.axes[-1])
             and not any(loop.parent in main.axes[:-1] for loop in kernel.loops)
             and (not self.has_columns or self.turns_rows or self._common_to_columns)
         )
@@ -82,6 +83,12 @@ class Schedule(Widths):
         self.first_size = len(Header) + kernel.buffers
         self.first_chunk = self.first_size + kernel.sizes
         self.first_constant = self.first_chunk + len(self.chunked)
+
+    def _reads_along_rows(self, axis: int) -> bool:
+        """Whether each lane has a row of its own, as for a product. Tiles would cut those into scraps."""
+        loads = [each.at for each in self.kernel.values if isinstance(each, Load) and each.at.home == axis]
+        steps = {at.steps[-1][1] for at in loads if self.vector_axis in dict(at.steps)}
+        return steps == {1} and self.kernel.rows is None and not self.kernel.running
 
     def loop_results(self, loop: int) -> list[int]:
         """Also what it keeps, which after a shortcut it may not need itself."""

@@ -1,10 +1,10 @@
-"""`convolve` and `correlate` with a short filter, as sums over sliding windows."""
+"""`convolve` and `correlate` as sums over sliding windows."""
 
 from typing import Any
 
 import numpy
 
-from ...planner.choices import LONG_WINDOW
+from ...planner.choices import MANY_WINDOWS
 from ...settings import settings
 from ..array import is_on_gpu, is_recorded
 from ..operands import array_or_none, is_lazy, size_of
@@ -19,13 +19,15 @@ MANY_PRODUCTS = 64  # times `eager_below`; NumPy is done with fewer before a ker
 def _filtered(signal: Any, taps: Any, mode: Any, step: int) -> Any:
     if not is_lazy(signal) or (taps := array_or_none(taps)) is None or type(mode) is not str:
         return None
-    if signal.ndim != 1 or taps.ndim != 1 or not 0 < taps.size <= min(LONG_WINDOW, signal.size):
+    if signal.ndim != 1 or taps.ndim != 1 or not 0 < taps.size <= signal.size:
         return None
     if signal.size * taps.size < MANY_PRODUCTS * settings.eager_below and not is_on_gpu(signal):
         return None
     dtype, width = numpy.promote_types(signal.dtype, taps.dtype), taps.size
     margins = {"valid": (0, 0), "same": (width // 2, (width - 1) // 2), "full": (width - 1, width - 1)}
     if mode not in margins or dtype.kind not in "iuf" or dtype.char == "e":
+        return None
+    if width > MANY_WINDOWS > signal.size + sum(margins[mode]) - width:  # BLAS is quicker for a few long sums
         return None
     if any(margins[mode]):
         if is_recorded(taps) or not numpy.isfinite(read(taps)).all():  # times the zeros they would give NaN
