@@ -10,7 +10,20 @@ from typing import Any
 import numpy
 
 from .layout import broadcast_shapes, iteration_order
-from .nodes import BLANK, FORMS_KEPT, Deferred, Form, Kind, Node, Picks, Wrap, interned, leaf_form, moved
+from .nodes import (
+    BLANK,
+    FORMS_KEPT,
+    ZERO,
+    Deferred,
+    Form,
+    Kind,
+    Node,
+    Picks,
+    Wrap,
+    interned,
+    leaf_form,
+    moved,
+)
 from .orders import TALLY
 from .ranges import Ranges
 from .reducers import REDUCERS
@@ -168,18 +181,21 @@ def _down_blocks(view: View, axes: Shape) -> Shape:
     return down if SHORT_AXIS < width < WIDE_BLOCK and height > SHORT_AXIS and not slides else ()
 
 
-def _is_flat(node: Node) -> bool:
-    """Whether a pending formula reads all its arrays in one run, as far as a short search can tell."""
-    reached = [node]
+def _keeps_rows_apart(node: Node) -> bool:
+    """Whether a pending formula cannot run on from row to row, as far as a short search can tell.
+
+    A stack does not count, since the planner unrolls its parts.
+    """
+    reached, is_apart = [node], False
     for each in itertools.islice(reached, FLAT_SEARCH):
-        form = each.form
-        if form.kind is Kind.GATHER and len(form.shape) > 1:
-            return False
+        operands, form = each.operands, each.form  # together, since another thread may settle the node
+        is_apart |= form.kind is Kind.GATHER and len(form.shape) > 1
         if form.kind is Kind.APPLY:
-            if not all(view.is_c_contiguous or not any(view.strides) for view in form.views):
+            if form.name == "greater_equal" and any(operand.form is ZERO for operand in operands):
                 return False
-            reached += [operand for operand in each.operands if operand.operands and operand not in reached]
-    return True
+            is_apart |= any(any(view.strides) and not view.is_c_contiguous for view in form.views)
+            reached += [operand for operand in operands if operand.operands and operand not in reached]
+    return is_apart
 
 
 def _along_short_rows(operand: Operand, axes: Shape) -> Shape:
@@ -189,7 +205,7 @@ def _along_short_rows(operand: Operand, axes: Shape) -> Shape:
     if len(order) < 2 or not {*order[-2:]} <= {*axes}:
         return ()
     is_short = SHORT_AXIS < view.shape[order[-1]] < FULL_ROW and view.shape[order[-2]] >= SHORT_ROW
-    return (order[-1],) if is_short and not _is_flat(node) else ()
+    return (order[-1],) if is_short and _keeps_rows_apart(node) else ()
 
 
 def reduce(name: str, dtype: DType, operand: Operand, axes: Shape, keepdims: bool) -> Operand:
