@@ -27,6 +27,7 @@ endif
 soak: $(READY)
 	$(BIN)/python -m pytest -q -s --soak -m soak
 	$(BIN)/python -m pytest -q --soak -k avx2 -n auto
+	$(BIN)/python -m pytest -q --programs=360 -n auto
 	$(BIN)/python -m pytest -q --soak -m soak tests/test_faults.py tests/test_interrupts.py --device=emulated
 	$(BIN)/python -m pytest -q tests/test_random_nests.py tests/test_random_maps.py --programs=10000 -n auto
 	$(BIN)/python -m pytest -q tests/test_stray_access.py --programs=100000 -n auto

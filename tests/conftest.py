@@ -46,7 +46,7 @@ def pytest_addoption(parser):
     parser.addoption("--device", choices=["cpu", *MARKS], default="cpu")
     parser.addoption("--avx512", metavar="CPU", help="run this CPU's kernels on a machine with only AVX2")
     parser.addoption("--shard", default="0/1", help="K/N runs every N-th test, from the K-th")
-    parser.addoption("--programs", type=int, default=120, help="random programs in each search")
+    parser.addoption("--programs", type=int, default=84, help="random programs in each search")
     parser.addoption("--soak", action="store_true", help="run the tests marked `soak` at their full length")
 
 
