@@ -37,6 +37,7 @@ OTHER_FORMS = {
     "the 100 least": (lambda np, x, y: np.sort(distances(x, y))[:, :100], 3, "f4"),
     "the matrix, of 16 features": (lambda np, x, y: np.sqrt(distances(x, y)), 16, "f4"),
     "the mean of the least": (lambda np, x, y: distances(x, y).min(1).mean(), 16, "f4"),
+    "the closest pair": (lambda np, x, y: distances(x, y).argmin(), 16, "f4"),
     "Hamming distances": (lambda np, x, y: np.bitwise_count(x[:, None] ^ y).sum(-1).argmin(1), 32, "u1"),
 }
 

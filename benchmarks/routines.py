@@ -45,10 +45,12 @@ OF_INTEGERS = {
     "unique labels, with their inverse": (lambda np, x: np.unique(x, return_inverse=True)[1], 4 * ROWS, 200),
     "unique pairs": (lambda np, x: np.unique(x, axis=0), (ROWS // 4, 2), 50_000),
     "lexsort of two keys": (lambda np, x: np.lexsort(x), (2, ROWS), 500),
+    "a product of 500 x 500 integers": (lambda np, x: x @ x, (500, 500), 1000),
     "isin 700 labels": (lambda np, x: np.isin(x, np.arange(0, 4900, 7)), 4 * ROWS, 10_000),
 }
 OF_FLOATS = {
     "remainders of floats": (lambda np, x: x % 0.3, 4 * ROWS),
+    "digitize with 9 edges": (lambda np, x: np.digitize(x, numpy.arange(1, 10) / 10), 4 * ROWS),
     "sort of rows of 3": (lambda np, x: np.sort(x), (ROWS, 3)),
     "products of 4 x 4 matrices": (lambda np, x: x @ x.mT, (ROWS // 4, 4, 4)),
     "updates of listed columns": (scale_boxes, (ROWS, 4)),

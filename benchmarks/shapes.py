@@ -21,6 +21,15 @@ def trilinear(np, points, grid):
     return total
 
 
+def softmax(np, x):
+    weights = np.exp(x - x.max(1, keepdims=True))
+    return weights / weights.sum(1, keepdims=True)
+
+
+def windows(np, *arguments):
+    return np.lib.stride_tricks.sliding_window_view(*arguments)
+
+
 def periodic(np, u, axes):
     for _ in range(4):
         u = u + 0.1 * sum(np.roll(u, 1, axis) + np.roll(u, -1, axis) - 2 * u for axis in axes)
@@ -44,6 +53,14 @@ PROGRAMS = {
     "the same on 3 channels": (lambda np, u: periodic(np, u, (0, 1)), (1000, 1300, 3)),
     "a 5 x 5 filter, by slices": (filtered, (2004, 2004)),
     "convolve with 31 taps": (lambda np, x, taps: np.convolve(x, taps, "valid"), 4_000_000, 31),
+    "convolve with 1,000 taps": (lambda np, x, taps: np.convolve(x, taps, "valid"), 400_000, 1000),
+    "running means of 30 rows": (lambda np, x: windows(np, x, 30, 0).mean(-1), (ROWS, 10)),
+    "softmax over 21 classes": (softmax, (ROWS // 2, 21)),
+    "a cross-entropy over 10 classes": (
+        lambda np, x, y: (np.log(softmax(np, x)) * y).mean(),
+        *[(ROWS, 10)] * 2,
+    ),
+    "10 columns plus a transposed table": (lambda np, x, y: x + y.T, (ROWS, 10), (10, ROWS)),
     "means of 8 x 8 blocks": (lambda np, x: x.reshape(256, 8, 256, 8).mean((1, 3)), (2048, 2048)),
     "means of groups of 10 channels": (lambda np, x: x.mean((1, 3)), (8, 1600, 32, 10)),
     "sums down 128 planes of 128 x 128": (lambda np, x: x.sum(1), (4, 128, 128, 128)),
@@ -56,9 +73,7 @@ PROGRAMS = {
 OF_BYTES = {
     "means down columns of bytes": lambda np, x: x.mean(0),
     "counts along rows of bytes": lambda np, x: (x > 100).sum(1),
-    "maxima of 5 x 5 windows of bytes": lambda np, x: np.lib.stride_tricks.sliding_window_view(x, (5, 5)).max(
-        (2, 3)
-    ),
+    "maxima of 5 x 5 windows of bytes": lambda np, x: windows(np, x, (5, 5)).max((2, 3)),
 }
 
 
