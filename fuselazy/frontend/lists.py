@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy
 
-from ..graph.build import SHORT_AXIS
 from ..graph.terms import BASIC_DTYPES
+from ..graph.views import SHORT_AXIS
 from .array import is_pending, is_stored, ndarray
 from .building import as_array
 from .operands import is_lazy

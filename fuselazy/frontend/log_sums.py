@@ -8,7 +8,7 @@ import numpy
 from ..graph import build
 from ..graph.build import Operand
 from ..graph.terms import BOOL, FLOAT32, FLOAT64, DType
-from ..graph.views import Shape
+from ..graph.views import SHORT_ROW, Shape
 from . import fallback
 from .building import as_array, as_input, can_change, operand, wants_kernel
 from .reductions import answer_with
@@ -32,7 +32,7 @@ def _has_rows_in_cache(x: Operand, axes: Shape) -> bool:
         return False
     order = [axis for axis in view.memory_order() if view.shape[axis] > 1]
     is_row = all(axis in axes for axis in order[-sum(axis in axes for axis in order) :])
-    return length <= (CACHED_ROW if is_row else build.SHORT_ROW)
+    return length <= (CACHED_ROW if is_row else SHORT_ROW)
 
 
 def _logsumexp_in_two_passes(x: Operand, dtype: DType, axes: Shape, keepdims: bool) -> Operand:

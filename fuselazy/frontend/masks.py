@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from ..graph.build import SHORT_ROW, Operand
+from ..graph.build import Operand
 from ..graph.nodes import MAX_STORED_EXPANSION, Node, lock
 from ..graph.storage import Storage
 from ..graph.terms import BOOL
-from ..graph.views import View
+from ..graph.views import SHORT_ROW, View
 from ..runtime import budget
 from . import fallback
 from .array import is_on_gpu, is_pending, is_recorded, is_stored, ndarray, stored

@@ -7,11 +7,11 @@ from typing import Any
 import numpy
 
 from ..graph import build
-from ..graph.build import SHORT_AXIS, Operand
+from ..graph.build import Operand
 from ..graph.nodes import MAX_STORED_EXPANSION
 from ..graph.reducers import reducer_for
 from ..graph.terms import BOOL, FLOAT16, FLOAT32, DType
-from ..graph.views import contiguous
+from ..graph.views import SHORT_AXIS, contiguous
 from ..runtime.flush import compute
 from .array import is_on_gpu, is_pending, is_recorded, is_stored, layout_of, ndarray, stand_in
 from .building import as_input, can_change, errors_are_trapped, operand, result, result_or_number

@@ -11,6 +11,7 @@ from ..graph import build
 from ..graph.build import Operand
 from ..graph.maps import integer
 from ..graph.reducers import reducer_for
+from ..graph.regrouping import along_pairs
 from ..graph.terms import BOOL, FLOAT16, FLOAT32, FLOAT64, FUSED_DTYPES, INT64, DType, part_dtype
 from ..graph.views import Shape, contiguous
 from ..runtime.flush import compute
@@ -90,7 +91,7 @@ def _position(extreme: str) -> Callable[[Operand, Request], Operand]:
     def compose(x: Operand, ask: Request) -> Operand:
         node = x[0]
         is_plain = node.is_expansion and not node.is_recorded and node.form.dtype.kind != "c"
-        first = build.along_pairs(x, ask.axes) if is_plain else ()
+        first = along_pairs(*x, ask.axes) if is_plain else ()
         staged = _position_among_pairs(extreme, x, first[0], ask.keepdims) if first else None
         return staged or build.reduce(f"arg{extreme}", node.form.dtype, x, ask.axes, ask.keepdims)
 

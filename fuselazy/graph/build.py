@@ -1,7 +1,6 @@
 """Making pending nodes. Each function takes operands, and gives a node with the view that shows it."""
 
 import functools
-import itertools
 import math
 import sys
 from collections.abc import Sequence
@@ -10,34 +9,15 @@ from typing import Any
 import numpy
 
 from .layout import broadcast_shapes, iteration_order
-from .nodes import (
-    BLANK,
-    FORMS_KEPT,
-    ZERO,
-    Deferred,
-    Form,
-    Kind,
-    Node,
-    Picks,
-    Wrap,
-    interned,
-    leaf_form,
-    moved,
-)
+from .nodes import BLANK, FORMS_KEPT, Deferred, Form, Kind, Node, Picks, Wrap, interned, leaf_form, moved
 from .orders import TALLY
 from .ranges import Ranges
 from .reducers import REDUCERS
-from .terms import FLOAT16, FLOAT64, INT32, INT64, DType
+from .regrouping import first_axes
+from .terms import FLOAT64, INT32, INT64, DType
 from .views import SINGLE, Shape, View, contiguous, dense
 
 Operand = tuple[Node, View]
-
-SHORT_AXIS = 4  # an axis up to this length is unrolled
-FULL_ROW = 16
-SHORT_ROW = 32
-WIDE_BLOCK = 128
-LOPSIDED = 32
-FLAT_SEARCH = 32  # nodes
 
 
 @functools.cache
@@ -129,92 +109,10 @@ def _reduce_form(name: str, dtype: DType, view: View, axes: Shape, keepdims: boo
     return interned(form), result if keepdims else result.transpose(sorted(kept))
 
 
-def _may_regroup(name: str, dtype: DType, node: Node) -> bool:
-    """Whether its axes can go one after another. Only a sum keeps its gradient then.
-
-    Tied extremes would not share theirs evenly, and a `logsumexp` has none down a column of -inf.
-    """
-    reducer = REDUCERS[name]
-    if reducer.rounds and dtype == FLOAT16:  # the sums in between would be rounded, or overflow
-        return False
-    return not (reducer.indexed or reducer.serial) and (name == "float_sum" or not node.is_recorded)
-
-
-def _has_features(node: Node) -> bool:
-    """Whether an expansion has a reduction for each pair, as a distance has."""
-    stack, seen = [node], {node}
-    while stack:
-        form = (node := stack.pop()).form
-        if form.kind is Kind.REDUCE and form.views[0].size > form.size:
-            return True
-        fresh = {each for each in node.operands if each.is_expansion} - seen
-        stack += fresh
-        seen |= fresh
-    return False
-
-
-def along_pairs(operand: Operand, axes: Shape) -> Shape:
-    """The axis to reduce first, if pairs have short rows or features. Whole rows then share the lanes."""
-    node, view = operand
-    long = [axis for axis in sorted(axes) if view.shape[axis] > SHORT_AXIS]
-    if len(long) < 2:
-        return ()
-    rows, others = view.shape[long[-2]], view.shape[long[-1]]
-    if not (others < SHORT_ROW <= rows or _has_features(node)):
-        return ()
-    # Threads share the axis that is left.
-    return (long[-2] if others > LOPSIDED * rows else max(axis for axis in axes if view.shape[axis] > 1),)
-
-
-@functools.lru_cache(maxsize=FORMS_KEPT)
-def _down_blocks(view: View, axes: Shape) -> Shape:
-    """If narrow blocks lie side by side, as in `image.reshape(h, 8, w, 8)`: the axes that go down them.
-
-    Those are reduced first, which reads whole rows in whole vectors.
-    """
-    order = [axis for axis in iteration_order([view.broadcast(view.shape)]) if view.shape[axis] > 1]
-    along = list(itertools.takewhile(axes.__contains__, reversed(order)))
-    down = tuple([axis for axis in order if axis in axes and axis not in along])
-    width, height = (math.prod([view.shape[axis] for axis in each]) for each in (along, down))
-    # Windows that slide by one element give a lane to each.
-    slides = any(abs(view.strides[axis]) == 1 for axis in order if axis not in axes)
-    return down if SHORT_AXIS < width < WIDE_BLOCK and height > SHORT_AXIS and not slides else ()
-
-
-def _keeps_rows_apart(node: Node) -> bool:
-    """Whether a pending formula cannot run on from row to row, as far as a short search can tell.
-
-    A stack does not count, since the planner unrolls its parts.
-    """
-    reached, is_apart = [node], False
-    for each in itertools.islice(reached, FLAT_SEARCH):
-        operands, form = each.operands, each.form  # together, since another thread may settle the node
-        is_apart |= form.kind is Kind.GATHER and len(form.shape) > 1
-        if form.kind is Kind.APPLY:
-            if form.name == "greater_equal" and any(operand.form is ZERO for operand in operands):
-                return False
-            is_apart |= any(any(view.strides) and not view.is_c_contiguous for view in form.views)
-            reached += [operand for operand in operands if operand.operands and operand not in reached]
-    return is_apart
-
-
-def _along_short_rows(operand: Operand, axes: Shape) -> Shape:
-    """The last axis, if it is too short to fill vectors and cannot merge. Each lane then takes a row."""
-    node, view = operand
-    order = [axis for axis in view.memory_order() if view.shape[axis] > 1]
-    if len(order) < 2 or not {*order[-2:]} <= {*axes}:
-        return ()
-    is_short = SHORT_AXIS < view.shape[order[-1]] < FULL_ROW and view.shape[order[-2]] >= SHORT_ROW
-    return (order[-1],) if is_short and _keeps_rows_apart(node) else ()
-
-
 def reduce(name: str, dtype: DType, operand: Operand, axes: Shape, keepdims: bool) -> Operand:
     """Cast to `dtype`, and reduce over these axes. Some may go first, in a node of their own."""
-    node, view = operand
-    if len(axes) > 1 and _may_regroup(name, dtype, node):
-        first = along_pairs(operand, axes) if node.is_expansion else _down_blocks(view, axes)
-        if first := first or _along_short_rows(operand, axes):
-            operand = reduce_in_one(name, dtype, operand, first, keepdims=True)
+    if len(axes) > 1 and (first := first_axes(name, dtype, *operand, axes)):
+        operand = reduce_in_one(name, dtype, operand, first, keepdims=True)
     return reduce_in_one(name, dtype, operand, axes, keepdims)
 
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 Shape = tuple[int, ...]
 Answer = TypeVar("Answer")
 
+SHORT_AXIS = 4  # an axis up to this length is unrolled
+SHORT_ROW = 32
 
 _caches: list[Any] = []
 

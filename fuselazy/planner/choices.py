@@ -5,15 +5,14 @@ import math
 from collections.abc import Sequence
 
 from ..graph.access import TOP, Access, seen_through
-from ..graph.build import SHORT_AXIS as SHORT_AXIS
-from ..graph.build import SHORT_ROW
 from ..graph.nodes import CPU, SHARED_ASSIGN, Form, Kind, Node
 from ..graph.nodes import MAX_STORED_EXPANSION as MAX_STORED_EXPANSION
 from ..graph.operations import OPERATIONS
 from ..graph.outline import EXPANSION, HELD, MAX_AGE, ROOT, Outline
 from ..graph.reducers import REDUCERS
 from ..graph.terms import BOOL, INT64, DType
-from ..graph.views import Shape, View
+from ..graph.views import SHORT_AXIS as SHORT_AXIS
+from ..graph.views import SHORT_ROW, Shape, View
 from ..loops.analysis import Analysis
 from .estimates import (
     LOAD_COST,

@@ -6,12 +6,11 @@ import operator
 from collections import Counter
 from collections.abc import Container, Sequence
 
-from ..graph.build import SHORT_AXIS
 from ..graph.maps import gather_cost
 from ..graph.nodes import Form, Kind
 from ..graph.operations import OPERATIONS
 from ..graph.outline import AGE_SHIFT, EXPANSION, HELD, MAX_AGE, ROOT, Outline
-from ..graph.views import Shape
+from ..graph.views import SHORT_AXIS, Shape
 
 MAX_UNROLL = 16  # copies of a loop's body
 

@@ -12,7 +12,7 @@ from numbers import Real
 from typing import Any, NamedTuple, TypeVar
 
 from ..graph import views
-from ..graph.build import SHORT_AXIS
+from ..graph.views import SHORT_AXIS
 
 # The only integers that a traced function may count with, as in `range(n)`. They are never inputs.
 SMALL = range(-SHORT_AXIS, SHORT_AXIS + 1)

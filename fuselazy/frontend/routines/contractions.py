@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy
 
-from ...graph.build import SHORT_AXIS
 from ...graph.layout import iteration_order
 from ...graph.terms import FLOAT16
+from ...graph.views import SHORT_AXIS
 from ..array import is_on_gpu, is_pending, is_recorded, layout_of, ndarray
 from ..building import as_input, errors_are_trapped
 from ..operands import integers_or_none, is_integer, is_large, size_of

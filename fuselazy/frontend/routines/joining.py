@@ -8,11 +8,11 @@ from typing import Any
 import numpy
 
 from ...graph import build
-from ...graph.build import SHORT_AXIS, Operand
+from ...graph.build import Operand
 from ...graph.maps import IndexMap, chosen, cost_to_move, mapped, reaches, reaches_part
 from ...graph.nodes import FORMS_KEPT, Wrap
 from ...graph.terms import BOOL, FUSED_DTYPES, DType
-from ...graph.views import View
+from ...graph.views import SHORT_AXIS, View
 from ...runtime import devices
 from .. import fallback
 from ..array import is_on_gpu, is_pending, is_stored, ndarray, plain, view_of

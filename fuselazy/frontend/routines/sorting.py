@@ -10,12 +10,11 @@ import numpy
 from ...graph import build
 from ...graph.access import seen_through
 from ...graph.buffers import Buffer
-from ...graph.build import SHORT_AXIS
 from ...graph.layout import copy_order
 from ...graph.nodes import Deferred, Node, Picks
 from ...graph.storage import Storage
 from ...graph.terms import BASIC_DTYPES, INT64
-from ...graph.views import View, contiguous, dense
+from ...graph.views import SHORT_AXIS, View, contiguous, dense
 from ...planner import choices
 from .. import fallback
 from ..array import is_on_gpu, ndarray, stored

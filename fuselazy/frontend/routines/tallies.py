@@ -8,11 +8,10 @@ import numpy
 
 from ...graph import build
 from ...graph.buffers import HostArray
-from ...graph.build import SHORT_AXIS
 from ...graph.nodes import CPU, MAX_STORED_EXPANSION
 from ...graph.spans import span_of
 from ...graph.terms import FLOAT64, INT32, INT64, DType
-from ...graph.views import Shape
+from ...graph.views import SHORT_AXIS, Shape
 from .. import fallback
 from ..array import is_stored
 from ..building import host_values, operand
