@@ -19,7 +19,7 @@ from .elements import AHEAD, InMemory, Lead, Place, Table
 from .memory import Lanes
 from .reductions import ReductionPrinter
 from .schedule import TILE, TILE_LANES
-from .vectors import Vector
+from .vectors import WORD, Vector
 
 LONG_PITCH = 3072  # bytes from one row to the next
 SECOND_CACHE_WAY = 1 << 15  # rows that lie a multiple of this apart share a few sets of the second cache
@@ -99,7 +99,9 @@ class ColumnPrinter(ReductionPrinter):
                 rest = right - ((right - left) & (width - 1))
                 with self.builder.count(left, rest, width) as index:
                     body(place.enter(column, index, Lanes(width)))
-                left, width = rest, width // 2  # a table may have so few columns that this holds them
+                left = rest
+                if self.target.has_masks or self.schedule.usual_dtype.itemsize != WORD:
+                    width //= 2  # a table may have so few columns that this holds them, in fewer registers
             with self._masked_vectors(place, column, (left, right), width) as at:
                 body(at)
 
