@@ -13,6 +13,7 @@ from .terms import BOOL, FLOAT64, INT32, INT64, DType, Term
 
 State = tuple[Any, ...]  # of terms
 _Binary = Callable[[Term, Term], Term]
+_Join = Callable[[Any, Any], Any]  # combines all the lanes of a term
 
 BLOCK = 16  # elements that one lane or thread adds up before its sum joins the compensated total
 SHORT_BLOCK = 128  # bytes whose sum fits in int16
@@ -34,6 +35,8 @@ class Reducer(NamedTuple):
     serial: bool = False
     # If set, this reducer only sees short blocks, and `total(dtype)` reduces their results.
     total: "Callable[[DType], Reducer] | None" = None
+    # A quicker way to merge the lanes of a vector than by halves.
+    fold: Callable[[State, _Join], State] | None = None
     slope: derivatives.Slope | None = None  # its derivative, if it has one
 
 
@@ -73,6 +76,13 @@ def _keeping_leanly(better: _Binary) -> _Binary:
 _LEAST, _MOST = _keeping(operator.lt, operator.and_), _keeping(operator.gt, operator.or_)
 
 
+def _first_of_the_best(keep: _Binary, state: State, join: _Join) -> State:
+    values, positions = state
+    best = join(keep, values)
+    ties = (values == best) | (values != values)
+    return best, join(formulas.minimum, ties.where(positions, highest(positions.dtype)))
+
+
 def _extreme_index(
     name: str,
     keep: _Binary | None,
@@ -95,7 +105,7 @@ def _extreme_index(
     # If nothing beats the start value then every element equals it, and position 0 is right.
     return Reducer(
         name, lambda dtype: ((start(dtype), dtype), (0, INT64)), step, merge, operator.itemgetter(1), True
-    )
+    )._replace(fold=keep and functools.partial(_first_of_the_best, keep))
 
 
 def _compensated_step(state: State, x: Term) -> State:

@@ -31,6 +31,12 @@ def _halves(place: Place, value: Reduce) -> list[Place]:
     return [place._replace(values={number: pair[side] for number, pair in halves.items()}) for side in (0, 1)]
 
 
+def _joined_lanes(combine: Callable[[Vector, Vector], Vector], vector: Vector) -> Vector:
+    while vector.lanes > 1:
+        vector = combine(*vector.halves())
+    return vector
+
+
 class ReductionPrinter(AxisPrinter):
     split: Vector  # the part of the main loop that a task has
     run: Vector  # where the current rows' run begins in the table of ranges
@@ -261,6 +267,8 @@ class ReductionPrinter(AxisPrinter):
             reducer, state = REDUCERS[value.reducer], get_state(running[number])
             if reducer.name == "short_sum":  # that of all lanes would not fit
                 state = (reducer.finalise(state),)
+            if across and reducer.fold:
+                state = reducer.fold(state, _joined_lanes)
             while across and state[0].lanes > 1:
                 state = reducer.merge(*zip(*[each.halves() for each in state]))
             if reducer.total:
