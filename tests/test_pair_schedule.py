@@ -123,6 +123,14 @@ def test_the_first_of_the_closest_pairs(shapes):
     assert used.peak_bytes < want.nbytes
 
 
+def test_a_search_of_very_many_short_rows_stores_nothing():
+    hosts = lattice(1_100_000, side=999), lattice(5, side=9999)
+    x, y = map(computed, hosts)
+    with counting() as used:
+        assert abs(x[:, None] - y).argmax() == abs(hosts[0][:, None] - hosts[1]).argmax()
+    assert used.peak_bytes < 4096
+
+
 READERS = {
     "a total": lambda np, d, x, y: [(least := d.min(1)).max(keepdims=True), least],
     "a total of vectors": lambda np, d, x, y: [(f := (d[..., None] * y[:, :3]).sum(1)).max(keepdims=True), f],

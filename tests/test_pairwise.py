@@ -32,8 +32,9 @@ def test_logsumexp(shape, dtype, rtol):
 def test_logsumexp_takes_two_passes_only_where_they_stay_in_cache():
     x = fuselazy.asarray(random(300, 2000))
     calls = [(x, 1), (x[:20], 0), (x.T, 0), (x, 0), (x, None), (x[:, :1] - x[0], 1)]
+    calls += [(fuselazy.sin(x) * fuselazy.tanh(x), 1)]
     texts = [str(fuselazy.explain(fuselazy.logsumexp(a, axis, keepdims=True))) for a, axis in calls]
-    assert ["logsumexp" in text for text in texts] == [False] * 3 + [True] * 3
+    assert ["logsumexp" in text for text in texts] == [False] * 3 + [True] * 4
 
 
 def test_logsumexp_is_accurate_near_zero_and_over_many_terms():

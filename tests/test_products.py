@@ -2,7 +2,7 @@
 
 import numpy
 import pytest
-from support import assert_same, computed, counting, random
+from support import assert_same, computed, counting, planned, random
 
 import fuselazy as np
 from fuselazy.frontend import products
@@ -255,9 +255,11 @@ def test_products_that_have_no_blas_fuse(name, dtypes):
     assert (used.fallbacks, got.strides) == (0, want.strides)
 
 
-@pytest.mark.parametrize(("share", "fallbacks"), [(0.05, 0), (0.9, 1)])
-def test_a_product_of_bools_fuses_unless_numpy_would_stop_early(share, fallbacks):
+@pytest.mark.parametrize(("share", "hub", "fallbacks"), [(0.05, False, 0), (0.05, True, 1), (0.9, False, 1)])
+def test_a_product_of_bools_fuses_unless_numpy_would_stop_early(share, hub, fallbacks):
     host = numpy.random.default_rng(0).random((200, 200)) < share
+    host[0] |= hub
+    host[:, 0] |= hub
     with counting() as used:
         got = computed(host) @ host
     assert_same(got, host @ host)
@@ -283,3 +285,15 @@ def test_a_long_filter_fuses_unless_it_has_few_results(taps, mode, fallbacks):
         np.flush(got)
     assert_same(got, numpy.convolve(*hosts, mode), zero_signs=False)
     assert used.fallbacks == fallbacks
+
+
+def test_a_filter_reads_a_strided_signal_once():
+    host, taps = whole_numbers(numpy.random.default_rng(0), (40_000, 2)), numpy.arange(99.0)
+    got = np.convolve(computed(host)[:, 0], taps, "valid")
+    assert planned(got)[0].kernel.windows
+    assert_same(got, numpy.convolve(host[:, 0], taps, "valid"), zero_signs=False)
+
+
+def test_only_light_work_unrolls_a_whole_4_by_4_matrix():
+    a = computed(random(9000, 4, 4))
+    assert [planned(each)[0].kernel.outer for each in (a - a.mT, np.tanh(a) ** a * a.mT)] == [1, 2]

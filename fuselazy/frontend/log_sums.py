@@ -7,8 +7,10 @@ import numpy
 
 from ..graph import build
 from ..graph.build import Operand
+from ..graph.maps import cost_to_move
 from ..graph.terms import BOOL, FLOAT32, FLOAT64, DType
 from ..graph.views import SHORT_ROW, Shape
+from ..planner.estimates import STORE_COST
 from . import fallback
 from .building import as_array, as_input, can_change, operand, wants_kernel
 from .reductions import answer_with
@@ -25,10 +27,10 @@ def _eager_logsumexp(host: Any, axes: Shape, keepdims: bool) -> Any:
 
 
 def _has_rows_in_cache(x: Operand, axes: Shape) -> bool:
-    """Whether one kernel can go twice through the elements of each result, and read them only once."""
+    """Whether one kernel can go twice through the elements of each result, and store none of them."""
     node, view = x
     length = math.prod([view.shape[axis] for axis in axes])
-    if node.is_expansion or not 1 < length < view.size:
+    if node.is_expansion or not 1 < length < view.size or cost_to_move(node) > STORE_COST:
         return False
     order = [axis for axis in view.memory_order() if view.shape[axis] > 1]
     is_row = all(axis in axes for axis in order[-sum(axis in axes for axis in order) :])

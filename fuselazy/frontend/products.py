@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from ..graph import build
+from ..graph.buffers import HostArray
 from ..graph.build import Operand
 from ..graph.nodes import MAX_STORED_EXPANSION
 from ..graph.reducers import reducer_for
@@ -15,6 +16,7 @@ from ..graph.views import SHORT_AXIS, contiguous
 from ..runtime.flush import compute
 from .array import is_on_gpu, is_pending, is_recorded, is_stored, layout_of, ndarray, stand_in
 from .building import as_input, can_change, errors_are_trapped, operand, result, result_or_number
+from .reading import read
 
 # With more columns than this BLAS is quicker, even counting the expansion, as long as that fits in memory.
 MAX_COLUMNS = 16
@@ -27,7 +29,10 @@ MAX_SMALL_TERMS = 256  # of the product of two such
 MIN_SIDE = 64
 MIN_PAIRS = 1 << 20
 MIN_PLAIN_TERMS = 1 << 18  # of a product that NumPy has no BLAS for
-MAX_TRUE_TERMS = 32  # in a sum of bools, on average
+MIN_WIDE_SIDE = 8  # of a product of 64-bit integers, which vectors multiply slowly
+BOOLS_AT_ONCE = 32  # terms that a kernel takes in the time of one of NumPy's
+SAMPLED_ROWS = 12
+SAMPLED_TERMS = 1024
 
 _PLAIN = "?e" + numpy.typecodes["AllInteger"]
 
@@ -94,16 +99,27 @@ def has_no_blas(a: Any, b: Any) -> bool:
     if numpy.promote_types(a.dtype, b.dtype).char not in _PLAIN or not (a.ndim and b.ndim):
         return False
     rows, columns = math.prod(a.shape[-2:-1]), b.shape[-1] if b.ndim > 1 else 1
+    if max(rows, columns) < MIN_WIDE_SIDE and max(a.itemsize, b.itemsize) == 8:
+        return False
     if max(a.size * columns, b.size * rows) < MIN_PLAIN_TERMS:
         return False
     return all(_has_c_batches(each, 2) and not (type(each) is ndarray and is_on_gpu(each)) for each in (a, b))
 
 
-def _ends_early(a: Any, b: Any) -> bool:
-    """Whether it is of bools that are often true. NumPy stops each sum at its first true term."""
-    if not a.dtype == b.dtype == BOOL or a.shape[-1] <= MAX_TRUE_TERMS:
+def _some_rows(matrices: HostArray) -> HostArray:
+    """The starts of a few, from the first matrix."""
+    matrix = numpy.atleast_2d(matrices[(0,) * (matrices.ndim - 2)])
+    return matrix[:: -(-len(matrix) // SAMPLED_ROWS), :SAMPLED_TERMS]
+
+
+def _ends_early(a: ndarray, b: ndarray) -> bool:
+    """Whether it is of bools, and NumPy would soon stop most sums, at their first true term."""
+    if not a.dtype == b.dtype == BOOL or (length := a.shape[-1]) <= BOOLS_AT_ONCE:
         return False
-    return bool(a.shape[-1] * a.mean() * b.mean() > MAX_TRUE_TERMS)
+    if length != b.shape[-2 if b.ndim > 1 else 0]:
+        return True  # for NumPy's error
+    terms = _some_rows(read(a))[:, None] & _some_rows(read(b).mT if b.ndim > 1 else read(b))
+    return bool(numpy.where(terms.any(-1), terms.argmax(-1), length).mean() * BOOLS_AT_ONCE < length)
 
 
 def _is_narrow_table(matrix: ndarray) -> bool:

@@ -32,6 +32,8 @@ from .building import (
 )
 from .small import small_host
 
+MAX_LINES = 1 << 20  # of pairs, for each of which a search may store its best
+
 
 class Request(NamedTuple):
     axes: Shape
@@ -73,7 +75,7 @@ def _position_among_pairs(extreme: str, x: Operand, axis: int, keepdims: bool) -
     dtype, whole = x[0].form.dtype, contiguous(x[1].shape)
     axes = tuple(range(len(whole.shape)))
     bests, places = (build.reduce(name, dtype, x, (axis,), True) for name in (extreme, f"arg{extreme}"))
-    if bests[0].is_expansion:
+    if bests[0].is_expansion or bests[1].size > MAX_LINES:
         return None
     compute([bests[0], places[0]])  # in one pass; left to the planner, the places would take a second
     starts = build.positions(whole.size)[0], whole._replace(shape=bests[1].shape)

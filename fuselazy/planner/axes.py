@@ -77,6 +77,8 @@ class Axes:
         if not self._anchors:
             short = min(short, max(len(outer) - 1, 0))  # else tiny arrays would compile once for each size
         copies = math.prod(self._lengths[axis] for axis in outer[len(outer) - short :])
+        if choices.are_too_many_copies(group, copies):
+            short, copies = short - 1, copies // self._lengths[outer[-short]]
         self.expects_join = self._may_join and short > 0 and self._has_only_seams(outer)
         if group.picks is not None or not choices.may_unroll_outer(group, copies) or self.expects_join:
             short = 0

@@ -16,6 +16,7 @@ from ..graph.views import SHORT_ROW, Shape, View
 from ..loops.analysis import Analysis
 from .estimates import (
     LOAD_COST,
+    MAX_UNROLL,
     STORE_COST,
     Estimates,
     has_loop,
@@ -120,6 +121,11 @@ def turns_first_axis(outline: Outline, entry: int, shape: Shape) -> bool:
 def may_unroll_outer(group: Group, copies: int) -> bool:
     """If not, the lanes run along that short axis, and take several times as long."""
     return group.is_turned or group.weight * copies <= UNROLLED_ALLOWANCE * MAX_WEIGHT
+
+
+def are_too_many_copies(group: Group, copies: int) -> bool:
+    """A whole 4 x 4 matrix is unrolled only around light work, which then still compiles quickly."""
+    return copies == MAX_UNROLL and not group.is_turned and group.weight * copies > MAX_WEIGHT // 2
 
 
 def is_rolled_enough(group: Group, share: float, outer: Sequence[int]) -> bool:

@@ -16,7 +16,16 @@ from ...graph.views import SHORT_AXIS
 from ..array import is_on_gpu, is_pending, is_recorded, layout_of, ndarray
 from ..building import as_input, errors_are_trapped
 from ..operands import integers_or_none, is_integer, is_large, size_of
-from ..products import MAX_COLUMNS, PRODUCTS, are_streamed, has_no_blas, is_all_pairs, is_long, must_stay_lazy
+from ..products import (
+    MAX_COLUMNS,
+    MIN_WIDE_SIDE,
+    PRODUCTS,
+    are_streamed,
+    has_no_blas,
+    is_all_pairs,
+    is_long,
+    must_stay_lazy,
+)
 from .table import routine
 
 MANY_TERMS = 1 << 21
@@ -45,7 +54,9 @@ def inner(a: Any, b: Any, /) -> Any:
 @routine("linalg.matrix_power")
 def matrix_power(a: Any, n: Any) -> Any:
     """By squaring. Sums of integers are exact, so their order is free."""
-    is_square = type(a) is ndarray and a.ndim > 1 and a.shape[-1] == a.shape[-2] and is_large(a.size)
+    is_square = (
+        type(a) is ndarray and a.ndim > 1 and a.shape[-1] == a.shape[-2] > MIN_WIDE_SIDE and is_large(a.size)
+    )
     if not (is_square and is_integer(n) and n > 1 and a.dtype != FLOAT16 and has_no_blas(a, a)):
         return None
     power = a

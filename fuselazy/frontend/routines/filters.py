@@ -5,6 +5,7 @@ from typing import Any
 import numpy
 
 from ...planner.choices import MANY_WINDOWS
+from ...runtime.flush import compute
 from ...settings import settings
 from ..array import is_on_gpu, is_recorded
 from ..operands import array_or_none, is_lazy, size_of
@@ -13,6 +14,7 @@ from .shifting import pad
 from .strides import sliding_window_view
 from .table import routine
 
+FEW_TAPS = 12
 MANY_PRODUCTS = 64  # times `eager_below`; NumPy is done with fewer before a kernel starts
 
 
@@ -33,6 +35,8 @@ def _filtered(signal: Any, taps: Any, mode: Any, step: int) -> Any:
         if is_recorded(taps) or not numpy.isfinite(read(taps)).all():  # times the zeros they would give NaN
             return None
         signal = pad(signal, margins[mode])
+    elif width > FEW_TAPS and not signal.flags.c_contiguous:  # or every tap would load it lane by lane
+        compute([(signal := signal.copy())._storage.node])
     windows = sliding_window_view(signal, width)
     return None if windows is None else (windows * taps[::step]).sum(-1, dtype)
 
