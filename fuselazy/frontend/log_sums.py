@@ -65,7 +65,7 @@ def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
         return fallback.call(lambda x: _eager_logsumexp(numpy.asarray(x, dtype), axes, keepdims), (a,), {}, 1)
     at_once = can_change(a)
     x, axes = operand(a, dtype, at_once), tuple(sorted(axes))
-    if _has_rows_in_cache(x, axes) and not x[0].is_recorded:  # the reducer has a simpler gradient
+    if not x[0].is_recorded and _has_rows_in_cache(x, axes):  # the reducer has a simpler gradient
         value = _logsumexp_in_two_passes(x, dtype, axes, bool(keepdims))
     else:
         value = build.reduce("logsumexp", dtype, x, axes, bool(keepdims))

@@ -116,8 +116,6 @@ def _ends_early(a: ndarray, b: ndarray) -> bool:
     """Whether it is of bools, and NumPy would soon stop most sums, at their first true term."""
     if not a.dtype == b.dtype == BOOL or (length := a.shape[-1]) <= BOOLS_AT_ONCE:
         return False
-    if length != b.shape[-2 if b.ndim > 1 else 0]:
-        return True  # for NumPy's error
     terms = _some_rows(read(a))[:, None] & _some_rows(read(b).mT if b.ndim > 1 else read(b))
     return bool(numpy.where(terms.any(-1), terms.argmax(-1), length).mean() * BOOLS_AT_ONCE < length)
 
@@ -176,12 +174,15 @@ def _matmul(left: Any, right: Any, **options: Any) -> Any:
     if options or (arrays := _arrays(left, right)) is None:
         return None
     a, b = arrays
-    if not (_is_worth_fusing(a, b, -1) or _is_worth_fusing(b, a, -2) or _is_thin(a, b) or is_all_pairs(a, b)):
-        if not has_no_blas(a, b) or _ends_early(a, b):
-            return None
-        compute([each._storage.node for each in arrays if must_stay_lazy(each)])  # each term would redo them
+    fuses = _is_worth_fusing(a, b, -1) or _is_worth_fusing(b, a, -2) or _is_thin(a, b) or is_all_pairs(a, b)
+    if not (fuses or has_no_blas(a, b)):
+        return None
     if a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
         numpy.matmul(stand_in(a), stand_in(b))  # raises NumPy's error
+    if not fuses:
+        if _ends_early(a, b):
+            return None
+        compute([each._storage.node for each in arrays if must_stay_lazy(each)])  # each term would redo them
     dtype = numpy.promote_types(a.dtype, b.dtype)
     # Both become (..., rows, shared, columns).
     x = _with_axes(operand(a, dtype), *([-1] if a.ndim > 1 else [-1, -3]))

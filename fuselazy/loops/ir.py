@@ -203,6 +203,11 @@ def accesses(kernel: Kernel) -> list[Load | Gather | Store]:
     return [*(value for value in kernel.values if isinstance(value, Load | Gather)), *kernel.stores]
 
 
+def has_only_passes(kernel: Kernel, rows: int) -> bool:
+    """Whether every loop hangs on this axis, and takes the lanes along one row."""
+    return all(loop.parent == rows and loop.across and len(loop.axes) == 1 for loop in kernel.loops)
+
+
 def results_of(kernel: Kernel) -> set[int]:
     """The values that it stores or selects from."""
     results = {store.value for store in (*kernel.stores, *kernel.running)}

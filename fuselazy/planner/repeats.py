@@ -4,15 +4,14 @@ from collections.abc import Container, Hashable, Sequence
 
 from ..graph.operations import OPERATIONS
 from ..loops.analysis import Analysis
-from ..loops.ir import Apply, Cast, Kernel, Load, Size, number_of
+from ..loops.ir import Apply, Cast, Kernel, Load, Size, has_only_passes, number_of
 from . import choices
 
 
 def _passes(analysis: Analysis) -> dict[int, list[int]]:
     """The axes that run along one row, in the order in which they do, with the values that each is for."""
     kernel, parent = analysis.kernel, analysis.kernel.loops[0].parent
-    are_siblings = all(loop.parent == parent and loop.across and len(loop.axes) == 1 for loop in kernel.loops)
-    if not are_siblings or parent < kernel.outer - 2 or not all(analysis.reductions):
+    if not has_only_passes(kernel, parent) or parent < kernel.outer - 2 or not all(analysis.reductions):
         return {}
     loops = sorted(range(len(kernel.loops)), key=lambda loop: min(analysis.reductions[loop]))
     last = {axis: [store.value for store in kernel.stores] for axis in range(parent + 1, kernel.outer)}

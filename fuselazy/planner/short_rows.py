@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ..graph.reducers import REDUCERS
 from ..graph.terms import DType
 from ..loops.analysis import Analysis
-from ..loops.ir import TOP, Gather, Kernel, Load, Size, Store
+from ..loops.ir import TOP, Gather, Kernel, Load, Size, Store, has_only_passes
 from ..loops.joins import find_join
 from . import choices
 
@@ -83,5 +83,4 @@ def has_short_rows(kernel: Kernel, sizes: Sequence[int]) -> bool:
     rows = kernel.loops[0].parent if kernel.loops else kernel.outer - 2
     if rows <= TOP or rows < kernel.outer - 2 or any(each.at.home >= kernel.outer for each in kernel.stores):
         return False
-    are_siblings = all(loop.parent == rows and loop.across and len(loop.axes) == 1 for loop in kernel.loops)
-    return are_siblings and _Rows(kernel, sizes, rows).are_short()
+    return has_only_passes(kernel, rows) and _Rows(kernel, sizes, rows).are_short()

@@ -161,7 +161,7 @@ class ElementPrinter(Printer):
         if stride is None:
             return pointer, 1, ONE_LANE
         moves_on_every_axis = len(at.steps) == len(place.indices) - 1  # so it is not in cache already
-        if moves_on_every_axis and isinstance(stride, int) and not self.schedule.has_windows:
+        if moves_on_every_axis and isinstance(stride, int) and not self.kernel.windows:
             self._prefetch(place, at, pointer, stride, dtype.itemsize)
         return pointer, stride, place.lanes
 

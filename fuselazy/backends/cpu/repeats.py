@@ -27,7 +27,7 @@ class RepeatPrinter(TablePrinter):
     def _slot(self, place: Place, number: int, axis: int) -> InMemory:
         """Where a value is kept, for this index of a pass. A row that is too long gets just one place."""
         dtype, index, lanes = self.kernel.values[number].dtype, place.indices[axis], place.lanes
-        if self.schedule.turns_rows:
+        if self.kernel.short_rows:
             index, lanes = index * lanes.width, Lanes(lanes.width)
         else:
             index = self._fits(number).where(index, 0)
@@ -36,7 +36,7 @@ class RepeatPrinter(TablePrinter):
     def _recall(self, place: Place, later: int, earlier: int) -> Vector:
         """A row that would not stay in the cache is computed again."""
         kept = self._slot(place, earlier, self.schedule.homes[later]).get()
-        if self.schedule.turns_rows:
+        if self.kernel.short_rows:
             return kept
         result = self.builder.variable(kept)
         with self.builder.when(~self._fits(earlier), rarely=True):

@@ -65,10 +65,10 @@ class Schedule(Widths):
             and self.vector_axis is not None
             and kernel.rows != innermost
             and kernel.selection is None
-            and not self.has_windows
+            and not kernel.windows  # they stay in cache with no tile or prefetch
             and not self._reads_along_rows(main.axes[-1])
             and not any(loop.parent in main.axes[:-1] for loop in kernel.loops)
-            and (not self.has_columns or self.turns_rows or self._common_to_columns)
+            and (not self.has_columns or self.kernel.short_rows or self._common_to_columns)
         )
         self.may_have_short_columns = bool(
             main and self.is_tiled and kernel.rows is None and len(main.axes) == 1
@@ -200,7 +200,9 @@ class Schedule(Widths):
         axis = self.kernel.loops[loop].axes[-1]
         is_innermost = all(other.parent != axis for other in self.kernel.loops)
         selects = self.kernel.selection is not None and loop == self.main_loop
-        is_light = self.kernel.rows is not None and not self.turns_rows and self.costs[axis] <= LIGHT_BODY
+        is_light = (
+            self.kernel.rows is not None and not self.kernel.short_rows and self.costs[axis] <= LIGHT_BODY
+        )
         return COPIES if is_light and is_innermost and not selects else 1
 
     @property
@@ -256,7 +258,13 @@ class Schedule(Widths):
     def ahead(self) -> dict[int, tuple[int, ...]]:
         """For each loop over pairs, the values that it computes before their iteration."""
         kernel = self.kernel
-        if kernel.rows is None or kernel.ranges or kernel.selection or kernel.repeats or self.turns_rows:
+        if (
+            kernel.rows is None
+            or kernel.ranges
+            or kernel.selection
+            or kernel.repeats
+            or self.kernel.short_rows
+        ):
             return {}
         if self.gates:  # what is computed ahead cannot be skipped
             return {}
@@ -273,21 +281,21 @@ class Schedule(Widths):
         """The loads that a vector of rows repeats, with their inner axes. They are repacked first."""
         rows, packed = self.kernel.rows, {}
         for number, value in enumerate(self.kernel.values):
-            if self.turns_rows and number in self._spared:
+            if self.kernel.short_rows and number in self._spared:
                 continue
             if isinstance(value, Load) and rows in self.dependencies[number] and rows != value.at.home:
                 below = [axis for axis in self.path(value.at.home) if axis > rows]
                 own = [axis for axis in below if axis in self.dependencies[number]]
                 is_across = any(loop.across and loop.axes[-1] in below for loop in self.kernel.loops)
                 is_repeated = own != below or (self.is_tiled and value.at.home < self.kernel.outer)
-                if not is_across and (is_repeated or self.turns_rows):
+                if not is_across and (is_repeated or self.kernel.short_rows):
                     packed[number] = own
         return packed
 
     @functools.cached_property
     def unpacked(self) -> list[Store]:
         """The stores along short rows. Their values wait in a table, which is then turned back."""
-        column = self.kernel.outer - 1 if self.turns_rows else None
+        column = self.kernel.outer - 1 if self.kernel.short_rows else None
         return [store for store in self.kernel.stores if store.at.home == column and self.has_columns]
 
     @property
@@ -372,7 +380,7 @@ class Schedule(Widths):
                 lanes = 1 if self.vector_axis is None else self.width(self.vector_axis)
                 # With queues the places are rounded up to a power of two, and as many wait behind them.
                 regions["positions"] = regions["values"] = places * lanes * 8 * (4 if self.has_queues else 1)
-        if not self.turns_rows:
+        if not self.kernel.short_rows:
             regions |= dict.fromkeys(self.kept, KEPT_ROW)
         regions |= dict.fromkeys(self.banded, BAND_BYTES)
         regions |= {

@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 from ...graph.operations import OPERATIONS
 from ...graph.terms import BOOL, FLOAT64, DType
 from ...loops.analysis import Analysis, cost_of
-from ...loops.ir import Apply, Gather, Kernel, Load, Value, accesses, operands_of
+from ...loops.ir import Apply, Gather, Kernel, Load, Value, accesses, has_only_passes, operands_of
 from .chains import depths, is_crowded
 from .crossings import Crossing, find_crossing
 from .rounds import Rounds, find_rounds
@@ -38,9 +38,9 @@ def _is_scalar_power(value: Value) -> bool:
 class Widths(Analysis):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         kernel = with_shortcuts(kernel, target)
-        self.turns_rows = kernel.short_rows
-        super().__init__(_row_in_each_lane(kernel) if self.turns_rows else kernel)
-        kernel = self.kernel
+        if kernel.short_rows:
+            kernel = _row_in_each_lane(kernel)
+        super().__init__(kernel)
         self._target = target
         self._known_widths: dict[int, int] = {}
         innermost = kernel.outer - 1
@@ -78,15 +78,12 @@ class Widths(Analysis):
     def vectors_at_once(self, axis: int) -> int:
         """Where they are whole. Each step of a window waits for the last, so it takes four registers."""
         is_light = all(self.costs[loop.axes[-1]] <= LIGHT_BODY for loop in self.kernel.loops)
-        if axis == self.vector_axis and self.has_windows and is_light and self.costs[axis] <= HEAVY_BODY:
-            has_doubles = any(self.kernel.values[number].dtype.itemsize == 8 for number in self.varying(axis))
-            return min(WIDEST // self.width(axis), 2 if has_doubles else 4)
+        if axis == self.vector_axis and self.kernel.windows and is_light and self.costs[axis] <= HEAVY_BODY:
+            return min(WIDEST // self.width(axis), 2 if self._has_doubles(axis) else 4)
         return 1 + self.is_doubled(axis)
 
-    @property
-    def has_windows(self) -> bool:
-        """Whether each lane reduces a sliding window. That stays in cache with no tile or prefetch."""
-        return self.kernel.windows and self.vector_axis is not None
+    def _has_doubles(self, axis: int) -> bool:
+        return any(self.kernel.values[number].dtype.itemsize == 8 for number in self.varying(axis))
 
     @functools.cached_property
     def _axis_of_byte_sums(self) -> int | None:
@@ -106,7 +103,7 @@ class Widths(Analysis):
         """Several share each load and hide each other's latency, but any of them sets off an insertion."""
         kernel = self.kernel
         has_features = any(loop.parent >= kernel.outer or loop.parent > rows for loop in kernel.loops)
-        if kernel.ranges is not None or self.turns_rows:  # blocks may have few rows
+        if kernel.ranges is not None or self.kernel.short_rows:  # blocks may have few rows
             return 1
         if kernel.selection is not None:
             return 1 + has_features
@@ -143,8 +140,7 @@ class Widths(Analysis):
     def hasty_width(self, axis: int) -> int:
         """Four registers for each value. Without masks there are fewer, and a huge body compiles slowly."""
         registers = 4 if self._target.has_masks or self._printed_cost(axis) <= HUGE_BODY else 2
-        has_doubles = any(self.kernel.values[number].dtype.itemsize == 8 for number in self.varying(axis))
-        return min(WIDEST, self.width(axis) * registers // (2 if has_doubles else 1))
+        return min(WIDEST, self.width(axis) * registers // (2 if self._has_doubles(axis) else 1))
 
     def careful_width(self, axis: int) -> int:
         """Of the body that stands in for a hasty one. A huge one compiles sooner if it is narrow."""
@@ -194,7 +190,7 @@ class Widths(Analysis):
 
     @functools.cached_property
     def crossing(self) -> Crossing | None:
-        if self.kernel.loops or self.turns_rows:  # tiles need the lanes on the last axis
+        if self.kernel.loops or self.kernel.short_rows:  # tiles need the lanes on the last axis
             return None
         return find_crossing(self.kernel, self._target, bool(self.cuts(self.kernel.outer - 1)), WIDEST)
 
@@ -204,9 +200,7 @@ class Widths(Analysis):
         kernel, column = self.kernel, self.kernel.outer - 1
         if kernel.rows is not None or column < 1 or self.crossing or self.rounds:
             return []
-        if not all(
-            loop.parent == column - 1 and loop.across and len(loop.axes) == 1 for loop in kernel.loops
-        ):
+        if not has_only_passes(kernel, column - 1):
             return []
         if any(store.at.home >= column and store.at.steps[-1][1] != 1 for store in kernel.stores):
             return []  # strided stores would still take most of the time
