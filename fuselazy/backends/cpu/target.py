@@ -7,7 +7,10 @@ from ..shelter import sheltered
 
 
 class Tuning(NamedTuple):
-    """The choices on which CPUs disagree. None changes a result. The defaults were measured on Zen 4."""
+    """The choices on which CPUs disagree. The defaults were measured on Zen 4.
+
+    None changes a result, except that wider tasks may split a long sum in other places.
+    """
 
     prefetches_streams: bool = False  # others gain a tenth or more by it, where Zen 4 loses up to a third
     prefetch_tries: int = 3  # for each line in a block of rows; Zen seems to drop some of so many
@@ -16,6 +19,7 @@ class Tuning(NamedTuple):
     prefetches_row_ends: bool = True  # also of rows that have whole vectors
     prefetches_long_blocks: bool = True  # the next block of rows, however long they are
     crowding_pitch: int = 1 << 16  # rows that lie a multiple of these bytes apart go eight at a time
+    has_wide_units: bool = False  # two that multiply and two that add, each 64 bytes at a time
     divides_slowly: bool = False
     stores_masked_slowly: bool = False  # a few plain stores are then quicker
     interleaves_chains: bool = False  # in heavy formulas, whose chains it does not overlap by itself
@@ -45,7 +49,7 @@ _TUNINGS["znver2"] = _TUNINGS["znver3"] = Tuning(
     interleaves_chains=True,
     turns_tall_tiles=True,
 )
-_TUNINGS["znver5"] = Tuning(prefetches_streams=True)
+_TUNINGS["znver5"] = Tuning(prefetches_streams=True, has_wide_units=True)
 
 
 @functools.cache

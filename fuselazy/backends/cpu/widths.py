@@ -109,9 +109,10 @@ class Widths(Analysis):
             return 1 + has_features
         if is_crowded(kernel) and not has_features:
             return 1
-        # Without AVX-512's tables, a lone math function is a chain that two vectors cannot hide.
-        is_avx2 = self._target.masks_words and not self._target.has_masks
-        has_chain = is_avx2 and sum(cost_of(value) >= LONG_CHAIN for value in values) == 1
+        # A lone math function is a chain that two vectors cannot hide, where each takes only one turn.
+        target = self._target
+        is_quick = target.tuning.has_wide_units if target.has_masks else target.masks_words
+        has_chain = is_quick and sum(cost_of(value) >= LONG_CHAIN for value in values) == 1
         return 4 if (has_features or has_chain) and all(value.dtype != FLOAT64 for value in values) else 2
 
     @property
