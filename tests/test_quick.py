@@ -1,4 +1,4 @@
-"""The short ways of building nodes give just what the long ways do. Nothing here needs a kernel."""
+"""The short ways of building nodes give just what the long ways do."""
 
 import gc
 import itertools
@@ -11,7 +11,8 @@ import pytest
 from support import DTYPES, HALF_AND_COMPLEX
 
 import fuselazy as np
-from fuselazy.frontend import building, elementwise, indexing
+from fuselazy.frontend import assigning, building, elementwise, indexing
+from fuselazy.frontend.array import is_pending
 from fuselazy.frontend.building import result, write
 from fuselazy.frontend.quick import quick_node, quick_operator
 from fuselazy.graph.buffers import address_of
@@ -35,7 +36,9 @@ def described(array):
 @pytest.mark.parametrize("name", ["add", "divide", "less", "left_shift", "maximum", "ldexp", "logical_or"])
 def test_a_quick_ufunc_is_the_node_of_the_long_way(name):
     ufunc, taken, stored = getattr(numpy, name), 0, arrays()
-    for array, other in itertools.product(stored, [*NUMBERS, *(each[:1] for each in stored)]):
+    rows = [numpy.ones(400, each.dtype)[::-2] for each in stored]
+    others = [*NUMBERS, *(each[:1] for each in stored), *rows[::2], *map(np.asarray, rows[1::2])]
+    for array, other in itertools.product(stored, others):
         for inputs in (array, other), (other, array):
             if value := quick_node(ufunc, inputs):
                 assert described(result(value)) == described(elementwise.lazy_ufunc(ufunc, inputs))
@@ -45,6 +48,64 @@ def test_a_quick_ufunc_is_the_node_of_the_long_way(name):
             write(ours, value)
             assert described(ours) == described(elementwise.lazy_ufunc(ufunc, (theirs, other), theirs))
     assert taken > 200
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_quick_power_is_the_node_of_the_long_way():
+    taken = 0
+    for array, exponent in itertools.product(arrays(), [*NUMBERS, 1, 2, 0.5, 2 + 1e-9, 1e-60, numpy.nan]):
+        assert quick_node(numpy.power, (exponent, array)) is None
+        if value := quick_node(numpy.power, (array, exponent)):
+            assert described(result(value)) == described(
+                elementwise.lazy_ufunc(numpy.power, (array, exponent))
+            )
+            taken += 1
+    assert taken == 15
+
+
+def test_a_quick_clip_is_the_node_of_the_long_way():
+    for array, bounds in itertools.product(arrays(), [(0, 1), (0.5, None), (None, numpy.ones(200))]):
+        assert described(array.clip(*bounds)) == described(array.clip(*bounds, casting="same_kind"))
+
+
+def test_a_small_operand_counts_as_it_was_when_it_was_used():
+    x, row = np.ones((200, 200)), numpy.arange(200.0)
+    ours = np.array(row)
+    results = [x * row, ours * x, np.maximum(x, ours), np.where(x > 0, row, 0), ours[:, None] * ours[::-1]]
+    wanted = [row, row, numpy.maximum(1, row), row, row[:, None] * row[::-1]]
+    wanted = [numpy.broadcast_to(each, x.shape).copy() for each in wanted]
+    assert all(map(is_pending, results))
+    row[:] = ours[:] = -1
+    for got, want in zip(results, wanted):
+        numpy.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("key", [numpy.s_[1:, 1:], numpy.s_[0], numpy.s_[:, 3], numpy.s_[::-1], numpy.s_[:0]])
+def test_a_write_through_slices_leaves_the_node_of_the_long_way(key, monkeypatch):
+    stored = np.asarray(numpy.ones((300, 200)))
+    targets = [
+        stored.copy,
+        lambda: stored + 1,
+        lambda: np.zeros((300, 200)),
+        lambda: (stored + 1).astype("i2"),
+    ]
+    values = [
+        lambda: 2.5,
+        lambda: True,
+        lambda: stored[key],
+        lambda: stored[key] * 2,
+        lambda: (stored * 2)[key],
+    ]
+
+    def written():
+        for make, value in itertools.product(targets, values):
+            target = make()
+            target[key] = value()
+            yield described(target), target.tobytes()
+
+    quick = list(written())
+    monkeypatch.setattr(assigning, "assign_to_part", lambda *_: False)
+    assert quick == list(written())
 
 
 def fields(thing, *ignored):

@@ -10,7 +10,7 @@ from ..graph import build
 from ..graph.buffers import HostArray
 from ..graph.nodes import CPU, MAX_STORED_EXPANSION, computed, lock
 from ..graph.terms import BOOL, DType
-from ..graph.views import Shape
+from ..graph.views import Shape, View
 from ..planner.choices import MAX_PARTS
 from ..runtime.counters import counters
 from ..runtime.flush import compute
@@ -241,6 +241,23 @@ def assign_by_whole_mask(array: ndarray, mask: ndarray, value: Any) -> bool:
     else:
         return False
     write(array, build.apply("where", (BOOL, dtype, dtype, dtype), [flags, values, old], old[1]))
+    return True
+
+
+def assign_to_part(array: ndarray, part: View, value: Any) -> bool:
+    """The usual write through slices, as in a stencil: of a number, or of a pending array that fits."""
+    is_number = type(value) in (bool, int, float)
+    if not is_number and (value._view.shape != part.shape or value.dtype != array.dtype):
+        return False
+    if 0 in part.shape or not array._writeable:
+        return False
+    keep_bounded(target := view_of(array, part))
+    source = build.scalar(_in_cell(value, array.dtype)) if is_number else ready_operand(value)
+    # A known value may need no kernel.
+    has_to_wait = is_pending(target) and not _is_fresh(target) if is_number else is_pending(value)
+    if source is None or not has_to_wait or not takes_lazy_writes(target):
+        return False
+    write(target, source)
     return True
 
 

@@ -10,11 +10,11 @@ from ..graph import build
 from ..graph.build import Operand
 from ..graph.complexes import LOW_POWERS, MAX_WHOLE_POWER
 from ..graph.layout import broadcast_shapes, copy_order, iteration_order
-from ..graph.operations import CLIP, FUSED_UFUNCS
+from ..graph.operations import CLIP, FUSED_UFUNCS, SPECIAL_POWERS
 from ..graph.terms import BOOL, FLOAT16, FUSED_DTYPES, DType
 from ..graph.views import Shape, View, dense
 from . import fallback, positions
-from .array import is_recorded, layout_of, ndarray
+from .array import is_recorded, is_stored, layout_of, ndarray
 from .building import (
     PYTHON_NUMBERS,
     RAW_ARRAYS,
@@ -42,8 +42,6 @@ _COMPARISONS = {
     "equal": operator.eq,
     "not_equal": operator.ne,
 }
-# The scalar exponents that NumPy itself computes by another route.
-SPECIAL_POWERS: dict[float, str] = {2: "square", 1: "positive", 0.5: "sqrt", -1: "reciprocal"}
 _NO_OPTIONS: dict[str, Any] = {}  # what an operator passes
 
 
@@ -321,4 +319,6 @@ def clip(self: ndarray, min: Any = None, max: Any = None, out: Any = None, **kwa
     kwargs |= {} if out is None else {"out": out}
     bounds = [bound for bound in (min, max) if bound is not None]
     one_sided = numpy.minimum if min is None else numpy.maximum
-    return call_ufunc((numpy.positive, one_sided, CLIP)[len(bounds)], (self, *bounds), kwargs)
+    ufunc, inputs = (numpy.positive, one_sided, CLIP)[len(bounds)], (self, *bounds)
+    value = None if kwargs or not is_stored(self) else quick_node(ufunc, inputs)
+    return call_ufunc(ufunc, inputs, kwargs) if value is None else result(value)

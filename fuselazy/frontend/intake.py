@@ -86,7 +86,7 @@ def without_repeats(host: HostArray) -> HostArray:
 
 def snapshot(host: HostArray) -> Operand:
     """An operand that keeps the values which the array has now."""
-    keeper = _immutable_source(host)
+    keeper = None if is_writeable(host) else _immutable_source(host)
     if keeper is not None and can_borrow([host]):
         pool.traffic.fresh_bytes += keeper.nbytes if type(keeper.obj) is bytes else 0
         return borrowed_operand(host, keeper)

@@ -128,13 +128,12 @@ def astype(
 
 
 def copy(self: ndarray, order: Any = "C") -> ndarray:
-    if self._host is None and type(order) is str and order == "C":  # the usual copy only shares the node
+    if self._host is None and type(order) is str and order in ("C", "K"):  # this may only share the node
         if (host := computed_part(self)) is not None:
-            return plain(host.copy())
+            return plain(host.copy("C" if order == "C" else "K"))
         node, view = self._storage.node, self._view
-        is_whole = view == _copy_layout(view, "C") and view.size == node.form.size >= max(
-            settings.eager_below, 2
-        )
+        is_large = node.form.size >= max(settings.eager_below, 2)
+        is_whole = is_large and view == _copy_layout(view, order) and view.size == node.form.size
         if is_whole and (value := ready_operand(self)):
             return result(value)
     return converted(self, self.dtype, order_letter(order, "C"))

@@ -66,7 +66,7 @@ def _eager(function: Callable[..., Any], *operands: Any) -> Any:
 
 
 def _binary(function: Callable[[Any, Any], Any], ufunc: Any, swapped: bool) -> Callable[..., Any]:
-    may_square = ufunc is numpy.power and not swapped
+    is_power = ufunc is numpy.power
 
     def method(self: ndarray, other: Any) -> Any:
         host = self._host
@@ -85,21 +85,19 @@ def _binary(function: Callable[[Any, Any], Any], ufunc: Any, swapped: bool) -> C
                 array._host, array._base = answer, None
                 return array
         elif self._storage.node.buffer is None or math.prod(self._view.shape) >= settings.eager_below:
-            if may_square and _is_square(other):
-                value = quick_node(numpy.square, (self,))
-            elif (answer := quick_operator(ufunc, self, other, swapped)) is not None:
-                return answer
-            else:
-                value = quick_node(ufunc, (other, self) if swapped else (self, other))
-            if value is not None:
+            if not is_power:
+                if (answer := quick_operator(ufunc, self, other, swapped)) is not None:
+                    return answer
+            elif not swapped and _is_square(other) and (value := quick_node(numpy.square, (self,))):
                 return result(value)
-        hosts = small_operands((other, self) if swapped else (self, other))
-        if hosts is not None:
+        left, right = inputs = (other, self) if swapped else (self, other)
+        if (hosts := small_operands(inputs)) is not None:
             answer = function(*hosts)
             return plain(answer) if type(answer) is _HostArray else answer
+        if ufunc is not numpy.matmul and (value := quick_node(ufunc, inputs)):
+            return result(value)
         if getattr(type(other), "__array_ufunc__", True) is None:
             return NotImplemented
-        left, right = (other, self) if swapped else (self, other)
         answer = _lazy(ufunc, left, right)
         return _eager(function, left, right) if answer is None else answer
 

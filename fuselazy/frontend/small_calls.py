@@ -18,6 +18,7 @@ from .subclasses import Subclass
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
 _SIMPLE_OPTIONS = {"dtype", "order"}
+_AXES = {"axis", "keepdims"}
 _INT = {int}
 _PAD_OPTIONS = NUMBERS | {str}
 
@@ -113,6 +114,14 @@ def _dot(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return plain(answer) if type(answer) is numpy.ndarray else answer
 
 
+def _by_method(name: str) -> Shortcut:
+    def reduce(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        is_usual = type(args[0]) is ndarray and len(args) + ("axis" in kwargs) < 3 and kwargs.keys() <= _AXES
+        return getattr(args[0], name)(*args[1:], **kwargs) if is_usual else None
+
+    return reduce
+
+
 SHORTCUTS: dict[str, Shortcut] = {
     "asarray": _base_array,
     "asanyarray": _same_array,
@@ -120,6 +129,7 @@ SHORTCUTS: dict[str, Shortcut] = {
     **{name: _like(name) for name in ("empty_like", "zeros_like", "ones_like", "copy")},
     "full": _of_shape("full", takes_value=True),
     "full_like": _like("full_like", takes_value=True),
+    **{name: _by_method(name) for name in "all any argmax argmin max mean min std sum var".split()},
     "arange": _arange,
     "dot": _dot,
     "pad": _pad,

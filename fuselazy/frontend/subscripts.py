@@ -376,9 +376,15 @@ def _set_at_once(self: ndarray, items: tuple[Any, ...], value: Any, is_known_sma
 def _set_part(self: ndarray, key: Any, value: Any) -> None:
     if type(key) is ndarray and assigning.assign_by_whole_mask(self, key, value):
         return
-    is_own = type(value) is ndarray and value._host is None and value._storage is self._storage
-    if is_own and _part(self._view, key) == value._view and self._writeable:
-        return  # the second half of `a[1:] += b`
+    if type(value) is ndarray and value._host is None:
+        is_own, may_wait = value._storage is self._storage, value._storage.node.buffer is None
+    else:
+        is_own, may_wait = False, type(value) in (bool, int, float) and self._storage.node.buffer is None
+    if (is_own or may_wait) and (part := _part(self._view, key)) is not None:
+        if is_own and part == value._view and self._writeable:
+            return  # the second half of `a[1:] += b`
+        if may_wait and assigning.assign_to_part(self, part, value):
+            return
     is_basic = type(key) is tuple and _BASIC.issuperset(map(type, key))
     if (items := key if is_basic else _with_integers(key)) is None:
         if (items := _few_places(self, key)) is None or not _set_at_once(self, items, value, True):

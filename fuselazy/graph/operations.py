@@ -197,6 +197,9 @@ OPERATIONS = COMPARED_ROOTS | {
     ]
 }
 
+# The scalar exponents that NumPy itself computes by another route.
+SPECIAL_POWERS: dict[float, str] = {2: "square", 1: "positive", 0.5: "sqrt", -1: "reciprocal"}
+
 # `numpy.clip` is a function; the ufunc behind it has no public name.
 CLIP: numpy.ufunc = numpy._core.umath.clip  # type: ignore[attr-defined]
 

@@ -84,18 +84,20 @@ def _keeps_rows_apart(node: Node) -> bool:
     return is_apart
 
 
-def _along_short_rows(node: Node, view: View, axes: Shape) -> Shape:
-    """The last axis, if it is too short to fill vectors and cannot merge. Each lane then takes a row."""
+@functools.lru_cache(maxsize=FORMS_KEPT)
+def _along_short_rows(view: View, axes: Shape) -> Shape:
+    """The last axis, if it is too short to fill vectors. Unless it can merge, each lane takes a row."""
     order = [axis for axis in view.memory_order() if view.shape[axis] > 1]
     if len(order) < 2 or not {*order[-2:]} <= {*axes}:
         return ()
     is_short = SHORT_AXIS < view.shape[order[-1]] < FULL_ROW and view.shape[order[-2]] >= SHORT_ROW
-    return (order[-1],) if is_short and _keeps_rows_apart(node) else ()
+    return (order[-1],) if is_short else ()
 
 
 def first_axes(name: str, dtype: DType, node: Node, view: View, axes: Shape) -> Shape:
     """Empty if they all go together."""
     if not _may_regroup(name, dtype, node):
         return ()
-    first = along_pairs(node, view, axes) if node.is_expansion else _down_blocks(view, axes)
-    return first or _along_short_rows(node, view, axes)
+    if first := along_pairs(node, view, axes) if node.is_expansion else _down_blocks(view, axes):
+        return first
+    return last if (last := _along_short_rows(view, axes)) and _keeps_rows_apart(node) else ()

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy
 
 from ..frontend.building import host_values
-from ..frontend.elementwise import SPECIAL_POWERS
+from ..graph.operations import SPECIAL_POWERS
 from ..graph.terms import DType
 from ..graph.views import Shape
 from . import _arrays, _formulas, _reductions, _segments, _solver
