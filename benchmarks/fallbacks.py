@@ -1,4 +1,4 @@
-"""Transforms and sorts, which NumPy does in pieces on all threads, beside NumPy alone in the same run.
+"""Transforms, sorts and masks, which go in pieces on all threads, beside NumPy alone in the same run.
 
 python benchmarks/fallbacks.py
 """
@@ -18,6 +18,10 @@ PROGRAMS = {
     "argsort of rows": (lambda np, x: np.argsort(x), (4000, 1000)),
     "argsort": (lambda np, x: np.argsort(x), 2_000_000),
     "stable argsort": (lambda np, x: np.argsort(x, stable=True), 2_000_000),
+    "half of a vector, by a mask": (lambda np, x: x[x < 0.5], 4_000_000),
+    "the same of 200,000": (lambda np, x: x[x < 0.5], 200_000),
+    "half of a column": (lambda np, x: x[:, 1][x[:, 0] < 0.5], (1_000_000, 3)),
+    "the positions of a twentieth": (lambda np, x: np.flatnonzero(x < 0.05), 4_000_000),
 }
 
 

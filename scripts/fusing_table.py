@@ -344,7 +344,7 @@ def page():
     )
     parts += [
         f"{FALLBACKS}\n",
-        f"Everything else, with products of stored matrices of floats, which go to BLAS. From 262,144 elements on, all threads share the transforms of `fft` and the sorts and partitions, if there are several lines. They also find the positions for `argwhere`, and for `nonzero` on several axes. So that the bits stay NumPy's, one long `argsort` is quicker only if it is shuffled, has no NaN, and is either stable or of `float64` with no ties.\n\nThese are the functions of arrays in NumPy {numpy_version()} that do:\n",
+        f"Everything else, with products of stored matrices of floats, which go to BLAS. From 262,144 elements on, all threads share the transforms of `fft` and the sorts and partitions, if there are several lines. They also copy out what a mask picks, and find the positions for `argwhere`, `nonzero` and `flatnonzero`. So that the bits stay NumPy's, one long `argsort` is quicker only if it is shuffled, has no NaN, and is either stable or of `float64` with no ties.\n\nThese are the functions of arrays in NumPy {numpy_version()} that do:\n",
     ]
     parts.append(_table(("Where", "Functions"), [(kind, _listed(names)) for kind, names in kinds.items()]))
     return "\n".join(parts)

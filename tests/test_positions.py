@@ -1,5 +1,8 @@
 """The positions of a pending mask, and copying out what a large mask picks."""
 
+import itertools
+
+import guards
 import numpy
 import pytest
 from support import agrees, assert_same, computed, counting, random
@@ -105,6 +108,7 @@ def test_positions_that_are_used_again_and_again_are_found_once():
 @pytest.mark.parametrize(("shape", "axes"), [((1001,), 1), ((37, 29), 2), ((333, 3), 1), ((19, 21, 2), 2)])
 def test_compressing_in_pieces(shape, axes, share, monkeypatch, all_lazy):
     monkeypatch.setattr(compressing, "PIECE", 16)
+    monkeypatch.setattr(compressing, "MIN_SIZE", 1)
     mask = numpy.random.default_rng(0).random(shape[:axes]) < share
     agrees(lambda np: (np.asarray(random(*shape)) * 2)[np.asarray(mask)])
 
@@ -120,6 +124,55 @@ def test_positions_in_pieces(dtype, share, monkeypatch):
         got, want = np.argwhere(x), numpy.argwhere(view)
         assert got.strides == want.strides or not want.size
         assert_same([got, np.nonzero(x), np.where(x), x.nonzero()], [want, *[view.nonzero()] * 3])
+        assert_same(np.flatnonzero(x), numpy.flatnonzero(view))
+
+
+def masks(length):
+    """Also with bytes other than 0 and 1, which are true, and with runs."""
+    rng = numpy.random.default_rng(length)
+    found = [rng.random(length) < share for share in (0, 0.02, 0.5, 1)]
+    return [
+        *found,
+        numpy.arange(length) % 700 < 600,
+        (rng.integers(0, 3, length) * 127).astype("u1").view(bool),
+    ]
+
+
+def at_guard_page(host):
+    """A copy that ends where the memory does."""
+    region = guards.Region(1 << 17)
+    copy = numpy.ndarray(host.shape, host.dtype, region.pages, guards.GUARD + region.capacity - host.nbytes)
+    copy[...] = host
+    return copy
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "i8", "c16"])
+def test_compiled_picking_gives_numpys_rows(dtype, each_cpu):
+    for length, width in itertools.product([1, 63, 64, 255, 256, 257, 1500], [1, 2, 3, 5]):
+        table = at_guard_page(numpy.arange(length * width).reshape(length, width).astype(dtype))
+        for mask in map(at_guard_page, masks(length)):
+            for values in table, table[:, -1], table[::-1, 0], numpy.broadcast_to(table[0, 0], length):
+                assert_same(compressing.compress(values, mask), values[mask])
+            assert_same(compressing.true_positions(mask[None]), mask[None].nonzero())
+
+
+@pytest.mark.parametrize("name", ["pick8", "positions"])
+def test_picking_stops_when_the_mask_has_gained_since_it_was_counted(name):
+    values, pick = numpy.arange(1000), compressing._compiled(name)
+    for room in 0, 5, 256, 999:
+        target = numpy.full(1300, -1)
+        pick(numpy.ones(1000, bool), target[:room], 0 if name == "positions" else values.ctypes.data, 8, 1)
+        assert target.tolist() == [*range(room), *[-1] * (1300 - room)]
+
+
+@pytest.mark.parametrize("length", [40_000, 700_000])
+def test_columns_and_rows_are_picked_by_code_that_is_not_a_kernel(length):
+    host = random(length, 3)
+    x, mask = computed(host), computed(host[:, 0] > 0)
+    with counting() as used:
+        got = [numpy.asarray(each[mask]) for each in (x, x[:, 1], x[::-1, 2])]
+    assert_same(got, [each[host[:, 0] > 0] for each in (host, host[:, 1], host[::-1, 2])])
+    assert used.kernels_launched == 0
 
 
 def test_a_signalling_nan_has_a_position_and_raises_nothing():
@@ -139,6 +192,6 @@ def test_a_piece_that_runs_out_of_memory_is_done_again(monkeypatch):
             return super().take(*args)
 
     monkeypatch.setattr(compressing, "PIECE", 16)
-    host = random(1000)
-    assert_same(compressing.compress(host.view(Scarce), host > 0), host[host > 0])
+    host = random(1000, 5)
+    assert_same(compressing.compress(host.view(Scarce), host[:, 0] > 0), host[host[:, 0] > 0])
     assert not failures

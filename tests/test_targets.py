@@ -1,5 +1,7 @@
 """Kernels build for the machines on which the tests cannot run them."""
 
+from functools import partial
+
 import numpy
 import pytest
 from support import computed, random
@@ -8,6 +10,7 @@ from workloads import option_price
 import fuselazy as np
 from fuselazy.backends.cpu.compiler import compile_object
 from fuselazy.backends.cpu.mailboxes import mailbox_text
+from fuselazy.backends.cpu.picking import picking_text
 from fuselazy.backends.cpu.printer import llvm_text
 from fuselazy.backends.cpu.relay import relay_text
 from fuselazy.backends.cpu.target import Target
@@ -41,7 +44,8 @@ def test_kernels_build(name):
     assert len(kernels) >= len(results)
     for kernel in kernels:
         assert compile_object(llvm_text(kernel, target), target).startswith(magic)
-    for text in relay_text, mailbox_text:
+    picking = [partial(picking_text, part) for part in (None, numpy.dtype("u4"))]
+    for text in relay_text, mailbox_text, *picking:
         assert compile_object(text(target), target).startswith(magic)
 
 

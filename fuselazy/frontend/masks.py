@@ -284,7 +284,7 @@ def _compress(array: Any, mask: Any, start: int) -> Any:
         return array[before + read(mask).nonzero()]
     if start or is_recorded(array):  # only this way has a derivative
         return fallback.call(operator.getitem, (array, (*before, mask) if start else mask), {}, 2)
-    if compressing.is_worth_threads(array, mask):
+    if compressing.is_worth_compiling(array, mask):
         return fallback.call(compressing.compress, (array, mask), {}, 2)
     if mask.ndim == 1 < array.ndim and array.flags.c_contiguous and not is_on_gpu(array):
         return fallback.call(numpy.compress, (mask, array, 0), {}, 3)  # three times as quick as indexing

@@ -4,8 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import numpy
+
 from ..backends.cpu import compiler, mailboxes, target
 from ..backends.cpu.copies import COPIES
+from ..backends.cpu.picking import pick, picking_text
 from ..backends.cpu.printer import llvm_text
 from ..backends.cpu.relay import relay_text
 from . import kernel_cache
@@ -16,6 +19,8 @@ if TYPE_CHECKING:
 _TEXTS: dict[str, Callable[[target.Target], str]] = {
     "relay": relay_text,
     "mailbox": mailboxes.mailbox_text,
+    "positions": functools.partial(picking_text, None),
+    **{f"pick{n}": functools.partial(picking_text, numpy.dtype(f"u{n}")) for n in (1, 2, 4, 8)},
     **{name: functools.partial(llvm_text, kernel) for name, kernel in COPIES.items()},
 }
 
@@ -31,6 +36,10 @@ def _compile(name: str) -> bytes:
 
 def support_code(device: "Device", name: str) -> compiler.Function:
     return kernel_cache.loaded(device, _key(device, name, target.host()), _compile, name, counted=False)
+
+
+def picker(device: "Device", name: str) -> Callable[..., None]:
+    return functools.partial(pick, support_code(device, name))
 
 
 def open_mailboxes(device: "Device", workers: int) -> None:
