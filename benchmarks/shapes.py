@@ -40,6 +40,10 @@ def filtered(np, image):
     return sum(image[i : i + 2000, j : j + 2000] * (i + j + 0.5) for i in range(5) for j in range(5))
 
 
+def nearest_in_frames(np, x, y):
+    return ((x[:, :, None] - y[:, None]) ** 2).sum(-1).min(2)
+
+
 # Each with the shapes of its inputs.
 PROGRAMS = {
     "scaling 10 columns": (lambda np, x, a, b: (x - a) / b, (ROWS, 10), 10, 10),
@@ -61,6 +65,9 @@ PROGRAMS = {
         *[(ROWS, 10)] * 2,
     ),
     "10 columns plus a transposed table": (lambda np, x, y: x + y.T, (ROWS, 10), (10, ROWS)),
+    "products of 6 x 6 matrices": (lambda np, a, b: a @ b, *[(60_000, 6, 6)] * 2),
+    "symmetric parts of the same": (lambda np, a: (a + a.mT) / 2, (60_000, 6, 6)),
+    "nearest among 12 atoms, in each frame": (nearest_in_frames, *[(30_000, 12, 3)] * 2),
     "means of 8 x 8 blocks": (lambda np, x: x.reshape(256, 8, 256, 8).mean((1, 3)), (2048, 2048)),
     "means of groups of 10 channels": (lambda np, x: x.mean((1, 3)), (8, 1600, 32, 10)),
     "sums down 128 planes of 128 x 128": (lambda np, x: x.sum(1), (4, 128, 128, 128)),

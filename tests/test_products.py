@@ -151,7 +151,7 @@ def test_other_products_go_to_blas():
     with counting() as used:
         x @ x[:5], x.T @ x, x[: N // 2, :3] @ x[:3, :3], x.reshape(-1) @ exposed
         np.einsum("ij,kj", x[:500], x[:500]), np.einsum("ij,ij->i", x, x, optimize=True)
-        x.reshape(-1, 7, 8) @ x.reshape(-1, 8, 7)
+        x.reshape(-1, 7, 10) @ x.reshape(-1, 10, 7)
     assert used.fallbacks == 7
     assert used.kernels_launched == 0
 

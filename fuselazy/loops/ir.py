@@ -169,6 +169,16 @@ class Ranges(NamedTuple):
     longest: Size  # the most elements that this is, to estimate the work
 
 
+class Block(NamedTuple):
+    """A run of a buffer that has all the elements which one index of `at.home` loads from it, or stores."""
+
+    dtype: DType
+    buffer: int
+    at: Index  # of its first element
+    length: Size
+    is_stored: bool
+
+
 class Kernel(NamedTuple):
     outer: int
     loops: tuple[Loop, ...]
@@ -183,6 +193,7 @@ class Kernel(NamedTuple):
     ranges: Ranges | None = None
     running: tuple[Store, ...] = ()  # of reductions of the main loop, whose results so far follow each step
     short_rows: bool = False  # whether its rows, on which any loops hang, have only a few elements each
+    blocks: tuple[Block, ...] = ()  # if each such row is a whole block, which may have several short axes
     windows: bool = False  # whether its outermost loops go through windows that overlap
     # Costly values, each with its equal in an earlier pass over a row.
     repeats: tuple[tuple[int, int], ...] = ()

@@ -68,7 +68,16 @@ MIN_TURNED_COST = 60
 MAX_TURNED_VALUES = 80
 MAX_ROW_IN_LANE = 24
 MAX_PICKED_IN_LANE = 7
+HALF_VECTOR = 8  # elements
+# For a small block in each lane.
+MIN_BLOCK = 12  # elements that are loaded one by one
+MAX_BLOCK_SIDE = 24
+MAX_BLOCK_BYTES = 2048  # of all the operands, so that a vector of them stays in the first cache
+MAX_BLOCKS = 6  # each has code to turn it
+MAX_BLOCK_VALUES = 160  # a longer formula may have to be rolled up
+SPARSEST_BLOCK = 2  # elements, for each that is used
 ROWS_AT_ONCE = 64
+MANY_FEATURES = 256
 MIN_KEPT_COST = 16  # of a value that one pass over a row keeps for the next
 MAX_KEPT_ROWS = 4
 # For a spatial index. Its first use costs an import of Numba and a compile, so it must save a fair time.
@@ -229,7 +238,8 @@ def prefers_rows(rows: int, others: int, features: Sequence[Scope]) -> bool:
     if not features:
         return rows >= MANY_ROWS
     if not all(scope.across for scope in features):
-        return True
+        # Few rows would fill little of the table into which all their features are repacked.
+        return rows >= MANY_ROWS or sum(math.prod(scope.shape) for scope in features) <= MANY_FEATURES
     # In cycles for each row: repacking it and then whole vectors, or a sum across the lanes for each pair.
     width = sum(math.prod(scope.shape) for scope in features)
     idle = -(-rows // ROWS_AT_ONCE) * ROWS_AT_ONCE / rows

@@ -19,6 +19,7 @@ from ..loops.joins import find_join
 from ..loops.narrowing import narrowed
 from . import choices
 from .axes import Axes
+from .blocks import with_blocks
 from .groups import Group, Use, side_at
 from .halos import find_run
 from .repeats import find_repeats
@@ -112,6 +113,7 @@ class _Lowering:
         kernel = with_short_counters(narrowed(kernel), sizes)
         if has_short_rows(kernel, sizes):
             kernel = kernel._replace(short_rows=True)
+        kernel, sizes = with_blocks(kernel, sizes, stores_are_apart=group.writes is None)
         kernel = kernel._replace(windows=has_windows(kernel, sizes), repeats=find_repeats(kernel, sizes))
         return Lowered(kernel, sizes, tuple(self.inputs), tuple(self.constants))
 

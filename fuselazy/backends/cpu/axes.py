@@ -153,11 +153,7 @@ class AxisPrinter(RepeatPrinter):
         start, stop = span
         if axis == self.kernel.rows:  # its loads and stores are few, so one body with a mask is as quick
             with self._masked_vectors(place, axis, span, width) as at:
-                for number, axes in self.schedule.packed.items():
-                    at = self._pack(at, number, axes)
-                body(at)
-                for store in self.schedule.unpacked:
-                    self._unpack(at, store)
+                self._in_lanes(at, body)
             return
         place = self._with_origins(place, axis)
         if self.schedule.is_hasty(axis):

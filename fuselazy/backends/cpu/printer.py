@@ -8,6 +8,7 @@ from ...graph.ranges import RUN_STOP
 from ...loops import ir
 from ...loops.analysis import Phase
 from .bands import BandPrinter
+from .blocks import BlockPrinter
 from .columns import ColumnPrinter
 from .elements import Place
 from .entry import SIGNATURE, Header, taking_tasks
@@ -26,6 +27,7 @@ def llvm_text(kernel: ir.Kernel, target: Target) -> str:
 
 
 class _Printer(
+    BlockPrinter,
     BandPrinter,
     SelectionPrinter,
     TallyPrinter,

@@ -11,6 +11,7 @@ from ...graph.terms import BOOL, FLOAT64
 from ...loops.analysis import cost_of
 from ...loops.ir import (
     Apply,
+    Block,
     Cast,
     Gather,
     Index,
@@ -230,7 +231,12 @@ class Schedule(Widths):
         """Whether a light sum over features gets a second body, for when they are few."""
         _, axes, across, _ = self.kernel.loops[loop]
         only_sums = all(value.reducer == "float_sum" for value in self.reductions[loop].values())
-        return only_sums and len(axes) == 1 and not across and self.copies(loop) > 1
+        return (
+            only_sums
+            and len(axes) == 1
+            and not across
+            and (self.copies(loop) > 1 or bool(self.kernel.blocks))
+        )
 
     @functools.cached_property
     def gates(self) -> list[Gate]:
@@ -280,7 +286,7 @@ class Schedule(Widths):
     def packed(self) -> dict[int, list[int]]:
         """The loads that a vector of rows repeats, with their inner axes. They are repacked first."""
         rows, packed = self.kernel.rows, {}
-        for number, value in enumerate(self.kernel.values):
+        for number, value in enumerate(() if self.kernel.blocks else self.kernel.values):
             if self.kernel.short_rows and number in self._spared:
                 continue
             if isinstance(value, Load) and rows in self.dependencies[number] and rows != value.at.home:
@@ -295,7 +301,7 @@ class Schedule(Widths):
     @functools.cached_property
     def unpacked(self) -> list[Store]:
         """The stores along short rows. Their values wait in a table, which is then turned back."""
-        column = self.kernel.outer - 1 if self.kernel.short_rows else None
+        column = self.kernel.outer - 1 if self.kernel.short_rows and not self.kernel.blocks else None
         return [store for store in self.kernel.stores if store.at.home == column and self.has_columns]
 
     @property
@@ -364,10 +370,10 @@ class Schedule(Widths):
     def banded(self) -> dict[Load, int]:
         return {} if self.is_tiled else find_banded(self, self.vector_axis)
 
-    def regions(self, sizes: Sequence[Any]) -> dict[str | int | Load | Store, Any]:
+    def regions(self, sizes: Sequence[Any]) -> dict[str | int | Load | Store | Block, Any]:
         """The bytes of each part of a thread's scratch, from numbers or from the kernel's own terms."""
         kernel = self.kernel
-        regions: dict[str | int | Load | Store, Any] = {}
+        regions: dict[str | int | Load | Store | Block, Any] = {}
         if self.is_tiled:
             regions["states"] = self.states * 8 * (TILE_LANES if self.has_columns else TILE)
         if self.pitches:
@@ -404,6 +410,8 @@ class Schedule(Widths):
             for number, count in (counts | dict.fromkeys(self.shared, BLOCK)).items():
                 # A square may reach past a short table.
                 regions[number] = (count + MAX_SQUARE) * width * kernel.values[number].dtype.itemsize
+            for block in kernel.blocks:
+                regions[block] = (sizes[block.length.slot] + MAX_SQUARE) * width * block.dtype.itemsize
             for store in self.unpacked:
                 regions[store] = (
                     (sizes[kernel.outer - 1] + MAX_SQUARE) * width * kernel.values[store.value].dtype.itemsize

@@ -4,7 +4,7 @@ Memory has each row's elements side by side, so squares of them are turned in re
 """
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ...graph.formulas import maximum, minimum
 from ...graph.terms import DType
@@ -48,10 +48,13 @@ class TablePrinter(RollingPrinter):
         may_be_short = self.kernel.rows is not None and self.target.masks_words
         return Lanes(side, minimum(length, self.builder.literal(side)) if may_be_short else None)
 
-    def _turn(self, place: Place, number: int, height: Vector, ahead: Vector | int) -> None:
+    def _has_squares(self, place: Place, dtype: DType, height: Vector) -> Vector:
+        is_whole = place.lanes.in_use(self.builder) == place.lanes.width
+        return is_whole if self.target.masks_words else is_whole & (height >= self._square_side(place, dtype))
+
+    def _turn(self, place: Place, load: ir.Load, table: str, height: Vector, ahead: Vector | int) -> None:
         """Fill a table by squares. Each lane loads `height` elements in a row; too few need masks."""
-        builder, load, width = self.builder, self.kernel.values[number], place.lanes.width
-        assert isinstance(load, ir.Load)
+        builder, width = self.builder, place.lanes.width
         dtype, (first, stride) = memory.in_memory(load.dtype), self._offset(place, load.at)
         side = self._square_side(place, dtype)
         part = self._side_lanes(side, height)
@@ -67,7 +70,7 @@ class TablePrinter(RollingPrinter):
                 columns.append(memory.load(builder, dtype, pointer, 1, part))
                 memory.prefetch(builder, pointer, 1, ahead, level=2)
             for step, turned in enumerate(memory.turned(columns)):
-                pointer = builder.element(self.regions[number], dtype, (row + step) * width + lane)
+                pointer = builder.element(table, dtype, (row + step) * width + lane)
                 memory.store(turned, pointer, 1, Lanes(side))
 
     def _pack(self, place: Place, number: int, axes: Sequence[int]) -> Place:
@@ -78,33 +81,48 @@ class TablePrinter(RollingPrinter):
         if len(axes) != 1 or (axes[0], 1) not in load.at.steps:
             return self._tabulate(place, [number], table)
         (start, stop), stride = table.spans[0], self._stride(dict(load.at.steps)[place.vector_axis])
-        has_squares = place.lanes.in_use(builder) == width
-        if not self.target.masks_words:
-            has_squares &= stop - start >= self._square_side(place, load.dtype)
+        has_squares, ahead = (
+            self._has_squares(place, load.dtype, stop - start),
+            stride * (width * load.dtype.itemsize),
+        )
         with builder.when(has_squares):
-            self._turn(
-                place.enter(axes[0], start), number, stop - start, stride * (width * load.dtype.itemsize)
-            )
+            self._turn(place.enter(axes[0], start), load, self.regions[number], stop - start, ahead)
         with builder.when(~has_squares):
             return self._tabulate(place, [number], table)
 
-    def _unpack(self, place: Place, store: ir.Store) -> None:
-        """Write out the table of a store along short rows."""
-        builder, axis, width = self.builder, store.at.home, place.lanes.width
-        dtype, length = memory.in_memory(self.kernel.values[store.value].dtype), self.sizes[axis]
+    def _in_lanes(self, place: Place, body: Callable[[Place], None]) -> None:
+        """The body for a vector of rows, between the filling of its tables and their writing out."""
+        for number, axes in self.schedule.packed.items():
+            place = self._pack(place, number, axes)
+        body(place)
+        for store in self.schedule.unpacked:
+            axis, dtype = store.at.home, self.kernel.values[store.value].dtype
+            first, stride = self._offset(place.enter(axis, self.zero), store.at)
+            pointer = self.builder.element(self.buffers[store.buffer], dtype, first)
+            self._turn_back(place, self.regions[store], dtype, pointer, stride, self.sizes[axis])
+
+    def _turn_back(
+        self, place: Place, table: str, dtype: DType, rows: str, stride: memory.Stride | None, length: Vector
+    ) -> None:
+        """Write out a table, as a row for each lane."""
+        builder, dtype, width = self.builder, memory.in_memory(dtype), place.lanes.width
         # AVX2's masked stores are slow on AMD, so there the squares are small, and the last one overlaps.
         overlaps = not self.target.has_masks
         side = SMALL_SQUARE if overlaps else self._square_side(place, dtype)
-        first, stride = self._offset(place.enter(axis, self.zero), store.at)
         assert stride is not None
 
         def column(index: Vector, lane: Vector, lanes: int) -> Vector:
-            pointer = builder.element(self.regions[store], dtype, index * width + lane)
+            pointer = builder.element(table, dtype, index * width + lane)
             return memory.load(builder, dtype, pointer, 1, Lanes(lanes))
 
         def target(index: Vector, lane: Vector) -> str:
-            return builder.element(self.buffers[store.buffer], dtype, first + lane * stride + index)
+            return builder.element(rows, dtype, lane * stride + index)
 
+        if (
+            self.target.has_masks or self.kernel.blocks
+        ):  # their stores hop too far for the hardware to foresee
+            with builder.count(self.zero, length * (width * dtype.itemsize), memory.CACHE_LINE) as offset:
+                memory.prefetch(builder, rows, 1, stride * (width * dtype.itemsize) + offset, level=2)
         is_whole = (place.lanes.in_use(builder) == width) & (length >= (side if overlaps else 0))
         with (
             builder.count(self.zero, is_whole.where(builder.literal(width), 0), side) as lane,

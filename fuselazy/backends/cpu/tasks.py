@@ -137,6 +137,9 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
     for axis in reversed(range(outer)):
         n = extents[axis]
         chunk = max(1, iterations * chunks[axis])
+        if schedule.kernel.blocks and axis > schedule.kernel.blocks[0].at.home:
+            chunks[axis], iterations = n, iterations // n
+            continue
         if axis == outer - 1 and schedule.has_columns:
             most = TILE_LANES // schedule.width(axis - 1) if schedule.is_tiled else n
             chunks[axis] = _ceil_div(n, _ceil_div(n, most))

@@ -74,7 +74,9 @@ class TransposePrinter(AxisPrinter):
 
         for number in crossing.loads:
             with each_vector(place.enter(axis, rows[0])) as at:
-                self._turn(at, number, rows[1] - rows[0], self._to_later_square(at, crossing, number))
+                load, ahead = self.kernel.values[number], self._to_later_square(at, crossing, number)
+                assert isinstance(load, ir.Load)
+                self._turn(at, load, self.regions[number], rows[1] - rows[0], ahead)
         with builder.count(*rows) as row:
             around = place.enter(axis, row)
             self._compute(around, [store.value for store in self.kernel.stores])

@@ -28,7 +28,8 @@ MAX_STRAIGHTENED = 16
 
 def _row_in_each_lane(kernel: Kernel) -> Kernel:
     loops = tuple([loop._replace(across=False, splittable=False) for loop in kernel.loops])
-    return kernel._replace(rows=loops[0].parent if loops else kernel.outer - 2, loops=loops)
+    rows = kernel.blocks[0].at.home if kernel.blocks else loops[0].parent if loops else kernel.outer - 2
+    return kernel._replace(rows=rows, loops=loops)
 
 
 def _is_scalar_power(value: Value) -> bool:
@@ -41,6 +42,8 @@ class Widths(Analysis):
         if kernel.short_rows:
             kernel = _row_in_each_lane(kernel)
         super().__init__(kernel)
+        if kernel.blocks:  # no loop is worth a tile or a split
+            self.main_loop = None
         self._target = target
         self._known_widths: dict[int, int] = {}
         innermost = kernel.outer - 1
