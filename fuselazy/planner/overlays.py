@@ -75,7 +75,7 @@ def find_overlays(outline: Outline) -> dict[int, Overlay]:
     if not (writes := [e for e, (form, _, _) in enumerate(outline) if choices.may_overlay(form)]):
         return found
     readings, (costs, fills) = _readings(outline), _formulas(outline)
-    reductions = _largest_reductions(outline)
+    reductions, piled = _largest_reductions(outline), set[int]()
     for entry in writes:
         form, (old, value), flags = outline[entry]
         (below, beneath, old_flags), target = outline[old], form.views[0]
@@ -89,7 +89,9 @@ def find_overlays(outline: Outline) -> dict[int, Overlay]:
             if height < 2 and below.kind is Kind.ASSIGN and below.views[0] == target:
                 continue  # writes that are all to one place share a kernel anyway
         is_light = cost <= choices.MAX_OVERLAID_COST and reductions[value] <= form.size
-        if is_light and height < choices.MAX_OVERLAYS:
+        if height == choices.MAX_OVERLAYS or (old in piled and not choices.is_large_write(form)):
+            piled.add(entry)  # to begin again would need a kernel for each number of parts
+        elif is_light:
             is_private = not flags & HELD and len(readings[entry]) <= choices.MAX_OVERLAY_USES
             found[entry] = Overlay(height + 1, passes + choices.is_large_write(form), is_private)
     return found
