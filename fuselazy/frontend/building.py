@@ -17,7 +17,7 @@ from ..graph.patches import patched
 from ..graph.storage import Storage
 from ..graph.terms import FUSED_DTYPES, DType
 from ..graph.views import SINGLE, View
-from ..runtime import budget, devices, room
+from ..runtime import budget, devices
 from ..runtime.flush import compute
 from ..runtime.pool import traffic
 from ..runtime.transfers import on_host
@@ -255,7 +255,6 @@ def blank_array(dtype: DType, like: View, device: str) -> ndarray:
         return result((computed(devices.get(device).allocate(dtype, like.shape), device), like))
     node, view = build.blank(dtype, like)
     node.device = device
-    room.check(devices.get(device), [node])
     return result((node, view))
 
 

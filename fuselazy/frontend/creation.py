@@ -15,9 +15,9 @@ from ..graph import build
 from ..graph.layout import copy_order
 from ..graph.terms import FLOAT16, FLOAT64, FUSED_DTYPES, INT64, DType
 from ..graph.views import View, contiguous, dense
-from ..runtime import devices
+from ..runtime import devices, room
 from . import fallback, foreign, intake
-from .array import is_stored, layout_of, ndarray, plain
+from .array import is_pending, is_stored, layout_of, ndarray, plain
 from .building import PYTHON_NUMBERS, blank_array, result, wants_kernel
 from .elementwise import filled
 from .manipulation import converted, needs_copy, order_letter
@@ -43,7 +43,10 @@ def _lazy_fill(value: Any, dtype: DType, like: View) -> ndarray | None:
     if not like.shape or not _is_large(like.size, dtype):
         return None
     if value is _EMPTY:
-        return blank_array(dtype, like, devices.default())
+        array = blank_array(dtype, like, devices.default())
+        if is_pending(array):
+            room.check(devices.get(array.device), [array._storage.node])
+        return array
     return result(filled(numpy.full((), value, dtype), like)) if _is_number(value) else None
 
 

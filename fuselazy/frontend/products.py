@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy
 
-from ..graph import build
+from ..graph import build, stacks
 from ..graph.buffers import HostArray
 from ..graph.build import Operand
 from ..graph.nodes import MAX_STORED_EXPANSION
@@ -167,7 +167,7 @@ def _summed(x: Operand, y: Operand, dtype: DType, axis: int, conjugate: bool = F
     if conjugate and dtype.kind == "c":
         x = build.apply("conjugate", (dtype, dtype), [x])
     terms = build.apply("multiply", (wide,) * 3, [x, y])
-    return build.reduce(reducer_for("sum", wide).name, wide, terms, (len(terms[1].shape) + axis,), False)
+    return stacks.reduce(reducer_for("sum", wide).name, wide, terms, (len(terms[1].shape) + axis,), False)
 
 
 def _matmul(left: Any, right: Any, **options: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from ..graph import build
+from ..graph import build, stacks
 from ..graph.build import Operand
 from ..graph.maps import integer
 from ..graph.reducers import reducer_for
@@ -55,7 +55,7 @@ def _masked(x: Operand, ask: Request, neutral: Any) -> Operand:
 
 
 def _reduced(name: str, x: Operand, ask: Request) -> Operand:
-    return build.reduce(reducer_for(name, ask.dtype).name, ask.dtype, x, ask.axes, ask.keepdims)
+    return stacks.reduce(reducer_for(name, ask.dtype).name, ask.dtype, x, ask.axes, ask.keepdims)
 
 
 def _direct(name: str, operation: str, identity: int | None) -> Callable[[Operand, Request], Operand]:
@@ -95,7 +95,7 @@ def _position(extreme: str) -> Callable[[Operand, Request], Operand]:
         is_plain = node.is_expansion and not node.is_recorded and node.form.dtype.kind != "c"
         first = along_pairs(*x, ask.axes) if is_plain else ()
         staged = _position_among_pairs(extreme, x, first[0], ask.keepdims) if first else None
-        return staged or build.reduce(f"arg{extreme}", node.form.dtype, x, ask.axes, ask.keepdims)
+        return staged or stacks.reduce(f"arg{extreme}", node.form.dtype, x, ask.axes, ask.keepdims)
 
     return compose
 

@@ -198,7 +198,7 @@ def _is_only(wrap: Wrap, wraps: Sequence[Wrap]) -> bool:
     return [each for each in wraps if each.axis == wrap.axis] == [wrap]
 
 
-def _all_seen(view: View, inputs: Sequence[Operand]) -> list[Operand] | None:
+def all_seen(view: View, inputs: Sequence[Operand]) -> list[Operand] | None:
     """A node's inputs, as they appear through a view of it."""
     seen = [(operand, found) for operand, each in inputs if (found := seen_through(view, each))]
     return seen if len(seen) == len(inputs) else None
@@ -224,7 +224,7 @@ class _Mover:
             return self._through_reduction(node, view)
         if form.kind is Kind.GATHER:
             return self._through_gather(operands, form, view)
-        if form.kind is not Kind.APPLY or (seen := _all_seen(view, [*zip(operands, form.views)])) is None:
+        if form.kind is not Kind.APPLY or (seen := all_seen(view, [*zip(operands, form.views)])) is None:
             return None
         moved = list(itertools.starmap(self.moved, seen))
         return combined(form.name, (*form.signature, form.dtype), moved, layout)
@@ -233,7 +233,7 @@ class _Mover:
         axes = self._axes_of_wraps(form, view)
         kept, (rolled_on, taken_in) = self._kept_wraps(form, axes), self._rolled_on(form, view, axes)
         controls = controls_of(form, operands[1:], {*kept, *taken_in})
-        if (seen := _all_seen(view, [(operands[0], form.views[0]), *controls])) is None:
+        if (seen := all_seen(view, [(operands[0], form.views[0]), *controls])) is None:
             return None
         mover = _Mover(rolled_on, self._moves_all) if taken_in else self
         return mover.gathered(*seen[0], list(itertools.starmap(self.moved, seen[1:])), (*kept.values(),))

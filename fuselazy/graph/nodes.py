@@ -308,6 +308,11 @@ BLANK = Form(Kind.SCALAR, BOOL, (1,), "blank")  # what `empty` is filled with: a
 ZERO = Form(Kind.SCALAR, INT64, (1,), "zero")  # the one scalar whose value the planner knows
 
 
+def is_stack_test(node: Node) -> bool:
+    """Whether it tells which part of a stack an element is in."""
+    return any(operand.form is ZERO for operand in node.operands)
+
+
 def is_blank(form: Form, first_operand: Form) -> bool:
     """Whether any memory will do for such a node."""
     return first_operand is BLANK and form.name == "copy"

@@ -5,7 +5,7 @@ import itertools
 import math
 
 from .layout import iteration_order
-from .nodes import FORMS_KEPT, ZERO, Kind, Node
+from .nodes import FORMS_KEPT, Kind, Node, is_stack_test
 from .reducers import REDUCERS
 from .terms import FLOAT16, DType
 from .views import SHORT_AXIS, SHORT_ROW, Shape, View
@@ -77,7 +77,7 @@ def _keeps_rows_apart(node: Node) -> bool:
         operands, form = each.operands, each.form  # together, since another thread may settle the node
         is_apart |= form.kind is Kind.GATHER and len(form.shape) > 1
         if form.kind is Kind.APPLY:
-            if form.name == "greater_equal" and any(operand.form is ZERO for operand in operands):
+            if is_stack_test(each):
                 return False
             is_apart |= any(any(view.strides) and not view.is_c_contiguous for view in form.views)
             reached += [operand for operand in operands if operand.operands and operand not in reached]
