@@ -7,7 +7,7 @@ import pytest
 from support import agrees, assert_same, computed, counting, random
 
 import fuselazy as np
-from fuselazy.frontend.routines import quantiles, samples
+from fuselazy.frontend.routines import quantiles, ranks, samples
 from fuselazy.frontend.threaded import runs
 
 MANY = samples.MIN_ELEMENTS + 2
@@ -109,6 +109,7 @@ def sorted_runs(monkeypatch, all_lazy):
     monkeypatch.setattr(runs, "_arrange", lambda *given: pieces.append(arrange(*given)))
     monkeypatch.setattr(runs, "PIECE", 3000)
     monkeypatch.setattr(quantiles, "MIN_SORTED", 1)
+    monkeypatch.setattr(ranks, "MAX_RUN", 0)
     return pieces
 
 
@@ -143,6 +144,65 @@ def test_along_axes_they_are_numpys(prefix, name, sorted_runs, request):
                 want.flags.f_contiguous,
             )
     assert len(sorted_runs) > count / 2
+
+
+@pytest.mark.parametrize("length", range(1, 26))
+def test_the_network_finds_each_rank(length):
+    """Of zeros and ones, which is the test for any values: all such runs up to 16, and a sample beyond."""
+    numbers = (
+        numpy.arange(1 << 16) if length <= 16 else numpy.random.default_rng(0).integers(1 << 25, size=1 << 16)
+    )
+    given = numbers >> numpy.arange(length)[:, None] & 1 == 1
+    for rank, want in enumerate(numpy.sort(given, axis=0)):
+        items = list(given)
+        for low, high, needs_low, needs_high in ranks._network(length, frozenset([rank])):
+            a, b = items[low], items[high]
+            items[low], items[high] = a & b if needs_low else None, a | b if needs_high else None
+        assert_same(items[rank], want)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", ["median", "nanmedian", "quantile"])
+def test_many_short_runs_need_no_fallback(name, all_lazy, request):
+    fractions = [0.3, 0.5, 1.0, numpy.float64(0.77), [0.0, 0.05, 0.999], numpy.linspace(0, 1, 5)]
+    for seed in range(request.config.getoption("programs") // 4):
+        host, axis = odd_values(rng := numpy.random.default_rng(seed))
+        axes = numpy.atleast_1d(axis) % host.ndim
+        host = host[
+            tuple([slice((13, 4, 2)[len(axes) - 1] if a in axes else None) for a in range(host.ndim)])
+        ]
+        q = [fractions[rng.integers(len(fractions))]] if name == "quantile" else []
+        if q and host.dtype == "f4" and quantiles._ROUNDS_FRACTIONS:
+            continue
+        options = {"axis": axis, "keepdims": bool(rng.integers(2))}
+        with counting() as used:
+            got, want = (getattr(each, name)(each.asarray(host), *q, **options) for each in (np, numpy))
+            assert_same(got, want, zero_signs=False)
+        assert used.fallbacks == 0
+        if type(axis) is int:
+            assert (got.flags.c_contiguous, got.flags.f_contiguous) == (
+                want.flags.c_contiguous,
+                want.flags.f_contiguous,
+            )
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda np, x: np.median(np.lib.stride_tricks.sliding_window_view(x[0], (5, 5)), axis=(-2, -1)),
+        lambda np, x: np.nanmedian(np.where(x > 0, x, np.nan)[:12], axis=0),
+        lambda np, x: np.percentile(x, [10, 90], axis=0),
+    ],
+    ids=["a 5 x 5 filter", "12 frames with gaps", "an ensemble of 20"],
+)
+@pytest.mark.filterwarnings("ignore:All-NaN")
+def test_short_runs_take_one_kernel_and_no_temporary(program, no_leftovers):
+    x = computed(host := random(20, 200, 200))
+    with counting() as used:
+        np.flush(got := program(np, x))
+    assert (used.kernels_launched, used.fallbacks, used.peak_bytes) == (1, 0, got.nbytes)
+    assert_same(got, program(numpy, host))
 
 
 def test_runs_are_sorted_with_no_copy_of_the_array():

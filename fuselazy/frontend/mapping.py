@@ -14,7 +14,7 @@ from ..graph.terms import DType
 from ..graph.views import Shape, View, dense
 from ..settings import settings
 from .array import is_pending, layout_of, ndarray, plain
-from .building import can_change, compute_now, result
+from .building import can_change, compute_now, operand, result
 from .reading import read
 
 
@@ -35,6 +35,11 @@ def _miniature(view: View, dtype: Any) -> HostArray:
 def layout_as(trial: HostArray, shape: Shape) -> View:
     """This shape, in the memory order that NumPy gave to a trial on miniatures."""
     return dense(shape, layout_of(trial).memory_order())
+
+
+def laid_out(array: ndarray, trial: HostArray) -> Any:
+    """A copy, with the dtype and the memory order of such a trial."""
+    return result(build.copy(operand(array, array.dtype), trial.dtype, layout_as(trial, array.shape)))
 
 
 def deliver(

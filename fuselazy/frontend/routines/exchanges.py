@@ -12,7 +12,7 @@ from ..operands import cut
 from .grids import stacked
 
 
-def exchanged(runs: Any, axis: int, in_order: Callable[[Any, Any], tuple[Any, Any]]) -> list[Any]:
+def _exchanged(runs: Any, axis: int, in_order: Callable[[Any, Any], tuple[Any, Any]]) -> list[Any]:
     """The places of the sorted runs, each with length 1 on the axis. `in_order` sorts two elements."""
     length = runs.shape[axis]
     items = [cut(runs, axis, place, place + 1) for place in range(length)]
@@ -22,8 +22,7 @@ def exchanged(runs: Any, axis: int, in_order: Callable[[Any, Any], tuple[Any, An
     return items
 
 
-def extremes(a: Any, b: Any) -> tuple[Any, Any]:
-    """A NaN spreads to both."""
+def _extremes(a: Any, b: Any) -> tuple[Any, Any]:
     return numpy.minimum(a, b), numpy.maximum(a, b)
 
 
@@ -36,5 +35,5 @@ def sorted_runs(array: Any, axis: int) -> Any:
     """As a stable `sort` gives them."""
     order = copy_order(layout_of(array), "K")
     runs, axis = array.copy("K").transpose(order), order.index(axis)
-    places = exchanged(runs, axis, _with_nan_last if array.dtype.kind == "f" else extremes)
+    places = _exchanged(runs, axis, _with_nan_last if array.dtype.kind == "f" else _extremes)
     return stacked(places, axis).transpose(numpy.argsort(order).tolist())

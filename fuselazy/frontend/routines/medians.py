@@ -9,18 +9,33 @@ from ...graph.terms import BASIC_DTYPES, FLOAT64
 from ...planner.choices import CAPACITIES
 from ...planner.estimates import MAX_UNROLL
 from ..elementwise import where
+from ..mapping import laid_out, miniature
 from ..operands import cut, is_lazy, some_axes
 from ..selection import kmin
-from .exchanges import exchanged, extremes
 from .quantiles import long_median
+from .ranks import as_runs, ranked, run_length, suits_network
 from .table import routine
 
 
-def _by_exchanges(runs: Any, axis: int) -> Any:
-    length, items = runs.shape[axis], exchanged(runs, axis, extremes)
-    middle = [each.squeeze(axis) for each in items[(length - 1) // 2 : length // 2 + 1]]
+def _middle(length: int, may_have_nan: bool = False) -> range:
+    """The ranks that a median may need."""
+    return range(0 if may_have_nan else (length - 1) // 2, length // 2 + 1)
+
+
+def _by_network(runs: Any, axis: int) -> Any:
+    middle = ranked(runs, axis, _middle(runs.shape[axis]))
     dtype = runs.dtype if runs.dtype.kind == "f" else FLOAT64
-    return sum(each.astype(dtype) for each in middle) / len(middle)
+    return sum(each.astype(dtype) for each in middle.values()) / len(middle)
+
+
+def _without_nan(runs: Any, axis: int) -> Any:
+    """Each run has a middle of its own."""
+    values = ranked(runs, axis, _middle(runs.shape[axis], may_have_nan=True), is_nan_last=True)
+    count = (runs == runs).sum(axis, f"i{runs.itemsize}")
+    low = high = values.pop(0)
+    for rank, value in values.items():
+        low, high = where(count > 2 * rank, value, low), where(count >= 2 * rank, value, high)
+    return where(count & 1 == 1, low + 0, (low + 0 + high) / 2)
 
 
 def _by_selection(runs: Any, axis: int) -> Any:
@@ -40,18 +55,21 @@ def median(
     if out is not None or overwrite_input is not False or type(keepdims) is not bool:
         return None
     axes = some_axes(axis, a.ndim) if is_lazy(a) and a.dtype in BASIC_DTYPES else None
-    if axes is None or (length := math.prod([a.shape[each] for each in axes])) // 2 >= CAPACITIES[-1]:
+    if axes is None or (length := run_length(a, axes)) // 2 >= CAPACITIES[-1]:
         return long_median(a, axis, keepdims, skips_nan=False)
-    if len(axes) == 1:
-        runs, axis = a.copy("K"), axes[0]
-    else:
-        kept = [each for each in range(a.ndim) if each not in axes]
-        runs, axis = a.transpose(kept + sorted(axes)), len(kept)
-        runs = runs.reshape(*runs.shape[:axis], length).copy("K")
-    middle = (_by_exchanges if length <= MAX_UNROLL else _by_selection)(runs, axis)
+    is_short = length <= MAX_UNROLL or suits_network(a, length, _middle(length))
+    middle = (_by_network if is_short else _by_selection)(*as_runs(a, axes))
     return numpy.expand_dims(middle, axes) if keepdims else middle
 
 
 @routine("nanmedian")
 def nanmedian(a: Any, axis: Any = None, *args: Any, keepdims: Any = False, **kwargs: Any) -> Any:
-    return None if args or kwargs or type(keepdims) is not bool else long_median(a, axis, keepdims, True)
+    if args or kwargs or type(keepdims) is not bool:
+        return None
+    axes = some_axes(axis, a.ndim) if is_lazy(a) and a.dtype in BASIC_DTYPES else None
+    length = run_length(a, axes) if axes else 0
+    if not axes or not suits_network(a, length, _middle(length, may_have_nan=a.dtype.kind == "f")):
+        return long_median(a, axis, keepdims, skips_nan=True)
+    middle = (_without_nan if a.dtype.kind == "f" else _by_network)(*as_runs(a, axes))
+    middle = laid_out(middle, numpy.nanmedian(miniature(a, a.dtype), axis))
+    return numpy.expand_dims(middle, axes) if keepdims else middle

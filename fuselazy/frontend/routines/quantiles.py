@@ -1,4 +1,4 @@
-"""Quantiles, and the medians that do not fuse. Those along axes go on to `threaded/runs.py`.
+"""Quantiles, and the medians that do not fuse. Along axes they go on to `ranks.py` or `threaded/runs.py`.
 
 A whole array need not be copied and partitioned. A sample gives two bounds that almost surely enclose each
 quantile. Kernels count what lies below them and mark what lies between, and only that is searched. If the
@@ -20,9 +20,12 @@ from .. import fallback
 from ..array import is_recorded
 from ..building import errors_are_trapped, host_values, is_small
 from ..intake import adopt
+from ..mapping import laid_out, miniature
 from ..operands import axis_or_none, some_axes
 from ..reading import materialise, read
 from ..threaded import runs
+from .grids import stacked
+from .ranks import as_runs, ranked, run_length, suits_network
 from .samples import Samples, is_array, samples_of
 from .table import routine
 
@@ -112,6 +115,27 @@ def _along_axes(function: Callable[..., Any], a: Any, axis: Any, keepdims: bool,
     return numpy.expand_dims(answer, [each - a.ndim for each in axes]) if keepdims else answer
 
 
+def _between(values: dict[int, Any], place: float, number: type[Any]) -> Any:
+    """With NumPy's roundings, as in `runs.quantile`."""
+    first = math.floor(place)
+    low, high, way = values[first], values.get(first + 1, values[first]), place - first
+    return low + (high - low) * number(way) if way < 0.5 else high - (high - low) * number(1 - way)
+
+
+def _of_short_runs(a: Any, axis: Any, keepdims: bool, q: Any) -> Any:
+    if (axes := some_axes(axis, a.ndim)) is None or numpy.size(q) > MAX_QUANTILES or is_recorded(a):
+        return None
+    last = run_length(a, axes) - 1
+    places = [last * fraction for fraction in numpy.reshape(q, -1).tolist()]
+    ranks = sorted({min(math.floor(place) + step, last) for place in places for step in (0, 1)})
+    if not suits_network(a, last + 1, ranks):
+        return None
+    trial, values = numpy.quantile(miniature(a, a.dtype), q, axis), ranked(*as_runs(a, axes), ranks)
+    found = [_between(values, place, trial.dtype.type) for place in places]
+    answer = laid_out(stacked([each[None] for each in found], 0) if numpy.ndim(q) else found[0], trial)
+    return numpy.expand_dims(answer, [each - a.ndim for each in axes]) if keepdims else answer
+
+
 def long_median(a: Any, axis: Any, keepdims: bool, skips_nan: bool) -> Any:
     """Of a whole array, or of runs that no kernel can sort."""
     if not _is_real(a):
@@ -139,6 +163,8 @@ def _quantiles(scale: int, skips_nan: bool) -> Callable[..., Any]:
         if (a.dtype == FLOAT32 and _ROUNDS_FRACTIONS) or (asked := _fractions(q, scale)) is None:
             return None
         kind = float if type(q) in (int, float) else numpy.float64  # it decides the answer's dtype
+        if not skips_nan and (answer := _of_short_runs(a, axis, keepdims, kind(asked))) is not None:
+            return answer
         if keepdims or (found := _of_whole(a, axis, asked.reshape(-1).tolist(), skips_nan)) is None:
             return _along_axes(runs.quantile, a, axis, keepdims, skips_nan, kind(asked))
         if asked.ndim:
