@@ -67,7 +67,7 @@ def test_the_lanes_go_down_stacked_columns(name, count):
     hosts = [lattice(40_001, dtype="f8", seed=seed) + 1 for seed in range(count)]
     got = COLUMNS[name](np, np.column_stack([computed(host) * 2 for host in hosts]))
     (kernel,) = np.explain(got)._kernels
-    assert kernel.outer + sum(len(loop.axes) for loop in kernel.loops) == 1 + (name == "shares")
+    assert kernel.outer + sum(len(loop.axes) for loop in kernel.loops) == 1
     assert_same(got, COLUMNS[name](numpy, numpy.column_stack([host * 2 for host in hosts])))
 
 
