@@ -211,7 +211,8 @@ def with_values(kernel: Kernel, values: Sequence[Value], moved: Numbering) -> Ke
 
 
 def accesses(kernel: Kernel) -> list[Load | Gather | Store]:
-    return [*(value for value in kernel.values if isinstance(value, Load | Gather)), *kernel.stores]
+    loads = [value for value in kernel.values if isinstance(value, Load | Gather)]
+    return [*loads, *kernel.stores, *kernel.running]
 
 
 def has_only_passes(kernel: Kernel, rows: int) -> bool:

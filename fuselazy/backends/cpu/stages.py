@@ -45,7 +45,7 @@ def stage_of(
 ) -> Stage | None:
     """None if the kernel is heavy, or has no small slices. One down a column spans `least_slice` bytes."""
     schedule, (nbytes, planes) = Schedule(kernel, target.host()), zip(*layouts)
-    if kernel.selection or kernel.ranges or kernel.running or (kernel.loops and not schedule.chunked):
+    if kernel.selection or kernel.ranges or (kernel.loops and not schedule.chunked):
         return None
     if schedule.crossing and schedule.crossing.is_mirrored:  # a task leaves its slice
         return None

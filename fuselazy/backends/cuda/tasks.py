@@ -120,7 +120,7 @@ def _reach(index: Index, sizes: Sequence[int], beyond: int = 0) -> int:
 
 def _largest_index(kernel: Kernel, sizes: Sequence[int]) -> int:
     """What a gather adds to one is a value, and keeps its 64 bits."""
-    reaches = [_reach(each.at, sizes) for each in (*accesses(kernel), *kernel.running)]
+    reaches = [_reach(each.at, sizes) for each in accesses(kernel)]
     # The end of a pack is compared with the cuts, even if it lies past the end of its row.
     reaches += [_reach(each.at, sizes, BLOCK) for each in kernel.values if isinstance(each, Position)]
     if (selection := kernel.selection) is not None:
