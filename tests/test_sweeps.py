@@ -511,3 +511,33 @@ def test_random_writes_to_planes_between_guard_pages(by_strips, request, monkeyp
     routes = routes_of_random_writes(seeds, STACKS)
     wanted = [len(each.strips) > 2 if by_strips else each.strips.max() > 1 for each in routes]
     assert sum(wanted) > len(seeds) / 2
+
+
+SCANS = {
+    "drawdown": lambda np, x: (np.maximum.accumulate(x.cumsum(1), 1) - x.cumsum(1)).max(1),
+    "in place after it": lambda np, x: x.cumsum(1) * 2 + 1,
+    "from the last column": lambda np, x: np.diff(x[:, ::-1].cumsum(1)[:, ::-1], axis=0),
+    "after a stencil": lambda np, x: heat(np, x).cumsum(1),
+}
+
+
+@pytest.mark.parametrize("name", SCANS)
+def test_a_scan_along_rows_shares_a_sweep(name):
+    x = computed(host := random(3000, 201))
+    got = SCANS[name](np, x)
+    plan = np.explain(got)
+    assert plan.sweeps == (range(len(plan.kernels)),)
+    with guard_pages():
+        assert_same(got, SCANS[name](numpy, host))
+
+
+@pytest.mark.parametrize("shape", FLAT + STACKS)
+def test_scans_along_any_axis_between_stencils(shape):
+    def program(np, x):
+        for axis in range(x.ndim):
+            x = np.maximum.accumulate(x[1:] - x[:-1] if len(x) > 2 else x, axis).cumsum(axis)
+        return x - 1
+
+    host = random(*shape)
+    with as_if_large(), np.config(eager_below=0), guard_pages():
+        assert_same(program(np, computed(host)), program(numpy, host))

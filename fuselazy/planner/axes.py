@@ -80,7 +80,12 @@ class Axes:
         if choices.are_too_many_copies(group, copies):
             short, copies = short - 1, copies // self._lengths[outer[-short]]
         self.expects_join = self._may_join and short > 0 and self._has_only_seams(outer)
-        if group.picks is not None or not choices.may_unroll_outer(group, copies) or self.expects_join:
+        if (
+            group.picks
+            or group.is_upright
+            or self.expects_join
+            or not choices.may_unroll_outer(group, copies)
+        ):
             short = 0
         elif len(outer) - short > (not self._anchors):  # else no axis would be left for the lanes
             short += self._is_stack(outer[-1 - short], copies)

@@ -31,6 +31,8 @@ from .nearest import Search
 
 MAX_STACKED = 24  # copies of a loop's body, for the parts of a stack
 MIN_TURNED = 4096  # elements
+MAX_UPRIGHT = 64  # elements of a column; twice that if it spares two passes
+MIN_SIDE_BY_SIDE = 64
 OPERAND_SEARCH = 64  # how many a choice may look at
 
 # These keep compiling quick. An expansion may go further, since storing it is so much worse.
@@ -127,6 +129,12 @@ def turns_first_axis(outline: Outline, entry: int, shape: Shape) -> bool:
     return False
 
 
+def stands_upright(length: int, passes: int, side_by_side: int, columns: int) -> bool:
+    """Whether memory can stream so many rows at once, and the columns fill all lanes and threads."""
+    is_short = SHORT_AXIS < length <= MAX_UPRIGHT * min(passes, 2)
+    return is_short and side_by_side >= MIN_SIDE_BY_SIDE and columns >= MIN_TURNED
+
+
 def may_unroll_outer(group: Group, copies: int) -> bool:
     """If not, the lanes run along that short axis, and take several times as long."""
     return group.is_turned or group.weight * copies <= UNROLLED_ALLOWANCE * MAX_WEIGHT
@@ -182,8 +190,10 @@ def is_short_in_lanes(group: Group, access: Access, shape: Shape) -> bool:
     return is_in_lanes and math.prod(shape) <= MAX_ROW_IN_LANE
 
 
-def needs_own_kernel(scope: Scope) -> bool:
+def needs_own_kernel(group: Group, scope: Scope) -> bool:
     """Whether a reduction is only fast as a kernel's main loop, where it can be tiled and split."""
+    if group.is_upright and (scope.parent, *scope.shape) == (group.outer - 2, group.extents[group.outer - 1]):
+        return False
     return not scope.fixed and (scope.is_heavy if scope.across else math.prod(scope.shape) > LONG_COLUMN)
 
 
@@ -201,7 +211,7 @@ def refuse_scope(group: Group, scope: Scope) -> str | None:
         return None
     if group.has_lone_scope and _is_in_no_loop(group, scope.parent):
         return "its reader's kernel is tiled or split for another reduction"
-    if not needs_own_kernel(scope):
+    if not needs_own_kernel(group, scope):
         return None
     below = group.extents[scope.parent + 1 : group.outer]
     alone = not any(has_loop(other.shape) and _is_in_no_loop(group, other.parent) for other in group.scopes)

@@ -16,6 +16,7 @@ from . import choices, nearest, overlays
 from .estimates import Estimates, is_dedicated, own_cost
 from .groups import Group, side_at
 from .nearest import Search
+from .upright import upright_axis
 from .writes import Writes
 
 _PARTIAL_WRITE = "it is a write to part of an array"
@@ -198,7 +199,7 @@ class Fusion:
                 Access(at.offset, at.steps + along(axes, View(0, shape[rank:], strides[rank:])).steps)
                 for at, (_, shape, strides) in zip(accesses, form.views)
             ]
-            group.has_lone_scope |= scope.parent < group.outer and choices.needs_own_kernel(scope)
+            group.has_lone_scope |= scope.parent < group.outer and choices.needs_own_kernel(group, scope)
         group.inlined[entry, access] = tuple(zip(operands, accesses))
         group.add_weight(access.home, (own_cost(form) + 1) * self._copies(group, access))
         for operand, each in zip(operands, accesses):
@@ -383,7 +384,10 @@ class Fusion:
         self._publish(entry, group, uses)
 
     def _new_group(self, entry: int, shape: Shape) -> Group:
-        self.groups.append(Group(shape, choices.turns_first_axis(self.outline, entry, shape)))
+        turned = upright_axis(self.estimates, entry)
+        if turned is None and choices.turns_first_axis(self.outline, entry, shape):
+            turned = 0
+        self.groups.append(Group(shape, turned))
         return self.groups[-1]
 
     def _whole(self, entry: int, group: Group) -> Access:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..graph.access import Access, Box, along
 from ..graph.nodes import Picks
-from ..graph.views import Shape, View
+from ..graph.views import SHORT_AXIS, Shape, View
 from ..loops.ir import TOP
 from .nearest import Search
 from .writes import Use as Use
@@ -30,13 +30,15 @@ def side_at(index: Access) -> int:
 
 
 class Group:
-    def __init__(self, shape: Shape, is_turned: bool = False) -> None:
-        """If it is turned, the shape's first axis becomes the last one, and is unrolled."""
-        self.is_turned = is_turned
+    def __init__(self, shape: Shape, turned: int | None = None) -> None:
+        """One of the axes that are longer than 1 may be turned, and so become the last."""
         self.extents: list[int] = []
         self.parents: list[int] = []
         self.shape = [n for n in shape if n > 1]
-        self.outer = len(self._add_axes(TOP, self.shape[is_turned:] + self.shape[:is_turned]))
+        self._order = sorted(range(len(self.shape)), key=lambda axis: axis == turned)
+        self.outer = len(self._add_axes(TOP, [self.shape[axis] for axis in self._order]))
+        self.is_turned = turned is not None
+        self.is_upright = self.is_turned and self.extents[-1] > SHORT_AXIS  # else that axis is unrolled
         self.scopes: dict[Scope, range] = {}
         self.inlined: dict[Use, tuple[Use, ...]] = {}  # each computed use, and the uses of its operands
         self.wraps: dict[Use, list[Access]] = {}  # of each gather, the index that each of its wraps looks at
@@ -66,8 +68,7 @@ class Group:
 
     def walk(self, view: View) -> Access:
         """Once through a view of the group's shape."""
-        axes = list(range(self.outer))
-        offset, steps, _ = along(axes[-1:] + axes[:-1] if self.is_turned else axes, view)
+        offset, steps, _ = along(sorted(range(self.outer), key=self._order.__getitem__), view)
         return Access(offset, tuple(sorted(steps)))
 
     def stores(self, entry: int) -> list[tuple[Access, Use]]:

@@ -111,8 +111,8 @@ class _Lowering:
         )
         kernel, sizes = in_basic_dtypes(kernel, self.sizes)
         kernel = with_short_counters(narrowed(kernel), sizes)
-        if has_short_rows(kernel, sizes):
-            kernel = kernel._replace(short_rows=True)
+        if group.is_upright or has_short_rows(kernel, sizes):
+            kernel = kernel._replace(short_rows=True, upright=group.is_upright)
         kernel, sizes = with_blocks(kernel, sizes, stores_are_apart=group.writes is None)
         kernel = kernel._replace(windows=has_windows(kernel, sizes), repeats=find_repeats(kernel, sizes))
         return Lowered(kernel, sizes, tuple(self.inputs), tuple(self.constants))

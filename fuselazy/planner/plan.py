@@ -15,6 +15,7 @@ from .lowering import Lowered, lower
 from .nearest import Search
 from .order import in_order, quick_order
 from .overlays import find_overlays
+from .upright import reads_own_column
 from .writes import Writes
 
 
@@ -152,7 +153,9 @@ def _output(fusion: Fusion, group: Group, entry: int, spare: list[int]) -> Outpu
     if access.home == group.outer - 1 and not group.dedicated and choices.may_take_over(group, form.size):
         for donor in [each for each in spare if each not in group.gathered]:
             given = fusion.outline[donor][0]
-            if (given.dtype, given.size) == (form.dtype, form.size) and group.reads.get(donor) == [access]:
+            reads = group.reads.get(donor, [])
+            is_in_step = reads_own_column(group, reads, access) if group.is_upright else reads == [access]
+            if (given.dtype, given.size) == (form.dtype, form.size) and is_in_step:
                 spare.remove(donor)
                 return Output(entry, fusion.reasons[entry], donor)
     return Output(entry, fusion.reasons[entry])

@@ -1,5 +1,6 @@
 """Printing loads and stores, at a place in the loop nest."""
 
+import contextlib
 import functools
 import itertools
 import operator
@@ -192,7 +193,9 @@ class ElementPrinter(Printer):
         else:  # down a short column. Next come the columns beside it, or after short rows the next table.
             pitch = self._stride(at.steps[-1][1]) * builder.literal(itemsize)
             distance = (pitch < SHORT_PITCH).where(pitch * self.sizes[at.home], tuning.next_columns)
-            memory.prefetch(builder, pointer, nbytes, distance, level=2)
+            is_streamed = any(store.at == at for store in self.streamed)
+            with builder.when(self._streams_nothing) if is_streamed else contextlib.nullcontext():
+                memory.prefetch(builder, pointer, nbytes, distance, level=2)
 
     def _prefetch_in_pass(self, place: Place, at: ir.Index, pointer: str, itemsize: int) -> None:
         """Memory would idle while passes work in the cache. One asks for the next row, one for the result."""

@@ -143,7 +143,11 @@ class Schedule(Widths):
     def streamed(self) -> list[Store]:
         """The stores that can fill whole cache lines, one after another, and so need not read them first."""
         axis = self.kernel.outer - 1
-        if self.vector_axis != axis or self.kernel.rows is not None or not self._target.has("avx2"):
+        if not self._target.has("avx2"):
+            return []
+        if self.kernel.upright:
+            return [store for store in self.kernel.stores if store.at.steps[-2:-1] == ((axis - 1, 1),)]
+        if self.vector_axis != axis or self.kernel.rows is not None:
             return []
         if any(loop.parent == axis for loop in self.kernel.loops):
             return []
@@ -178,6 +182,8 @@ class Schedule(Widths):
         total, outer = 0, self.kernel.outer
         if self.stored_bytes * math.prod(sizes[:outer]) < STREAMED_BYTES:
             return False
+        if self.kernel.upright:  # each line must be filled at once, since many others come before the next
+            return not any(self._is_ragged(store, sizes) for store in self.streamed())
         is_joined = self.joins_rows(sizes) and sizes[outer - 1] <= LONGEST_JOINED
         if is_joined and self.cuts(outer - 1):  # joining gains more, and such rows cannot do both
             return False
@@ -185,9 +191,7 @@ class Schedule(Widths):
         is_long = length >= LONG_ROW * (1 if self._target.has_masks else 4)
         for store in self.streamed():
             itemsize = self.kernel.values[store.value].dtype.itemsize
-            starts = [store.at.offset, *(step for _, step in store.at.steps[:-1])]
-            steps = [number_of(each, sizes) for each in starts]
-            is_ragged = any(step * itemsize % CACHE_LINE for step in [*steps, sizes[outer - 1]])
+            is_ragged = self._is_ragged(store, sizes) or sizes[outer - 1] * itemsize % CACHE_LINE > 0
             streamed_at_once = min(self.width(outer - 1) * itemsize, self._target.vector_bytes)
             if self.cuts(outer - 1) and streamed_at_once < CACHE_LINE:
                 is_ragged = True  # a line that is half streamed takes as long as a short row
@@ -195,6 +199,12 @@ class Schedule(Widths):
                 return False
             total += itemsize * math.prod(sizes[:outer])
         return total >= STREAMED_BYTES
+
+    def _is_ragged(self, store: Store, sizes: Sequence[int]) -> bool:
+        """Whether some run of its lanes begins within a cache line."""
+        starts = [store.at.offset, *(step for axis, step in store.at.steps if axis != self.vector_axis)]
+        itemsize = self.kernel.values[store.value].dtype.itemsize
+        return any(number_of(each, sizes) * itemsize % CACHE_LINE for each in starts)
 
     def copies(self, loop: int) -> int:
         """Of the body of a loop that each row does by itself. Counting would take much of a light one."""
@@ -294,15 +304,17 @@ class Schedule(Widths):
                 own = [axis for axis in below if axis in self.dependencies[number]]
                 is_across = any(loop.across and loop.axes[-1] in below for loop in self.kernel.loops)
                 is_repeated = own != below or (self.is_tiled and value.at.home < self.kernel.outer)
-                if not is_across and (is_repeated or self.kernel.short_rows):
+                if not is_across and (is_repeated or (self.kernel.short_rows and not self.kernel.upright)):
                     packed[number] = own
         return packed
 
     @functools.cached_property
     def unpacked(self) -> list[Store]:
         """The stores along short rows. Their values wait in a table, which is then turned back."""
-        column = self.kernel.outer - 1 if self.kernel.short_rows and not self.kernel.blocks else None
-        return [store for store in self.kernel.stores if store.at.home == column and self.has_columns]
+        kernel = self.kernel
+        if not (kernel.short_rows and self.has_columns) or kernel.blocks or kernel.upright:
+            return []
+        return [store for store in kernel.stores if store.at.home == kernel.outer - 1]
 
     @property
     def shared(self) -> list[int]:

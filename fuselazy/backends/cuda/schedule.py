@@ -69,7 +69,8 @@ class Schedule(Analysis):
         if kernel.outer == 0 or TOP in self.anchors:
             runs.insert(0, ())
         self.outer = [
-            self._segment(run, shared=number == len(runs) - 1 > 0) for number, run in enumerate(runs)
+            self._segment(run, shared=number == len(runs) - 1 > 0 and not kernel.upright)
+            for number, run in enumerate(runs)
         ]
         if not kernel.loops and (crossed := self._crossed()) is not None:
             self.outer = [self.outer[0]._replace(crossed=crossed)]

@@ -1,0 +1,78 @@
+"""Recognising a formula on the reductions of its own short columns, as in a softmax over an image's channels.
+
+Its kernel goes through a column in several passes, as others do through a row. Such rows are *upright*.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+from ..graph.access import Access
+from ..graph.nodes import Kind
+from ..graph.outline import ROOT, Outline
+from ..graph.views import View
+from . import choices
+from .estimates import Estimates, reduced_shape
+from .groups import Group
+
+
+def _readings(outline: Outline, entry: int) -> list[tuple[int, View]]:
+    """The operands of an elementwise formula, down to those of another shape."""
+    form, operands, _ = outline[entry]
+    readings = dict.fromkeys(zip(operands, form.views))
+    reached = list(readings)
+    for operand, _ in itertools.islice(reached, choices.OPERAND_SEARCH):
+        below, operands, flags = outline[operand]
+        if below.kind is Kind.APPLY and below.shape == form.shape and not flags & ROOT:
+            reached += [each for each in zip(operands, below.views) if each not in readings]
+            readings |= dict.fromkeys(reached)
+    return reached
+
+
+def _reduces_columns(outline: Outline, entry: int, length: int) -> bool:
+    """Whether it is pending, and is made from a reduction down columns of this length."""
+    reached, size = [entry], outline[entry][0].size
+    for each in itertools.islice(reached, choices.OPERAND_SEARCH):
+        form, operands, flags = outline[each]
+        if form.size != size or (flags & ROOT and form.kind is not Kind.REDUCE):
+            continue
+        if form.kind is Kind.APPLY:
+            reached += operands
+        elif form.kind is Kind.REDUCE and not form.longest and reduced_shape(form) == (length,):
+            return not choices.runs_across(form.views[0], len(form.results))
+    return False
+
+
+def _side_by_side(view: View, axis: int) -> int:
+    """How many columns are next to each other in memory, or share their elements."""
+    _, shape, strides = View(0, view.shape[axis + 1 :], view.strides[axis + 1 :]).merged()
+    return shape[-1] if strides[-1:] in ((0,), (1,)) else 1
+
+
+def upright_axis(estimates: Estimates, entry: int) -> int | None:
+    """The axis of those columns, among the entry's axes that are longer than 1."""
+    outline, passes = estimates.outline, estimates.levels[entry]
+    form, shape = outline[entry][0], outline[entry][0].shape
+    if form.kind is not Kind.APPLY or not passes:
+        return None
+    readings = _readings(outline, entry)
+    for operand, view in readings:
+        repeats = [axis for axis, n in enumerate(shape) if n > 1 and not view.strides[axis]]
+        if len(repeats) == 1 and outline[operand][1]:
+            (axis,) = repeats
+            run = min(_side_by_side(each, axis) for _, each in readings)
+            suits = choices.stands_upright(shape[axis], passes, run, outline[operand][0].size)
+            if suits and _reduces_columns(outline, operand, shape[axis]):
+                return sum(n > 1 for n in shape[:axis])
+    return None
+
+
+def reads_own_column(group: Group, reads: Sequence[Access], target: Access) -> bool:
+    """Whether only the passes before a column's stores read it, apart from each element's own iteration."""
+    last = group.outer - 1
+    passes = [axes[0] for scope, axes in group.scopes.items() if scope.parent == last - 1]
+    own = [
+        target._replace(steps=(*target.steps[:-1], (axis, target.steps[-1][1])))
+        for axis in (last, *passes)
+        if group.extents[axis] == group.extents[last]
+    ]
+    return bool(reads) and all(each in own for each in reads)
