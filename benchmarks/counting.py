@@ -23,6 +23,10 @@ def sums_of_rows(np, labels, rows):
     return sums
 
 
+def median_filter(np, image):
+    return np.median(np.lib.stride_tricks.sliding_window_view(image, (5, 5)), axis=(2, 3))
+
+
 PROGRAMS = {
     "histogram, 100 bins": lambda np, x, labels, points: np.histogram(x, 100)[0],
     "histogram, given edges": lambda np, x, labels, points: np.histogram(x, numpy.linspace(0, 1, 101))[0],
@@ -33,6 +37,9 @@ PROGRAMS = {
     "median": lambda np, x, labels, points: np.median(x),
     "two percentiles": lambda np, x, labels, points: np.percentile(x, [2, 98]),
     "percentiles of columns": lambda np, x, labels, points: np.percentile(x.reshape(50, -1), [5, 95], axis=0),
+    "quartiles of columns of 16": lambda np, x, *_: np.quantile(x.reshape(16, -1), [0.25, 0.75], axis=0),
+    "nanmedian of columns of 10": lambda np, x, *_: np.nanmedian(x.reshape(10, -1), axis=0),
+    "a 5 x 5 median filter": lambda np, x, *_: median_filter(np, x[:250_000].reshape(500, 500)),
     "nanmedian of columns": lambda np, x, labels, points: np.nanmedian(x.reshape(200, -1), axis=0),
 }
 

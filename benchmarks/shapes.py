@@ -22,6 +22,7 @@ def trilinear(np, points, grid):
 
 
 def softmax(np, x):
+    """Over the second axis."""
     weights = np.exp(x - x.max(1, keepdims=True))
     return weights / weights.sum(1, keepdims=True)
 
@@ -44,6 +45,15 @@ def nearest_in_frames(np, x, y):
     return ((x[:, :, None] - y[:, None]) ** 2).sum(-1).min(2)
 
 
+def best_shift(np, a, b):
+    return np.stack([abs(a[:, :2000] - b[:, k : k + 2000]) for k in range(16)]).argmin(0)
+
+
+def drawdown(np, returns):
+    wealth = np.cumprod(1 + 0.01 * (returns - 0.5), axis=1)
+    return (1 - wealth / np.maximum.accumulate(wealth, axis=1)).max(1)
+
+
 # Each with the shapes of its inputs.
 PROGRAMS = {
     "scaling 10 columns": (lambda np, x, a, b: (x - a) / b, (ROWS, 10), 10, 10),
@@ -60,6 +70,10 @@ PROGRAMS = {
     "convolve with 1,000 taps": (lambda np, x, taps: np.convolve(x, taps, "valid"), 400_000, 1000),
     "running means of 30 rows": (lambda np, x: windows(np, x, 30, 0).mean(-1), (ROWS, 10)),
     "softmax over 21 classes": (softmax, (ROWS // 2, 21)),
+    "softmax over 21 planes": (softmax, (4, 21, 300, 300)),
+    "unit lengths down 10 rows": (lambda np, x: x / np.sqrt((x * x).sum(0)), (10, 2 * ROWS)),
+    "the best of 16 stacked shifts": (best_shift, *[(250, 2016)] * 2),
+    "drawdowns along rows of 250": (drawdown, (30_000, 250)),
     "a cross-entropy over 10 classes": (
         lambda np, x, y: (np.log(softmax(np, x)) * y).mean(),
         *[(ROWS, 10)] * 2,

@@ -159,3 +159,9 @@ def test_a_write_to_a_few_rows_makes_no_pass_over_the_array(program):
             fuselazy.flush(got)
     assert used.kernels_launched == 0
     assert_same(got, run(program, inputs(numpy) | few))
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "any", "argmin", "var"])
+@pytest.mark.parametrize("host", [X, X[:3]], ids=["large", "small"])
+def test_a_wrapper_may_pass_on_numpys_own_default_for_keepdims(name, host):
+    agrees(lambda np: getattr(np, name)(np.asarray(host), axis=0, keepdims=numpy._NoValue), rtol=1e-12)

@@ -72,6 +72,14 @@ def test_the_backward_pass_of_a_gather_makes_no_sorted_copy_of_the_cotangent():
     torch.testing.assert_close(got, torch.autograd.grad(x[indices], x, cotangent))
 
 
+def test_a_median_of_many_frames_goes_back_through_its_middle_alone():
+    x = torch.rand(
+        25, 40_000, dtype=torch.float64, generator=torch.Generator().manual_seed(0)
+    ).requires_grad_()
+    peak = peak_bytes(fuse(lambda x: np.median(x, 0)), lambda x: x.median(0).values, [x])
+    assert peak < 3 * x.nbytes
+
+
 def test_a_matrix_that_a_loop_rescales():
     def body(t, x, y):
         plan = t.exp(-squares(x, y))

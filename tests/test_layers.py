@@ -129,11 +129,13 @@ def test_a_recurrence_is_stored_once(no_leftovers):
     assert_same(got, program(numpy, host))
 
 
-def test_a_growing_history_needs_no_new_kernels(no_leftovers):
-    history = [computed(random(50_000, seed=seed)) for seed in range(14)]
-    np.flush(np.stack(history[:9]).max(0))
+@pytest.mark.parametrize("are_rows", [False, True])
+def test_a_growing_history_needs_no_new_kernels(are_rows, no_leftovers):
+    host, first = random(23, 50_000), 18 if are_rows else 9  # up to 16 writes of rows share a kernel
+    history = list(computed(host)) if are_rows else list(map(computed, host))
+    np.flush(np.stack(history[:first]).max(0))
     with counting() as used:
-        for length in range(10, 15):
+        for length in range(first + 1, first + 6):
             np.flush(np.stack(history[:length]).max(0))
     assert used.kernels_built == 0
 

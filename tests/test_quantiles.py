@@ -169,7 +169,7 @@ def test_many_short_runs_need_no_fallback(name, all_lazy, request):
         host, axis = odd_values(rng := numpy.random.default_rng(seed))
         axes = numpy.atleast_1d(axis) % host.ndim
         host = host[
-            tuple([slice((13, 4, 2)[len(axes) - 1] if a in axes else None) for a in range(host.ndim)])
+            tuple([slice((11, 3, 2)[len(axes) - 1] if a in axes else None) for a in range(host.ndim)])
         ]
         q = [fractions[rng.integers(len(fractions))]] if name == "quantile" else []
         if q and host.dtype == "f4" and quantiles._ROUNDS_FRACTIONS:
@@ -192,9 +192,11 @@ def test_many_short_runs_need_no_fallback(name, all_lazy, request):
     [
         lambda np, x: np.median(np.lib.stride_tricks.sliding_window_view(x[0], (5, 5)), axis=(-2, -1)),
         lambda np, x: np.nanmedian(np.where(x > 0, x, np.nan)[:12], axis=0),
-        lambda np, x: np.percentile(x, [10, 90], axis=0),
+        lambda np, x: np.percentile(x[:16], [10, 90], axis=0),
+        lambda np, x: np.percentile(x[:12], [5, 25, 75, 95], axis=0),
+        lambda np, x: np.nanmedian(np.lib.stride_tricks.sliding_window_view(x[0], (3, 3)), axis=(-2, -1)),
     ],
-    ids=["a 5 x 5 filter", "12 frames with gaps", "an ensemble of 20"],
+    ids=["a 5 x 5 filter", "12 frames with gaps", "an ensemble of 16", "four of 12", "a filter with gaps"],
 )
 @pytest.mark.filterwarnings("ignore:All-NaN")
 def test_short_runs_take_one_kernel_and_no_temporary(program, no_leftovers):
@@ -203,6 +205,28 @@ def test_short_runs_take_one_kernel_and_no_temporary(program, no_leftovers):
         np.flush(got := program(np, x))
     assert (used.kernels_launched, used.fallbacks, used.peak_bytes) == (1, 0, got.nbytes)
     assert_same(got, program(numpy, host))
+
+
+def test_several_networks_store_no_half_sorted_runs(no_leftovers):
+    def spread(np, x):
+        return (
+            np.percentile(x[:16], 75, 0) - np.percentile(x[:16], 25, 0) + np.median(x, 0) - np.median(-x, 0)
+        )
+
+    x = computed(host := random(20, 40_000))
+    with counting() as used:
+        np.flush(got := spread(np, x))
+    assert (used.fallbacks, used.peak_bytes) == (0, 4 * got.nbytes)
+    assert_same(got, spread(numpy, host))
+
+
+def test_another_quantile_of_short_runs_compiles_no_kernel():
+    x = computed(host := random(11, 40_000))
+    np.quantile(x, 0.5, 0)
+    with counting() as used:
+        for q in numpy.linspace(0, 1, 24).tolist():
+            assert_same(np.quantile(x, q, 0), numpy.quantile(host, q, 0))
+    assert (used.kernels_built, used.fallbacks) == (0, 0)
 
 
 def test_runs_are_sorted_with_no_copy_of_the_array():

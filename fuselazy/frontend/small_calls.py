@@ -117,6 +117,7 @@ def _dot(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def _by_method(name: str) -> Shortcut:
     def reduce(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         is_usual = type(args[0]) is ndarray and len(args) + ("axis" in kwargs) < 3 and kwargs.keys() <= _AXES
+        is_usual = is_usual and type(kwargs.get("keepdims", False)) is bool  # not NumPy's mark for no value
         return getattr(args[0], name)(*args[1:], **kwargs) if is_usual else None
 
     return reduce

@@ -85,7 +85,10 @@ def _are_light(values: Sequence[Node], writes: Sequence[Node]) -> bool:
         return False
     cost = sum(OPERATIONS[node.form.name].cost for node in work if node.form.kind is Kind.APPLY)
     read = {*values, *(each for node in work for each in node.operands)}
-    inputs = sum(node.buffer is not None and node.form.size >= size for node in read)
+    # Layers that are rows of one array count as so many inputs.
+    inputs = sum(
+        node.form.size // size if node in values else node.form.size >= size for node in read if node.buffer
+    )
     return cost <= MAX_LAYER_COST * len(values) and inputs <= MAX_INPUTS
 
 

@@ -62,9 +62,7 @@ class _Stack:
                 return True
             if any(axis in in_lanes and step != 1 for each in accesses for axis, step in each.at.steps):
                 return True
-        if not any(
-            parent > self._axis for parent in Analysis(kernel).parents
-        ):  # plain rows are `short_rows.py`'s
+        if max(Analysis(kernel).parents) <= self._axis:  # plain rows are for `short_rows.py`
             return False
         return kernel.rows is not None or bool(across) or sizes[kernel.outer - 1] <= choices.HALF_VECTOR
 

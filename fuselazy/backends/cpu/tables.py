@@ -118,9 +118,8 @@ class TablePrinter(RollingPrinter):
         def target(index: Vector, lane: Vector) -> str:
             return builder.element(rows, dtype, lane * stride + index)
 
-        if (
-            self.target.has_masks or self.kernel.blocks
-        ):  # their stores hop too far for the hardware to foresee
+        # Their stores hop too far for the hardware to foresee.
+        if self.target.has_masks or self.kernel.blocks:
             with builder.count(self.zero, length * (width * dtype.itemsize), memory.CACHE_LINE) as offset:
                 memory.prefetch(builder, rows, 1, stride * (width * dtype.itemsize) + offset, level=2)
         is_whole = (place.lanes.in_use(builder) == width) & (length >= (side if overlaps else 0))

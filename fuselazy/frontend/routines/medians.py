@@ -13,7 +13,7 @@ from ..mapping import laid_out, miniature
 from ..operands import cut, is_lazy, some_axes
 from ..selection import kmin
 from .quantiles import long_median
-from .ranks import as_runs, ranked, run_length, suits_network
+from .ranks import Runs, as_runs, finished, run_length, suits_network
 from .table import routine
 
 
@@ -22,18 +22,17 @@ def _middle(length: int, may_have_nan: bool = False) -> range:
     return range(0 if may_have_nan else (length - 1) // 2, length // 2 + 1)
 
 
-def _by_network(runs: Any, axis: int) -> Any:
-    middle = ranked(runs, axis, _middle(runs.shape[axis]))
+def _by_network(runs: Runs) -> Any:
+    middle = runs.ranked(_middle(runs.length))
     dtype = runs.dtype if runs.dtype.kind == "f" else FLOAT64
-    return sum(each.astype(dtype) for each in middle.values()) / len(middle)
+    return sum(each.astype(dtype) for each in middle) / len(middle)
 
 
-def _without_nan(runs: Any, axis: int) -> Any:
+def _without_nan(runs: Runs) -> Any:
     """Each run has a middle of its own."""
-    values = ranked(runs, axis, _middle(runs.shape[axis], may_have_nan=True), is_nan_last=True)
-    count = (runs == runs).sum(axis, f"i{runs.itemsize}")
-    low = high = values.pop(0)
-    for rank, value in values.items():
+    low, *others = runs.ranked(_middle(runs.length, may_have_nan=True), is_nan_last=True)
+    high, count = low, sum((each == each).astype(f"i{runs.dtype.itemsize}") for each in runs.elements())
+    for rank, value in enumerate(others, 1):
         low, high = where(count > 2 * rank, value, low), where(count >= 2 * rank, value, high)
     return where(count & 1 == 1, low + 0, (low + 0 + high) / 2)
 
@@ -43,9 +42,9 @@ def _by_selection(runs: Any, axis: int) -> Any:
     middle = cut(kmin(runs, length // 2 + 1, axis), axis, (length - 1) // 2, None).mean(axis)
     if runs.dtype.kind == "f":
         middle = where(numpy.isnan(runs).any(axis), math.nan, middle)
-    laid_out = numpy.empty_like(runs[(*[slice(None)] * axis, 0)], middle.dtype)
-    laid_out[...] = middle
-    return laid_out
+    answer = numpy.empty_like(runs[(*[slice(None)] * axis, 0)], middle.dtype)
+    answer[...] = middle
+    return answer
 
 
 @routine("median")
@@ -57,8 +56,12 @@ def median(
     axes = some_axes(axis, a.ndim) if is_lazy(a) and a.dtype in BASIC_DTYPES else None
     if axes is None or (length := run_length(a, axes)) // 2 >= CAPACITIES[-1]:
         return long_median(a, axis, keepdims, skips_nan=False)
-    is_short = length <= MAX_UNROLL or suits_network(a, length, _middle(length))
-    middle = (_by_network if is_short else _by_selection)(*as_runs(a, axes))
+    if length <= MAX_UNROLL:
+        middle = _by_network(Runs(a, axes))
+    elif suits_network(a, length, _middle(length)):
+        middle = finished(_by_network(Runs(a, axes)))
+    else:
+        middle = _by_selection(*as_runs(a, axes))
     return numpy.expand_dims(middle, axes) if keepdims else middle
 
 
@@ -70,6 +73,6 @@ def nanmedian(a: Any, axis: Any = None, *args: Any, keepdims: Any = False, **kwa
     length = run_length(a, axes) if axes else 0
     if not axes or not suits_network(a, length, _middle(length, may_have_nan=a.dtype.kind == "f")):
         return long_median(a, axis, keepdims, skips_nan=True)
-    middle = (_without_nan if a.dtype.kind == "f" else _by_network)(*as_runs(a, axes))
-    middle = laid_out(middle, numpy.nanmedian(miniature(a, a.dtype), axis))
+    middle = (_without_nan if a.dtype.kind == "f" else _by_network)(Runs(a, axes))
+    middle = finished(laid_out(middle, numpy.nanmedian(miniature(a, a.dtype), axis)))
     return numpy.expand_dims(middle, axes) if keepdims else middle

@@ -19,13 +19,14 @@ from ...graph.terms import BASIC_DTYPES, FLOAT32, FLOAT64
 from .. import fallback
 from ..array import is_recorded
 from ..building import errors_are_trapped, host_values, is_small
+from ..elementwise import where
 from ..intake import adopt
 from ..mapping import laid_out, miniature
 from ..operands import axis_or_none, some_axes
 from ..reading import materialise, read
 from ..threaded import runs
 from .grids import stacked
-from .ranks import as_runs, ranked, run_length, suits_network
+from .ranks import Runs, finished, run_length, suits_network
 from .samples import Samples, is_array, samples_of
 from .table import routine
 
@@ -115,24 +116,32 @@ def _along_axes(function: Callable[..., Any], a: Any, axis: Any, keepdims: bool,
     return numpy.expand_dims(answer, [each - a.ndim for each in axes]) if keepdims else answer
 
 
-def _between(values: dict[int, Any], place: float, number: type[Any]) -> Any:
-    """With NumPy's roundings, as in `runs.quantile`."""
+def _at_rank(values: Sequence[Any], rank: int) -> Any:
+    """The rank is an argument of the kernel, so that another quantile compiles no other."""
+    found = values[-1]
+    for place, value in enumerate(values[:-1]):
+        found = where(numpy.bool(place == rank), value, found)
+    return found
+
+
+def _between(values: Sequence[Any], place: float, number: type[Any]) -> Any:
+    """With NumPy's roundings, which begin at the nearer of the two values."""
     first = math.floor(place)
-    low, high, way = values[first], values.get(first + 1, values[first]), place - first
-    return low + (high - low) * number(way) if way < 0.5 else high - (high - low) * number(1 - way)
+    low, high, way = _at_rank(values, first), _at_rank(values, first + 1), place - first
+    return where(numpy.bool(way < 0.5), low, high) + (high - low) * number(way if way < 0.5 else way - 1)
 
 
 def _of_short_runs(a: Any, axis: Any, keepdims: bool, q: Any) -> Any:
-    if (axes := some_axes(axis, a.ndim)) is None or numpy.size(q) > MAX_QUANTILES or is_recorded(a):
+    if (axes := some_axes(axis, a.ndim)) is None or numpy.size(q) > MAX_QUANTILES:
         return None
-    last = run_length(a, axes) - 1
-    places = [last * fraction for fraction in numpy.reshape(q, -1).tolist()]
-    ranks = sorted({min(math.floor(place) + step, last) for place in places for step in (0, 1)})
-    if not suits_network(a, last + 1, ranks):
+    length = run_length(a, axes)
+    if not suits_network(a, length, range(length), more=2 * numpy.size(q)):
         return None
-    trial, values = numpy.quantile(miniature(a, a.dtype), q, axis), ranked(*as_runs(a, axes), ranks)
-    found = [_between(values, place, trial.dtype.type) for place in places]
+    trial, values = numpy.quantile(miniature(a, a.dtype), q, axis), Runs(a, axes).ranked(range(length))
+    found = [_between(values, (length - 1) * each, trial.dtype.type) for each in numpy.ravel(q).tolist()]
     answer = laid_out(stacked([each[None] for each in found], 0) if numpy.ndim(q) else found[0], trial)
+    del values, found  # or the flush would store them
+    finished(answer)
     return numpy.expand_dims(answer, [each - a.ndim for each in axes]) if keepdims else answer
 
 

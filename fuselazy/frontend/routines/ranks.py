@@ -8,8 +8,10 @@ from typing import Any
 from ...graph import build, stacks
 from ...graph.maps import combined
 from ...graph.views import dense
+from ..array import is_recorded
 from ..building import operand, result
 from ..operands import is_large, is_lazy
+from ..reading import materialise
 
 MAX_RUN = 32  # elements
 MAX_OPERATIONS = 206  # as for the median of 25. More would overfill a kernel, and all runs would be stored.
@@ -19,12 +21,21 @@ def run_length(a: Any, axes: Sequence[int]) -> int:
     return math.prod([a.shape[axis] for axis in axes])
 
 
-def suits_network(a: Any, length: int, ranks: Collection[int]) -> bool:
-    """Whether its runs are short, and are enough to repay the building of some hundred nodes."""
-    if not (0 < length <= MAX_RUN and is_large(a.size // length) and is_lazy(a)):
+def suits_network(a: Any, length: int, ranks: Collection[int], more: int = 2) -> bool:
+    """Whether its runs are short, and are enough to repay the building of some hundred nodes.
+
+    So many more operations follow for each rank. The gradient of a network would take far more memory.
+    """
+    if not (0 < length <= MAX_RUN and is_large(a.size // length) and is_lazy(a)) or is_recorded(a):
         return False
     steps = _network(length, frozenset(ranks))
-    return sum(low + high for _, _, low, high in steps) + 2 * len(ranks) <= MAX_OPERATIONS
+    return sum(low + high for _, _, low, high in steps) + more * len(ranks) <= MAX_OPERATIONS
+
+
+def finished(answer: Any) -> Any:
+    """Computed at once. Two networks in one kernel would overfill it, and half-sorted runs be stored."""
+    materialise([answer])
+    return answer
 
 
 def as_runs(a: Any, axes: Sequence[int]) -> tuple[Any, int]:
@@ -36,8 +47,8 @@ def as_runs(a: Any, axes: Sequence[int]) -> tuple[Any, int]:
     return runs.reshape(*runs.shape[: len(kept)], run_length(a, axes)).copy("K"), len(kept)
 
 
-def _exchanges(places: range) -> Iterator[tuple[int, int]]:
-    """Batcher's odd-even merge sort, of a power of two."""
+def _batcher(places: range) -> Iterator[tuple[int, int]]:
+    """The exchanges of the odd-even merge sort, of a power of two."""
 
     def merges(places: range) -> Iterator[tuple[int, int]]:
         if len(places) == 2:
@@ -46,33 +57,46 @@ def _exchanges(places: range) -> Iterator[tuple[int, int]]:
             yield from (*merges(places[::2]), *merges(places[1::2]), *zip(places[1:-1:2], places[2::2]))
 
     if half := len(places) // 2:
-        yield from (*_exchanges(places[:half]), *_exchanges(places[half:]), *merges(places))
+        yield from (*_batcher(places[:half]), *_batcher(places[half:]), *merges(places))
 
 
 @functools.lru_cache(maxsize=64)
 def _network(length: int, ranks: frozenset[int]) -> list[tuple[int, int, bool, bool]]:
     """The exchanges that lead to these ranks, and whether each of their two results is needed."""
     steps, needed = [], set(ranks)
-    for low, high in reversed(list(_exchanges(range(1 << (length - 1).bit_length())))):
+    for low, high in reversed(list(_batcher(range(1 << (length - 1).bit_length())))):
         if high < length and (low in needed or high in needed):
             steps.append((low, high, low in needed, high in needed))
             needed |= {low, high}
     return steps[::-1]
 
 
-def ranked(runs: Any, axis: int, ranks: Collection[int], is_nan_last: bool = False) -> dict[int, Any]:
-    """Arrays without the axis. Unless NaN goes last, it spreads to all the ranks of its run."""
-    x, signature = operand(runs, runs.dtype), (runs.dtype,) * 3
-    like = dense((*runs.shape[:axis], 1, *runs.shape[axis + 1 :]), x[1].memory_order())
-    items = stacks.layers_of(x, axis) or stacks.sliced(*x, axis)
-    for low, high, needs_low, needs_high in _network(len(items), frozenset(ranks)):
-        pair = items[low], items[high]
-        if needs_low:
-            items[low] = combined("fmin" if is_nan_last else "minimum", signature, pair, like)
-        if needs_high:
-            items[high] = combined("maximum", signature, pair, like)
-    copies = {rank: build.apply("copy", signature[:2], [items[rank]], like) for rank in ranks}
-    for node, _ in copies.values():
-        node.device = x[0].device
-    kept = [each for each in range(runs.ndim) if each != axis]
-    return {rank: result((node, view.transpose(kept))) for rank, (node, view) in copies.items()}
+class Runs:
+    """Along one axis of an array. What it gives are arrays without that axis."""
+
+    def __init__(self, a: Any, axes: Sequence[int]) -> None:
+        runs, self._axis = as_runs(a, axes)
+        self.dtype, self.length, self._device = runs.dtype, runs.shape[self._axis], runs.device
+        x = operand(runs, runs.dtype)
+        self._items = stacks.layers_of(x, self._axis) or stacks.sliced(*x, self._axis)
+        shape = tuple([1 if axis == self._axis else n for axis, n in enumerate(runs.shape)])
+        self._like = dense(shape, x[1].memory_order())
+
+    def _as_array(self, item: build.Operand) -> Any:
+        node, view = build.apply("copy", (self.dtype,) * 2, [item], self._like)
+        node.device = self._device
+        return result((node, view.transpose([a for a in range(len(view.shape)) if a != self._axis])))
+
+    def elements(self) -> list[Any]:
+        return list(map(self._as_array, self._items))
+
+    def ranked(self, ranks: Collection[int], is_nan_last: bool = False) -> list[Any]:
+        """Unless NaN goes last, it spreads to all the ranks of its run."""
+        items, signature = list(self._items), (self.dtype,) * 3
+        for low, high, needs_low, needs_high in _network(self.length, frozenset(ranks)):
+            pair = items[low], items[high]
+            if needs_low:
+                items[low] = combined("fmin" if is_nan_last else "minimum", signature, pair, self._like)
+            if needs_high:
+                items[high] = combined("maximum", signature, pair, self._like)
+        return [self._as_array(items[rank]) for rank in ranks]

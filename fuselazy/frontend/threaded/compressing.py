@@ -52,11 +52,8 @@ def compress(values: HostArray, mask: HostArray) -> HostArray:
     picked = numpy.empty((ends[-1], *rows.shape[1:]), rows.dtype)
 
     def copy(number: int) -> None:
-        own, chosen, into = (
-            rows[pieces[number]],
-            flags[pieces[number]],
-            picked[ends[number] : ends[number + 1]],
-        )
+        own, chosen = rows[pieces[number]], flags[pieces[number]]
+        into = picked[ends[number] : ends[number + 1]]
         if pick is None:
             own.take(chosen.nonzero()[0], 0, into, "clip")
         else:
