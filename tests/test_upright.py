@@ -33,6 +33,15 @@ def test_a_softmax_down_short_columns_stores_nothing_else(shape, axis, no_leftov
     assert_same(got, softmax(numpy, host, axis), rtol=1e-5)
 
 
+@pytest.mark.any_device
+def test_so_does_a_reduction_of_it_down_the_same_columns(no_leftovers):
+    x = computed(host := random(3, 21, 37, 41, dtype="float32"))
+    got = softmax(np, x, 1).max(1)
+    ((kernel, *_),) = planned(got)
+    assert kernel.upright == kernel.outer - 1 and len(kernel.repeats) == 2
+    assert_same(got, softmax(numpy, host, 1).max(1), rtol=1e-5)
+
+
 def test_other_sizes_need_no_other_kernel():
     np.flush(softmax(np, computed(random(7, 5000)), 0))
     with counting() as used:
@@ -48,9 +57,8 @@ def test_the_exponentials_are_computed_once_and_neighbouring_threads_take_neighb
 
 @pytest.mark.parametrize(("shape", "axis"), [((65, 5000), 0), ((20, 4000), 0), ((900, 20, 9), 1)])
 def test_long_columns_and_few_are_reduced_first(shape, axis):
-    assert [each.kernel.upright for each in planned(centred(np, computed(random(*shape)), axis))] == [
-        False
-    ] * 2
+    kernels = planned(centred(np, computed(random(*shape)), axis))
+    assert [each.kernel.upright for each in kernels] == [None, None]
 
 
 @pytest.mark.any_device
@@ -113,6 +121,7 @@ def random_formula(np, seed):
         reduced.append(getattr(a, name)(1, keepdims=True))
         values.append(pick.choice(values) + reduced[-1].astype(dtype))
     last = pick.choice(changes)(values[-1]) if pick.random() < 0.3 else values[-1]
+    last = last.sum(1) if pick.random() < 0.3 else last
     return last, *(each for each in values[2:] + reduced if pick.random() < 0.15)
 
 
@@ -123,7 +132,7 @@ def test_random_formulas(request, each_cpu):
     with as_if_large(), quietly(eager_below=0), guard_pages():
         for seed in range(count):
             got = random_formula(np, seed)
-            upright += any(kernel.upright for kernel in np.explain(*got)._kernels)
+            upright += any(kernel.upright is not None for kernel in np.explain(*got)._kernels)
             np.flush(*got)
             assert_same(got, random_formula(numpy, seed), zero_signs=False)
     assert upright > count // 3

@@ -193,7 +193,7 @@ class Kernel(NamedTuple):
     ranges: Ranges | None = None
     running: tuple[Store, ...] = ()  # of reductions of the main loop, whose results so far follow each step
     short_rows: bool = False  # whether its rows, on which any loops hang, have only a few elements each
-    upright: bool = False  # whether they are in truth columns, so that neighbours lie side by side in memory
+    upright: int | None = None  # the axis of such rows, if they are columns and lie side by side in memory
     blocks: tuple[Block, ...] = ()  # if each such row is a whole block, which may have several short axes
     windows: bool = False  # whether its outermost loops go through windows that overlap
     # Costly values, each with its equal in an earlier pass over a row.
@@ -218,9 +218,8 @@ def accesses(kernel: Kernel) -> list[Load | Gather | Store]:
 
 def has_only_passes(kernel: Kernel, rows: int) -> bool:
     """Whether every loop hangs on this axis, and goes along one row."""
-    return all(
-        loop.parent == rows and loop.across != kernel.upright and len(loop.axes) == 1 for loop in kernel.loops
-    )
+    across = kernel.upright is None
+    return all(loop.parent == rows and loop.across == across and len(loop.axes) == 1 for loop in kernel.loops)
 
 
 def results_of(kernel: Kernel) -> set[int]:

@@ -24,6 +24,7 @@ from .groups import Group, Use, side_at
 from .halos import find_run
 from .repeats import find_repeats
 from .short_rows import has_short_rows
+from .upright import axis_of_reduced_columns
 from .windows import has_windows
 
 _WITH_PLACES = Kind.SELECT, Kind.TALLY
@@ -111,8 +112,9 @@ class _Lowering:
         )
         kernel, sizes = in_basic_dtypes(kernel, self.sizes)
         kernel = with_short_counters(narrowed(kernel), sizes)
-        if group.is_upright or has_short_rows(kernel, sizes):
-            kernel = kernel._replace(short_rows=True, upright=group.is_upright)
+        upright = kernel.outer - 2 if group.is_upright else axis_of_reduced_columns(kernel, sizes)
+        if upright is not None or has_short_rows(kernel, sizes):
+            kernel = kernel._replace(short_rows=True, upright=upright)
         kernel, sizes = with_blocks(kernel, sizes, stores_are_apart=group.writes is None)
         kernel = kernel._replace(windows=has_windows(kernel, sizes), repeats=find_repeats(kernel, sizes))
         return Lowered(kernel, sizes, tuple(self.inputs), tuple(self.constants))

@@ -50,7 +50,7 @@ def find_repeats(kernel: Kernel, sizes: Sequence[int]) -> tuple[tuple[int, int],
     analysis = Analysis(kernel)
     if len(passes := _passes(analysis)) < 2:
         return ()
-    if kernel.upright and any(sizes[axis] != sizes[kernel.outer - 1] for axis in passes):
+    if kernel.upright is not None and len({sizes[axis] for axis in passes}) > 1:
         return ()  # only its own columns are known to be short
     meanings = _meanings(analysis, sizes, passes)
     firsts: dict[int, int] = {}  # by meaning

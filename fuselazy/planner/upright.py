@@ -1,18 +1,21 @@
-"""Recognising a formula on the reductions of its own short columns, as in a softmax over an image's channels.
+"""Recognising several passes down short columns, as in a softmax over an image's channels.
 
-Its kernel goes through a column in several passes, as others do through a row. Such rows are *upright*.
+The kernel takes each column as others take a short row, in a lane of its own. Such rows are *upright*.
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 
 from ..graph.access import Access
 from ..graph.nodes import Kind
 from ..graph.outline import ROOT, Outline
 from ..graph.views import View
+from ..loops.ir import Kernel, accesses, has_only_passes
 from . import choices
 from .estimates import Estimates, reduced_shape
 from .groups import Group
+from .windows import has_windows
 
 
 def _readings(outline: Outline, entry: int) -> list[tuple[int, View]]:
@@ -64,6 +67,19 @@ def upright_axis(estimates: Estimates, entry: int) -> int | None:
             if suits and _reduces_columns(outline, operand, shape[axis]):
                 return sum(n > 1 for n in shape[:axis])
     return None
+
+
+def axis_of_reduced_columns(kernel: Kernel, sizes: Sequence[int]) -> int | None:
+    """If a kernel has several passes down each, and stores only their results, as for a variance."""
+    axis, lengths = kernel.outer - 1, sizes[kernel.outer : kernel.outer + len(kernel.loops)]
+    if axis < 0 or len(lengths) < 2 or kernel.rows is not None or has_windows(kernel, sizes):
+        return None
+    has_passes = has_only_passes(kernel._replace(upright=axis), axis)
+    steps = {dict(each.at.steps).get(axis, 1) for each in accesses(kernel)}
+    if not has_passes or steps != {1} or any(store.at.home > axis for store in kernel.stores):
+        return None
+    suits = choices.stands_upright(max(lengths), len(lengths), sizes[axis], math.prod(sizes[: kernel.outer]))
+    return axis if suits else None
 
 
 def reads_own_column(group: Group, reads: Sequence[Access], target: Access) -> bool:

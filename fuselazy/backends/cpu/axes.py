@@ -151,7 +151,7 @@ class AxisPrinter(RepeatPrinter):
     ) -> None:
         builder, width = self.builder, self.schedule.width(axis)
         start, stop = span
-        if self.kernel.upright and axis == self.kernel.rows:
+        if axis == self.kernel.upright:
             body = functools.partial(self._in_lanes, body=body)
         elif axis == self.kernel.rows:  # its loads and stores are few, so one body with a mask is as quick
             with self._masked_vectors(place, axis, span, width) as at:

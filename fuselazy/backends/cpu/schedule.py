@@ -145,8 +145,8 @@ class Schedule(Widths):
         axis = self.kernel.outer - 1
         if not self._target.has("avx2"):
             return []
-        if self.kernel.upright:
-            return [store for store in self.kernel.stores if store.at.steps[-2:-1] == ((axis - 1, 1),)]
+        if (rows := self.kernel.upright) is not None:
+            return [store for store in self.kernel.stores if store.at.steps[-2:-1] == ((rows, 1),)]
         if self.vector_axis != axis or self.kernel.rows is not None:
             return []
         if any(loop.parent == axis for loop in self.kernel.loops):
@@ -182,7 +182,7 @@ class Schedule(Widths):
         total, outer = 0, self.kernel.outer
         if self.stored_bytes * math.prod(sizes[:outer]) < STREAMED_BYTES:
             return False
-        if self.kernel.upright:  # each line must be filled at once, since many others come before the next
+        if self.kernel.upright is not None:  # each line must be filled at once, since many others follow
             return not any(self._is_ragged(store, sizes) for store in self.streamed())
         is_joined = self.joins_rows(sizes) and sizes[outer - 1] <= LONGEST_JOINED
         if is_joined and self.cuts(outer - 1):  # joining gains more, and such rows cannot do both
@@ -304,17 +304,19 @@ class Schedule(Widths):
                 own = [axis for axis in below if axis in self.dependencies[number]]
                 is_across = any(loop.across and loop.axes[-1] in below for loop in self.kernel.loops)
                 is_repeated = own != below or (self.is_tiled and value.at.home < self.kernel.outer)
-                if not is_across and (is_repeated or (self.kernel.short_rows and not self.kernel.upright)):
+                if not is_across and (is_repeated or self._turns_rows):
                     packed[number] = own
         return packed
 
     @functools.cached_property
     def unpacked(self) -> list[Store]:
         """The stores along short rows. Their values wait in a table, which is then turned back."""
-        kernel = self.kernel
-        if not (kernel.short_rows and self.has_columns) or kernel.blocks or kernel.upright:
-            return []
-        return [store for store in kernel.stores if store.at.home == kernel.outer - 1]
+        column = self.kernel.outer - 1 if self._turns_rows and self.has_columns else None
+        return [store for store in self.kernel.stores if store.at.home == column]
+
+    @property
+    def _turns_rows(self) -> bool:
+        return self.kernel.short_rows and not self.kernel.blocks and self.kernel.upright is None
 
     @property
     def shared(self) -> list[int]:

@@ -27,8 +27,8 @@ MAX_STRAIGHTENED = 16
 
 
 def _row_in_each_lane(kernel: Kernel) -> Kernel:
-    if kernel.upright:
-        return kernel._replace(rows=kernel.outer - 2)
+    if kernel.upright is not None:
+        return kernel._replace(rows=kernel.upright)
     loops = tuple([loop._replace(across=False, splittable=False) for loop in kernel.loops])
     rows = kernel.blocks[0].at.home if kernel.blocks else loops[0].parent if loops else kernel.outer - 2
     return kernel._replace(rows=rows, loops=loops)
@@ -108,7 +108,7 @@ class Widths(Analysis):
         """Several share each load and hide each other's latency, but any of them sets off an insertion."""
         kernel = self.kernel
         has_features = any(loop.parent >= kernel.outer or loop.parent > rows for loop in kernel.loops)
-        if kernel.upright:  # two lines of the cache from each stream
+        if kernel.upright is not None:  # two lines of the cache from each stream
             passed = [kernel.values[number] for number in self.varying(rows) if self.homes[number] > rows]
             return 2 if any(value.dtype.itemsize == 8 for value in passed) else 4
         if kernel.ranges is not None or self.kernel.short_rows:  # blocks may have few rows

@@ -69,7 +69,7 @@ class Schedule(Analysis):
         if kernel.outer == 0 or TOP in self.anchors:
             runs.insert(0, ())
         self.outer = [
-            self._segment(run, shared=number == len(runs) - 1 > 0 and not kernel.upright)
+            self._segment(run, shared=number == len(runs) - 1 > 0 and kernel.upright != kernel.outer - 2)
             for number, run in enumerate(runs)
         ]
         if not kernel.loops and (crossed := self._crossed()) is not None:
