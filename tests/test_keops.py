@@ -199,8 +199,8 @@ def test_a_loop_with_new_ranges_leaves_no_objects_behind():
     traced_after(5)
     tracemalloc.start()
     try:
-        before = traced_after(20)
-        assert traced_after(200) - before < 200 * 32
+        # A leak shows in both stretches. A dict from earlier tests may get a new table in one.
+        assert numpy.diff([traced_after(20), traced_after(200), traced_after(200)]).min() < 200 * 32
     finally:
         tracemalloc.stop()
 

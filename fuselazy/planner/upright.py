@@ -21,27 +21,25 @@ from .windows import has_windows
 def _readings(outline: Outline, entry: int) -> list[tuple[int, View]]:
     """The operands of an elementwise formula, down to those of another shape."""
     form, operands, _ = outline[entry]
-    readings = dict.fromkeys(zip(operands, form.views))
-    reached = list(readings)
+    reached, seen = list(zip(operands, form.views)), set[int]()
     for operand, _ in itertools.islice(reached, choices.OPERAND_SEARCH):
         below, operands, flags = outline[operand]
-        if below.kind is Kind.APPLY and below.shape == form.shape and not flags & ROOT:
-            reached += [each for each in zip(operands, below.views) if each not in readings]
-            readings |= dict.fromkeys(reached)
+        if below.kind is Kind.APPLY and below.shape == form.shape and not (flags & ROOT or operand in seen):
+            reached += zip(operands, below.views)
+            seen.add(operand)
     return reached
 
 
-def _reduces_columns(outline: Outline, entry: int, length: int) -> bool:
-    """Whether it is pending, and is made from a reduction down columns of this length."""
-    reached, size = [entry], outline[entry][0].size
-    for each in itertools.islice(reached, choices.OPERAND_SEARCH):
-        form, operands, flags = outline[each]
-        if form.size != size or (flags & ROOT and form.kind is not Kind.REDUCE):
-            continue
-        if form.kind is Kind.APPLY:
-            reached += operands
-        elif form.kind is Kind.REDUCE and not form.longest and reduced_shape(form) == (length,):
-            return not choices.runs_across(form.views[0], len(form.results))
+def _reduces_columns(outline: Outline, entries: Sequence[int], length: int) -> bool:
+    """Whether one of them is made from a pending reduction down columns of this length."""
+    reached = list(entries)
+    for entry in itertools.islice(reached, choices.OPERAND_SEARCH):
+        form, operands, flags = outline[entry]
+        if form.kind is Kind.APPLY and not flags & ROOT:
+            reached += [each for each in operands if outline[each][0].size == form.size]
+        is_as_long = form.kind is Kind.REDUCE and not form.longest and reduced_shape(form) == (length,)
+        if is_as_long and not choices.runs_across(form.views[0], len(form.results)):
+            return True
     return False
 
 
@@ -58,14 +56,14 @@ def upright_axis(estimates: Estimates, entry: int) -> int | None:
     if form.kind is not Kind.APPLY or not passes:
         return None
     readings = _readings(outline, entry)
-    for operand, view in readings:
-        repeats = [axis for axis, n in enumerate(shape) if n > 1 and not view.strides[axis]]
-        if len(repeats) == 1 and outline[operand][1]:
-            (axis,) = repeats
-            run = min(_side_by_side(each, axis) for _, each in readings)
-            suits = choices.stands_upright(shape[axis], passes, run, outline[operand][0].size)
-            if suits and _reduces_columns(outline, operand, shape[axis]):
-                return sum(n > 1 for n in shape[:axis])
+    views = {view for _, view in readings}
+    for axis, length in enumerate(shape[:-1]):
+        columns, run = form.size // length, min(_side_by_side(view, axis) for view in views)
+        if not choices.stands_upright(length, passes, run, columns):
+            continue
+        shared = [each for each, view in readings if not view.strides[axis] and view.distinct == columns]
+        if _reduces_columns(outline, shared, length):
+            return sum(n > 1 for n in shape[:axis])
     return None
 
 
