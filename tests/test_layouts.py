@@ -265,7 +265,20 @@ def _cheap(np, x):
     return doubled / doubled.sum(axis=-1, keepdims=True)
 
 
+def _causal(np, x):
+    return _share(np, np.where(np.arange(x.shape[1]) <= np.arange(5)[:, None] * 9, x, -np.inf))
+
+
+def _of_maps(np, x):
+    return _share(np, np.roll(x, 3, axis=-1) + np.pad(x[:, 3:], ((0, 0), (1, 2))))
+
+
+def _other_roll(np, x):
+    return np.exp(np.roll(x, 3, axis=-1)) / np.exp(np.roll(x, 4, axis=-1)).max(axis=-1, keepdims=True)
+
+
 KEPT = {_share: 1, _spread: 1, _compared_first: 1, _beside_a_roll: 1, _shifted: 0, _longer: 0, _cheap: 0}
+KEPT |= {_causal: 1, _of_maps: 1, _other_roll: 0}
 
 
 @pytest.mark.parametrize("program", KEPT)

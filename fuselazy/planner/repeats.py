@@ -4,7 +4,18 @@ from collections.abc import Container, Hashable, Sequence
 
 from ..graph.operations import OPERATIONS
 from ..loops.analysis import Analysis
-from ..loops.ir import Apply, Cast, Kernel, Load, Size, has_only_passes, number_of
+from ..loops.ir import (
+    Apply,
+    Cast,
+    Gather,
+    Kernel,
+    Load,
+    Position,
+    Size,
+    has_only_passes,
+    number_of,
+    operands_of,
+)
 from . import choices
 
 
@@ -24,10 +35,15 @@ def _meanings(analysis: Analysis, sizes: Sequence[int], passes: Container[int]) 
     seen: dict[Hashable, int] = {}
     for number, (value, home) in enumerate(zip(analysis.kernel.values, analysis.homes)):
         key: Hashable = number
-        if home in passes and isinstance(value, Load):
-            strides = [number_of(step, sizes) for _, step in value.at.steps]
-            around = [axis for axis, _ in value.at.steps[:-1]]
-            key = value.dtype, value.buffer, sizes[value.at.offset.slot], sizes[home], *around, *strides
+        if home in passes and isinstance(value, Load | Gather | Position):
+            steps = [
+                (axis if axis != home else None, number_of(step, sizes)) for axis, step in value.at.steps
+            ]
+            source = None if isinstance(value, Position) else value.buffer
+            controls = [meanings[operand] for operand in operands_of(value)]
+            key = value.dtype, source, sizes[value.at.offset.slot], sizes[home], (*steps,), *controls
+        elif isinstance(value, Position) and not value.at.steps:  # as the bounds of a roll
+            key = value.dtype, sizes[value.at.offset.slot]
         elif home in passes and isinstance(value, Apply | Cast):
             name = value.operation if isinstance(value, Apply) else None
             key = name, value.dtype, tuple([meanings[operand] for operand in value.operands])
@@ -63,5 +79,6 @@ def find_repeats(kernel: Kernel, sizes: Sequence[int]) -> tuple[tuple[int, int],
             if is_repeat and number in computed and _cost(analysis, number, known) >= choices.MIN_KEPT_COST:
                 repeats[number] = firsts[meanings[number]]
                 computed = analysis.needed(wanted, known | repeats.keys())
-        firsts = {meanings[number]: number for number in computed} | firsts
+        uniform = analysis.uniform(axis)  # these are not computed at each index
+        firsts = {meanings[number]: number for number in computed if number not in uniform} | firsts
     return tuple(repeats.items())
