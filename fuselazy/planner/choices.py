@@ -32,7 +32,7 @@ from .nearest import Search
 MAX_STACKED = 24  # copies of a loop's body, for the parts of a stack
 MIN_TURNED = 4096  # elements
 MAX_UPRIGHT = 64  # elements of a column; twice that if it spares two passes
-MIN_SIDE_BY_SIDE = 64
+MIN_SIDE_BY_SIDE = 16  # columns
 OPERAND_SEARCH = 64  # how many a choice may look at
 
 # These keep compiling quick. An expansion may go further, since storing it is so much worse.

@@ -162,7 +162,7 @@ class AxisPrinter(RepeatPrinter):
             self._hasty_vectors(place, axis, span, body)
             return
         # One masked body does the part before the whole vectors, and then what is left, in turns.
-        whole = width * self.schedule.vectors_at_once(axis)
+        whole = self.schedule.most_lanes(axis)
         first, count = builder.variable(start), builder.variable(self._until_aligned(place, axis, span))
         with builder.repeat() as go_on_if:
             with builder.when(count.get() != 0):

@@ -252,7 +252,7 @@ class Schedule(Widths):
     def gates(self) -> list[Gate]:
         inner, rows = self.kernel.outer - 1, self.kernel.rows
         if rows is not None:
-            vectors = self.width(rows) * WORD // self._target.vector_bytes
+            vectors = self.most_lanes(rows) * WORD // self._target.vector_bytes
         else:
             vectors = self.hasty_width(inner) // self.width(inner) if self.is_hasty(inner) else 1
         return find_gates(self, vectors, self.halo)
@@ -418,7 +418,7 @@ class Schedule(Widths):
                     (self.crossing.height + 1) * self.crossing.width * kernel.values[number].dtype.itemsize
                 )
         if kernel.rows is not None:
-            width = self.width(kernel.rows)
+            width = self.most_lanes(kernel.rows)
             counts = {number: math.prod(sizes[axis] for axis in axes) for number, axes in self.packed.items()}
             counts |= {number: sizes[self.homes[number]] for number in self.kept}
             for number, count in (counts | dict.fromkeys(self.shared, BLOCK)).items():

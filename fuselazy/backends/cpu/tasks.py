@@ -157,7 +157,7 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
                 iterations = max(chunk // chunks[axis], ROWS_PER_COPY)
                 continue
             if chunk < n:
-                unit = schedule.width(axis) if axis == schedule.kernel.rows else WIDEST
+                unit = schedule.most_lanes(axis) if axis == schedule.kernel.rows else WIDEST
                 chunk = _ceil_div(_ceil_div(n, _ceil_div(n, chunk)), unit) * unit
         elif axis in schedule.banded.values():
             chunk = _ceil_div(chunk, BAND_ROWS) * BAND_ROWS

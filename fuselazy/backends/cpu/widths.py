@@ -80,8 +80,14 @@ class Widths(Analysis):
             return min(WIDEST, width * self._row_vectors(axis, inside))
         return width
 
-    def vectors_at_once(self, axis: int) -> int:
+    def most_lanes(self, axis: int) -> int:
+        return self.width(axis) * self._vectors_at_once(axis)
+
+    def _vectors_at_once(self, axis: int) -> int:
         """Where they are whole. Each step of a window waits for the last, so it takes four registers."""
+        if axis == self.kernel.upright:  # so do columns, for whole lines of the cache from each stream
+            passed = [self.kernel.values[n] for n in self.varying(axis) if self.homes[n] > axis]
+            return min(WIDEST // self.width(axis), 2 if any(v.dtype.itemsize == 8 for v in passed) else 4)
         is_light = all(self.costs[loop.axes[-1]] <= LIGHT_BODY for loop in self.kernel.loops)
         if axis == self.vector_axis and self.kernel.windows and is_light and self.costs[axis] <= HEAVY_BODY:
             return min(WIDEST // self.width(axis), 2 if self._has_doubles(axis) else 4)
@@ -108,9 +114,6 @@ class Widths(Analysis):
         """Several share each load and hide each other's latency, but any of them sets off an insertion."""
         kernel = self.kernel
         has_features = any(loop.parent >= kernel.outer or loop.parent > rows for loop in kernel.loops)
-        if kernel.upright is not None:  # two lines of the cache from each stream
-            passed = [kernel.values[number] for number in self.varying(rows) if self.homes[number] > rows]
-            return 2 if any(value.dtype.itemsize == 8 for value in passed) else 4
         if kernel.ranges is not None or self.kernel.short_rows:  # blocks may have few rows
             return 1
         if kernel.selection is not None:
