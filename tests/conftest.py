@@ -28,7 +28,7 @@ if not IS_WORKER:
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import posing  # noqa: E402
-from support import forget_plans  # noqa: E402
+from support import USUAL_PROGRAMS, forget_plans  # noqa: E402
 
 import fuselazy  # noqa: E402
 from fuselazy.backends.cpu import compiler, target  # noqa: E402
@@ -46,7 +46,7 @@ def pytest_addoption(parser):
     parser.addoption("--device", choices=["cpu", *MARKS], default="cpu")
     parser.addoption("--avx512", metavar="CPU", help="run this CPU's kernels on a machine with only AVX2")
     parser.addoption("--shard", default="0/1", help="K/N runs every N-th test, from the K-th")
-    parser.addoption("--programs", type=int, default=84, help="random programs in each search")
+    parser.addoption("--programs", type=int, default=USUAL_PROGRAMS, help="random programs in each search")
     parser.addoption("--soak", action="store_true", help="run the tests marked `soak` at their full length")
 
 

@@ -21,6 +21,7 @@ from fuselazy.graph.outline import outline_of
 from fuselazy.planner.plan import make_plan
 from fuselazy.runtime import plan_cache
 
+USUAL_PROGRAMS = 84  # in each random search
 ARCHITECTURES = ("sm_75", "sm_90", "sm_120")
 
 DTYPES = [numpy.dtype(code) for code in ("?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8")]
@@ -200,5 +201,5 @@ def squared_distances(x, y):
 
 def skip_if_slow_to_emulate(config):
     """For tests of many kernels. A longer search, with more `--programs`, runs them on the emulator too."""
-    if config.getoption("device") == "emulated" and config.getoption("programs") <= 120:
+    if config.getoption("device") == "emulated" and config.getoption("programs") <= USUAL_PROGRAMS:
         pytest.skip("the emulator takes long to build its kernels")

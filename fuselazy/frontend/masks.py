@@ -280,7 +280,8 @@ def _compress(array: Any, mask: Any, start: int) -> Any:
     before = (slice(None),) * start
     is_giant = is_pending(array) and array.nbytes > MAX_STORED_EXPANSION
     has_rows = is_pending(array) and array._storage.node.is_expansion and array.size > SHORT_ROW * mask.size
-    if (has_rows and (is_giant or array._storage.node.move_cost is None)) or (is_giant and picks_few(mask)):
+    is_first_pick = has_rows and array._storage.node.move_cost is None  # a map that moves down sets it
+    if is_first_pick or (is_giant and (has_rows or picks_few(mask))):
         return array[before + read(mask).nonzero()]
     if start or is_recorded(array):  # only this way has a derivative
         return fallback.call(operator.getitem, (array, (*before, mask) if start else mask), {}, 2)

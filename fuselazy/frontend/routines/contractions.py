@@ -160,8 +160,8 @@ def _would_be_copied(array: ndarray) -> bool:
     return must_stay_lazy(array) or (is_long(array) and not layout_of(array).is_nested)
 
 
-def _is_not_for_blas(large: ndarray, other: ndarray, terms: int) -> bool:
-    """With so many terms in each sum. Very few make a mix of channels, as of an image's."""
+def _is_quicker_fused(large: ndarray, other: ndarray, terms: int) -> bool:
+    """Than by BLAS, with so many terms in each sum. Very few make a mix of channels, as of an image's."""
     is_whole = large.dtype.kind in "iu" and numpy.promote_types(large.dtype, other.dtype).kind in "iu"
     if is_whole and not any(must_stay_lazy(each) or is_on_gpu(each) for each in (large, other)):
         return True
@@ -195,7 +195,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     if lengths[0] != lengths[1] or FLOAT16 in (a.dtype, b.dtype) or not (a.size and b.size):
         return None
     summed, kept = len(paired[0]), a.ndim + b.ndim - 2 * len(paired[0])
-    if not kept or not any(_is_not_for_blas(x, y, math.prod(lengths[0])) for x, y in [(a, b), (b, a)]):
+    if not kept or not any(_is_quicker_fused(x, y, math.prod(lengths[0])) for x, y in [(a, b), (b, a)]):
         return None
     arrays: list[Any] = [a, b]
     a, b = (numpy.moveaxis(array, each, range(-summed, 0)) for array, each in zip(arrays, paired))
