@@ -54,6 +54,10 @@ def drawdown(np, returns):
     return (1 - wealth / np.maximum.accumulate(wealth, axis=1)).max(1)
 
 
+def filled_forward(np, x):
+    return np.take_along_axis(x, np.maximum.accumulate(np.where(x > 0.5, np.arange(x.shape[1]), 0), 1), 1)
+
+
 # Each with the shapes of its inputs.
 PROGRAMS = {
     "scaling 10 columns": (lambda np, x, a, b: (x - a) / b, (ROWS, 10), 10, 10),
@@ -74,6 +78,8 @@ PROGRAMS = {
     "unit lengths down 10 rows": (lambda np, x: x / np.sqrt((x * x).sum(0)), (10, 2 * ROWS)),
     "the best of 16 stacked shifts": (best_shift, *[(250, 2016)] * 2),
     "drawdowns along rows of 250": (drawdown, (30_000, 250)),
+    "gaps filled forward": (filled_forward, (4000, 1000)),
+    "a causal softmax": (lambda np, x: softmax(np, np.where(np.tri(2000, dtype=bool), x, -9)), (2000, 2000)),
     "a cross-entropy over 10 classes": (
         lambda np, x, y: (np.log(softmax(np, x)) * y).mean(),
         *[(ROWS, 10)] * 2,

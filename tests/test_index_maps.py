@@ -135,6 +135,7 @@ def test_long_sums_and_awkward_scans():
         lambda np, x: np.sqrt(np.roll(x, 3, 1)) > 5,
         lambda np, x: np.pad(x.astype("u1"), 2, "reflect") // 3,
         lambda np, x: x / (x.max(0) + 1j),
+        lambda np, x: np.where(x > 50, np.arange(x.shape[1]), 0),
     ],
 )
 def test_costly_terms_of_a_scan_have_the_bits_that_they_have_alone(terms, each_cpu):

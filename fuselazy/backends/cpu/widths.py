@@ -132,7 +132,10 @@ class Widths(Analysis):
         kernel = self.kernel
         if not kernel.running or self.vector_axis is not None or len(kernel.loops) > 1:
             return False
-        return sum(self._operation_costs(kernel.loops[0].axes[-1])) > LIGHT_TERM
+        # Of a choice between scalar integers LLVM may make a branch, which the CPU then guesses wrongly.
+        whole = [value for value in kernel.values if isinstance(value, Apply) and value.dtype.kind != "f"]
+        chooses = any(value.operation == "where" for value in whole)
+        return chooses or sum(self._operation_costs(kernel.loops[0].axes[-1])) > LIGHT_TERM
 
     def is_hasty(self, axis: int) -> bool:
         """Whether it gets a wide body with no rare cases. Long chains wait less with others beside them."""
