@@ -248,3 +248,19 @@ def test_a_gaussian_sum_over_ten_billion_pairs_allocates_only_its_result():
         got = numpy.asarray(fuselazy.exp(-distances(x, y)).sum(1))
     assert used.peak_bytes == got.nbytes
     assert_same(got[::9999], numpy.exp(-distances(hosts[0][::9999], hosts[1])).sum(1), rtol=1e-5)
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize(("rows", "others", "features"), [(300, 310, 3), (150, 200, 16), (20, 20_000, 2)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_weighted_mean_of_vectors_takes_one_pass_over_the_pairs(rows, others, features, axis):
+    def program(np, x, y):
+        weights = np.maximum(200 - distances(x, y), 1)
+        values = (x[:, None, :3], y[:, :3])[axis]
+        return (weights[..., None] * values).sum(axis) / weights.sum(axis)[:, None]
+
+    hosts = lattice(rows, features, dtype="f8"), lattice(others, features, dtype="f8", seed=1)
+    got = program(fuselazy, *map(computed, hosts))
+    ((kernel, *_),) = planned(got)
+    assert [getattr(value, "operation", None) for value in kernel.values].count("maximum") == 1
+    assert_same(got, program(numpy, *hosts))

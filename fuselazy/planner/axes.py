@@ -1,7 +1,7 @@
 """From a group's axes to a kernel's: merge those that run on in memory, and unroll short inner ones."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from ..graph.access import Access
 from ..loops.ir import TOP, Loop
@@ -36,26 +36,33 @@ class Axes:
         outer = self._outer_axes() if run is None else self._axes_of_run(run)
         loops = {scope: kept for scope in group.scopes if (kept := self._loop_axes(scope))}
         pairing = Pairs(group, outer, loops, self._lengths).find()
-        order = [*(pairing.outer if pairing else outer), *(axis for kept in loops.values() for axis in kept)]
         # The axes that remain, with their numbers in the kernel.
-        self.numbers = {axis: number for number, axis in enumerate(order)}
-        self.extents = [self._lengths[axis] for axis in order]
+        self.numbers = {axis: number for number, axis in enumerate(pairing.outer if pairing else outer)}
+        self.extents = [self._lengths[axis] for axis in self.numbers]
         self.outer = len(outer)
+        self.loops: list[Loop] = []
+        self._passes: dict[Hashable, int] = {}
+        in_lane = pairing.in_lane if pairing else ()
+        self.loop_of = {scope: self._loop(scope, kept, scope in in_lane) for scope, kept in loops.items()}
         self.rows = self.numbers[pairing.rows] if pairing else None
         # The strides that may be in the kernel's text.
         self.widths = {n for n in self.unrolled.values() if n <= choices.SHORT_AXIS}
         self.widths |= choices.interleaving(group)
         self.backward = self._backward_axes(outer)
-        self.loop_of = {scope: number for number, scope in enumerate(loops)}
-        self.loops = [
-            Loop(
-                max((self.numbers.get(axis, TOP) for axis in group.path(scope.parent)), default=TOP),
-                tuple([self.numbers[axis] for axis in kept]),
-                across=scope.across and not (pairing and scope in pairing.in_lane),
-                splittable=not scope.fixed,
-            )
-            for scope, kept in loops.items()
-        ]
+
+    def _loop(self, scope: Scope, kept: Sequence[int], is_in_lane: bool) -> int:
+        """Scopes that only unrolled axes kept apart share one, as a force of xyz does with its potential."""
+        parent = max((self.numbers.get(axis, TOP) for axis in self._group.path(scope.parent)), default=TOP)
+        lengths, across = [self._lengths[axis] for axis in kept], scope.across and not is_in_lane
+        number = self._passes.setdefault(
+            (parent, scope.level, across, scope.fixed, *lengths), len(self.loops)
+        )
+        if number == len(self.loops):
+            axes = range(len(self.extents), len(self.extents) + len(kept))
+            self.loops.append(Loop(parent, tuple(axes), across, splittable=not scope.fixed))
+            self.extents += lengths
+        self.numbers.update(zip(kept, self.loops[number].axes))
+        return number
 
     def merged_into(self, axis: int) -> tuple[int, int]:
         """The group's axis that has taken this one in, and how many of its steps make one."""

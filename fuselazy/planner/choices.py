@@ -206,8 +206,16 @@ def _is_in_no_loop(group: Group, home: int) -> bool:
     )
 
 
+def _will_share_a_loop(group: Group, scope: Scope) -> bool:
+    """With one that is already there, once the short outer axes between them are unrolled."""
+    short = unrolled_axes(group.extents[: group.outer])
+    parents = range(group.outer - 1 - short, group.outer)
+    twins = {scope._replace(parent=parent, is_heavy=each) for parent in parents for each in (False, True)}
+    return scope in twins and len(scope.shape) == 1 and not twins.isdisjoint(group.scopes)
+
+
 def refuse_scope(group: Group, scope: Scope) -> str | None:
-    if scope in group.scopes or not has_loop(scope.shape):
+    if scope in group.scopes or not has_loop(scope.shape) or _will_share_a_loop(group, scope):
         return None
     if group.has_lone_scope and _is_in_no_loop(group, scope.parent):
         return "its reader's kernel is tiled or split for another reduction"
