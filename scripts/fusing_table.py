@@ -175,7 +175,7 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 | `cov`, `corrcoef` | Fewer than 131,072 values. Weights, a `dtype`, complex numbers. With more than 4 variables, kernels centre them and BLAS multiplies them. |
 | `unwrap` | Integers |
 | `isin` | More than 16 values to look for, unless all are integers in a range that is under 65,536 or the size of the array, and that is pending or has 4 times `eager_below` elements |
-| `median`, `quantile`, `percentile` and their `nan` forms, along axes | All but the `median` of runs under 64, and `nanmedian` and up to 7 quantiles of `eager_below` runs or more, of up to about 20 and 16 elements (fewer for over 2 quantiles). With no option but `keepdims`, all threads then sort a few runs at a time, and the array is not copied. |
+| `median`, `quantile`, `percentile` and their `nan` forms, along axes | All but the `median` of runs under 64, and `nanmedian` and up to 7 quantiles of `eager_below` runs or more, of up to about 20 and 16 elements (fewer for over 4 quantiles). With no option but `keepdims`, all threads then sort a few runs at a time, and the array is not copied. |
 | `median`, `quantile`, `percentile` and their `nan` forms, of a whole array | Fewer than 262,144 values, or more than 7 quantiles. Any option. Quantiles of `float32` under NumPy 2.3. Otherwise kernels narrow the search to a few percent of the values, which NumPy picks out and partitions; that counts as one fallback. |
 | `real`, `imag` | A write to a part of a complex array, or any other use of its memory, since it is a view with another dtype |
 | `r_`, `c_` | Slices and strings in the key |

@@ -68,7 +68,7 @@ LIMITS_OF_LARGE_ARRAYS = [
     (choices, "MIN_TURNED", 1),
     (choices, "MIN_TURNED_COST", 4),
     (choices, "MANY_ROWS", 5),
-    (choices, "MIN_SIDE_BY_SIDE", 5),
+    (choices, "MIN_SIDE_BY_SIDE", 2),
     (choices, "SHORT_ROW", 4),
     (patches, "MAX_STORED_EXPANSION", 100),
     (reading, "LARGE_BYTES", 0),

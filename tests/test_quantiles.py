@@ -220,13 +220,28 @@ def test_several_networks_store_no_half_sorted_runs(no_leftovers):
     assert_same(got, spread(numpy, host))
 
 
-def test_another_quantile_of_short_runs_compiles_no_kernel():
-    x = computed(host := random(11, 40_000))
+@pytest.mark.parametrize("length", [1, 2, 9, 11, 16])
+def test_another_quantile_of_short_runs_compiles_no_kernel(length):
+    x = computed(host := random(length, 40_000))
     np.quantile(x, 0.5, 0)
     with counting() as used:
-        for q in numpy.linspace(0, 1, 24).tolist():
+        for q in numpy.linspace(0, 1, 31).tolist():
             assert_same(np.quantile(x, q, 0), numpy.quantile(host, q, 0))
     assert (used.kernels_built, used.fallbacks) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "q", "features"), [("median", (), 19), ("nanmedian", (), 5), ("quantile", (0.7,), 6)]
+)
+def test_those_of_pairs_are_not_stored(name, q, features, no_leftovers):
+    def program(np, x):
+        return getattr(np, name)(abs(x[:300, None] - x[300:]), *q, axis=-1).min(1)
+
+    x = computed(host := random(700, features))
+    with counting() as used:
+        np.flush(got := program(np, x))
+    assert used.peak_bytes < 3 * host.nbytes
+    assert_same(got, program(numpy, host))
 
 
 def test_runs_are_sorted_with_no_copy_of_the_array():

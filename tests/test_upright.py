@@ -61,6 +61,12 @@ def test_long_columns_and_few_are_reduced_first(shape, axis):
     assert [each.kernel.upright for each in kernels] == [None, None]
 
 
+def test_so_are_bools_and_a_few_columns_of_rows_that_lie_far_apart():
+    x = computed(lattice(20, 300, 16))
+    for got in (x > 1) ^ (x > 2).any(0), centred(np, x * lattice(16), 0):
+        assert [each.kernel.upright for each in planned(got)] == [None, None]
+
+
 @pytest.mark.any_device
 def test_it_overwrites_a_dead_input_only_if_no_other_column_needs_it(no_leftovers):
     host = lattice(8, 5001)

@@ -32,7 +32,7 @@ from .nearest import Search
 MAX_STACKED = 24  # copies of a loop's body, for the parts of a stack
 MIN_TURNED = 4096  # elements
 MAX_UPRIGHT = 64  # elements of a column; twice that if it spares two passes
-MIN_SIDE_BY_SIDE = 16  # columns
+MIN_SIDE_BY_SIDE = 16  # columns; four times as many if their rows lie far apart
 OPERAND_SEARCH = 64  # how many a choice may look at
 
 # These keep compiling quick. An expansion may go further, since storing it is so much worse.
@@ -129,10 +129,11 @@ def turns_first_axis(outline: Outline, entry: int, shape: Shape) -> bool:
     return False
 
 
-def stands_upright(length: int, passes: int, side_by_side: int, columns: int) -> bool:
+def stands_upright(length: int, passes: int, side_by_side: int, pitch: int, columns: int) -> bool:
     """Whether memory can stream so many rows at once, and the columns fill all lanes and threads."""
+    least = MIN_SIDE_BY_SIDE * (1 if pitch <= 2 * side_by_side else 4)
     is_short = SHORT_AXIS < length <= MAX_UPRIGHT * min(passes, 2)
-    return is_short and side_by_side >= MIN_SIDE_BY_SIDE and columns >= MIN_TURNED
+    return is_short and side_by_side >= least and columns >= MIN_TURNED
 
 
 def may_unroll_outer(group: Group, copies: int) -> bool:
@@ -192,7 +193,7 @@ def is_short_in_lanes(group: Group, access: Access, shape: Shape) -> bool:
 
 def needs_own_kernel(group: Group, scope: Scope) -> bool:
     """Whether a reduction is only fast as a kernel's main loop, where it can be tiled and split."""
-    if group.is_upright and (scope.parent, *scope.shape) == (group.outer - 2, group.extents[group.outer - 1]):
+    if group.is_down_own_column(scope):
         return False
     return not scope.fixed and (scope.is_heavy if scope.across else math.prod(scope.shape) > LONG_COLUMN)
 

@@ -82,6 +82,11 @@ class Group:
             self.scopes[scope] = self._add_axes(scope.parent, scope.shape)
         return self.scopes[scope]
 
+    def is_down_own_column(self, scope: Scope) -> bool:
+        """In an upright group, whose last axis runs down a column and the one before it across them."""
+        last = self.outer - 1
+        return self.is_upright and (scope.parent, *scope.shape) == (last - 1, self.extents[last])
+
     def path(self, axis: int) -> list[int]:
         """The axes from the outermost one down to this one."""
         axes = []

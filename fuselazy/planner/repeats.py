@@ -55,7 +55,7 @@ def _cost(analysis: Analysis, number: int, known: Container[int]) -> int:
     values = [analysis.kernel.values[each] for each in analysis.needed([number], known)]
     rows = [value.at for value in values if isinstance(value, Load) and len(value.at.steps) > 1]
     if any(analysis.kernel.short_rows or isinstance(at.steps[-1][1], Size) for at in rows):
-        return choices.MIN_KEPT_COST  # such a row has to be turned, or picked lane by lane, in each pass
+        return choices.MIN_KEPT_COST  # each pass would turn such a row, pick it by lanes or hop down it
     return sum(OPERATIONS[value.operation].cost for value in values if isinstance(value, Apply))
 
 

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from ..graph.access import Access
 from ..graph.nodes import Kind
 from ..graph.outline import ROOT, Outline
+from ..graph.terms import BOOL
 from ..graph.views import View
-from ..loops.ir import Kernel, accesses, has_only_passes
+from ..loops.ir import Kernel, accesses, number_of
 from . import choices
 from .estimates import Estimates, reduced_shape
 from .groups import Group
@@ -31,14 +32,17 @@ def _readings(outline: Outline, entry: int) -> list[tuple[int, View]]:
 
 
 def _reduces_columns(outline: Outline, entries: Sequence[int], length: int) -> bool:
-    """Whether one of them is made from a pending reduction down columns of this length."""
+    """Whether one of them is made from a pending reduction down columns of this length.
+
+    Not of bools: without AVX-512, LLVM would pack them into bits on their way from one pass to the next.
+    """
     reached = list(entries)
     for entry in itertools.islice(reached, choices.OPERAND_SEARCH):
         form, operands, flags = outline[entry]
         if form.kind is Kind.APPLY and not flags & ROOT:
             reached += [each for each in operands if outline[each][0].size == form.size]
         is_as_long = form.kind is Kind.REDUCE and not form.longest and reduced_shape(form) == (length,)
-        if is_as_long and not choices.runs_across(form.views[0], len(form.results)):
+        if is_as_long and form.dtype != BOOL and not choices.runs_across(form.views[0], len(form.results)):
             return True
     return False
 
@@ -59,7 +63,7 @@ def upright_axis(estimates: Estimates, entry: int) -> int | None:
     views = {view for _, view in readings}
     for axis, length in enumerate(shape[:-1]):
         columns, run = form.size // length, min(_side_by_side(view, axis) for view in views)
-        if not choices.stands_upright(length, passes, run, columns):
+        if not choices.stands_upright(length, passes, run, math.prod(shape[axis + 1 :]), columns):
             continue
         shared = [each for each, view in readings if not view.strides[axis] and view.distinct == columns]
         if _reduces_columns(outline, shared, length):
@@ -72,21 +76,23 @@ def axis_of_reduced_columns(kernel: Kernel, sizes: Sequence[int]) -> int | None:
     axis, lengths = kernel.outer - 1, sizes[kernel.outer : kernel.outer + len(kernel.loops)]
     if axis < 0 or len(lengths) < 2 or kernel.rows is not None or has_windows(kernel, sizes):
         return None
-    has_passes = has_only_passes(kernel._replace(upright=axis), axis)
-    steps = {dict(each.at.steps).get(axis, 1) for each in accesses(kernel)}
-    if not has_passes or steps != {1} or any(store.at.home > axis for store in kernel.stores):
+    has_passes = all(loop.parent == axis and not loop.across and len(loop.axes) == 1 for loop in kernel.loops)
+    steps = [(each, number_of(step, sizes)) for access in accesses(kernel) for each, step in access.at.steps]
+    if not has_passes or any(store.at.home > axis for store in kernel.stores):
         return None
-    suits = choices.stands_upright(max(lengths), len(lengths), sizes[axis], math.prod(sizes[: kernel.outer]))
+    if any(each == axis and step != 1 for each, step in steps):
+        return None
+    pitch, columns = (
+        max([abs(n) for each, n in steps if each > axis], default=0),
+        math.prod(sizes[: axis + 1]),
+    )
+    suits = choices.stands_upright(max(lengths), len(lengths), sizes[axis], pitch, columns)
     return axis if suits else None
 
 
 def reads_own_column(group: Group, reads: Sequence[Access], target: Access) -> bool:
     """Whether only the passes before a column's stores read it, apart from each element's own iteration."""
-    last = group.outer - 1
-    passes = [axes[0] for scope, axes in group.scopes.items() if scope.parent == last - 1]
-    own = [
-        target._replace(steps=(*target.steps[:-1], (axis, target.steps[-1][1])))
-        for axis in (last, *passes)
-        if group.extents[axis] == group.extents[last]
-    ]
+    passes = [axes[0] for scope, axes in group.scopes.items() if group.is_down_own_column(scope)]
+    *around, (_, pitch) = target.steps
+    own = [target, *(target._replace(steps=(*around, (axis, pitch))) for axis in passes)]
     return bool(reads) and all(each in own for each in reads)

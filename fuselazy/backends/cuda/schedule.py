@@ -68,9 +68,9 @@ class Schedule(Analysis):
         runs = self._cut(range(kernel.outer))
         if kernel.outer == 0 or TOP in self.anchors:
             runs.insert(0, ())
+        is_shared = kernel.upright is None  # a team would go down a column, whose elements lie apart
         self.outer = [
-            self._segment(run, shared=number == len(runs) - 1 > 0 and kernel.upright != kernel.outer - 2)
-            for number, run in enumerate(runs)
+            self._segment(run, is_shared and number == len(runs) - 1 > 0) for number, run in enumerate(runs)
         ]
         if not kernel.loops and (crossed := self._crossed()) is not None:
             self.outer = [self.outer[0]._replace(crossed=crossed)]

@@ -13,7 +13,7 @@ from ..mapping import laid_out, miniature
 from ..operands import cut, is_lazy, some_axes
 from ..selection import kmin
 from .quantiles import long_median
-from .ranks import Runs, as_runs, finished, run_length, suits_network
+from .ranks import Runs, as_runs, compute_network, run_length, suits_network
 from .table import routine
 
 
@@ -58,8 +58,8 @@ def median(
         return long_median(a, axis, keepdims, skips_nan=False)
     if length <= MAX_UNROLL:
         middle = _by_network(Runs(a, axes))
-    elif suits_network(a, length, _middle(length)):
-        middle = finished(_by_network(Runs(a, axes)))
+    elif suits_network(a, length, _middle(length), after=2):
+        compute_network(middle := _by_network(Runs(a, axes)))
     else:
         middle = _by_selection(*as_runs(a, axes))
     return numpy.expand_dims(middle, axes) if keepdims else middle
@@ -71,8 +71,9 @@ def nanmedian(a: Any, axis: Any = None, *args: Any, keepdims: Any = False, **kwa
         return None
     axes = some_axes(axis, a.ndim) if is_lazy(a) and a.dtype in BASIC_DTYPES else None
     length = run_length(a, axes) if axes else 0
-    if not axes or not suits_network(a, length, _middle(length, may_have_nan=a.dtype.kind == "f")):
+    ranks = _middle(length, may_have_nan=bool(axes) and a.dtype.kind == "f")
+    if not axes or not suits_network(a, length, ranks, after=2 * len(ranks)):
         return long_median(a, axis, keepdims, skips_nan=True)
     middle = (_without_nan if a.dtype.kind == "f" else _by_network)(Runs(a, axes))
-    middle = finished(laid_out(middle, numpy.nanmedian(miniature(a, a.dtype), axis)))
+    compute_network(middle := laid_out(middle, numpy.nanmedian(miniature(a, a.dtype), axis)))
     return numpy.expand_dims(middle, axes) if keepdims else middle

@@ -26,7 +26,7 @@ from ..operands import axis_or_none, some_axes
 from ..reading import materialise, read
 from ..threaded import runs
 from .grids import stacked
-from .ranks import Runs, finished, run_length, suits_network
+from .ranks import Runs, compute_network, run_length, suits_network
 from .samples import Samples, is_array, samples_of
 from .table import routine
 
@@ -116,32 +116,37 @@ def _along_axes(function: Callable[..., Any], a: Any, axis: Any, keepdims: bool,
     return numpy.expand_dims(answer, [each - a.ndim for each in axes]) if keepdims else answer
 
 
-def _at_rank(values: Sequence[Any], rank: int) -> Any:
-    """The rank is an argument of the kernel, so that another quantile compiles no other."""
-    found = values[-1]
-    for place, value in enumerate(values[:-1]):
-        found = where(numpy.bool(place == rank), value, found)
-    return found
+def _from_rank(values: Sequence[Any], rank: int) -> Sequence[Any]:
+    """That value and the next. Each bit of the rank is an argument, so no other rank needs another kernel."""
+    for bit in reversed(range((len(values) - 1).bit_length())):
+        shift, last = 1 << bit, len(values) - 1
+        is_set = numpy.bool(rank & shift)
+        values = [where(is_set, values[min(n + shift, last)], values[n]) for n in range(shift + 1)]
+    return values
 
 
 def _between(values: Sequence[Any], place: float, number: type[Any]) -> Any:
     """With NumPy's roundings, which begin at the nearer of the two values."""
-    first = math.floor(place)
-    low, high, way = _at_rank(values, first), _at_rank(values, first + 1), place - first
+    around, way = _from_rank(values, math.floor(place)), place % 1
+    low, high = around[0], around[-1]
     return where(numpy.bool(way < 0.5), low, high) + (high - low) * number(way if way < 0.5 else way - 1)
+
+
+def _from_sorted(values: Sequence[Any], q: Any, trial: HostArray) -> Any:
+    places = [(len(values) - 1) * fraction for fraction in numpy.ravel(q).tolist()]
+    found = [_between(values, place, trial.dtype.type) for place in places]
+    return laid_out(stacked([each[None] for each in found], 0) if numpy.ndim(q) else found[0], trial)
 
 
 def _of_short_runs(a: Any, axis: Any, keepdims: bool, q: Any) -> Any:
     if (axes := some_axes(axis, a.ndim)) is None or numpy.size(q) > MAX_QUANTILES:
         return None
-    length = run_length(a, axes)
-    if not suits_network(a, length, range(length), more=2 * numpy.size(q)):
+    ranks = range(length := run_length(a, axes))
+    choices = sum((1 << bit) + 1 for bit in range((length - 1).bit_length()))  # in `_from_rank`
+    if not suits_network(a, length, ranks, after=numpy.size(q) * choices):
         return None
-    trial, values = numpy.quantile(miniature(a, a.dtype), q, axis), Runs(a, axes).ranked(range(length))
-    found = [_between(values, (length - 1) * each, trial.dtype.type) for each in numpy.ravel(q).tolist()]
-    answer = laid_out(stacked([each[None] for each in found], 0) if numpy.ndim(q) else found[0], trial)
-    del values, found  # or the flush would store them
-    finished(answer)
+    trial = numpy.quantile(miniature(a, a.dtype), q, axis)
+    compute_network(answer := _from_sorted(Runs(a, axes).ranked(ranks), q, trial))
     return numpy.expand_dims(answer, [each - a.ndim for each in axes]) if keepdims else answer
 
 

@@ -21,21 +21,21 @@ def run_length(a: Any, axes: Sequence[int]) -> int:
     return math.prod([a.shape[axis] for axis in axes])
 
 
-def suits_network(a: Any, length: int, ranks: Collection[int], more: int = 2) -> bool:
+def suits_network(a: Any, length: int, ranks: Collection[int], after: int) -> bool:
     """Whether its runs are short, and are enough to repay the building of some hundred nodes.
 
-    So many more operations follow for each rank. The gradient of a network would take far more memory.
+    So many more operations come after it. The gradient of a network would take far more memory.
     """
     if not (0 < length <= MAX_RUN and is_large(a.size // length) and is_lazy(a)) or is_recorded(a):
         return False
     steps = _network(length, frozenset(ranks))
-    return sum(low + high for _, _, low, high in steps) + more * len(ranks) <= MAX_OPERATIONS
+    return sum(low + high for _, _, low, high in steps) + after <= MAX_OPERATIONS
 
 
-def finished(answer: Any) -> Any:
-    """Computed at once. Two networks in one kernel would overfill it, and half-sorted runs be stored."""
-    materialise([answer])
-    return answer
+def compute_network(answer: Any) -> None:
+    """Unless it is one for each pair. Two in one kernel would overfill it, and store half-sorted runs."""
+    if not answer._storage.node.is_expansion:
+        materialise([answer])
 
 
 def as_runs(a: Any, axes: Sequence[int]) -> tuple[Any, int]:
