@@ -41,7 +41,8 @@ def test_the_stack_is_never_stored(name, no_leftovers):
     x = computed(host := lattice(206, 306))
     with counting() as used:
         np.flush(got := PROGRAMS[name](np, x))
-    assert (used.kernels_launched, used.fallbacks, used.peak_bytes) == (1, 0, got.nbytes)
+    weights = 25 * 4 if name == "weighted sum" and x.device != "cpu" else 0  # they are sent to a GPU
+    assert (used.kernels_launched, used.fallbacks, used.peak_bytes) == (1, 0, got.nbytes + weights)
     assert_same(got, PROGRAMS[name](numpy, host))
 
 
