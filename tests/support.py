@@ -195,6 +195,11 @@ def lattice(*shape, dtype="float32", seed=0, side=6):
     return numpy.random.default_rng(seed).integers(0, side, shape).astype(dtype)
 
 
+def softmax(np, x, axis):
+    weights = np.exp(x - x.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
 def squared_distances(x, y):
     return ((x[..., :, None, :] - y[..., None, :, :]) ** 2).sum(-1)
 

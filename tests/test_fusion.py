@@ -2,7 +2,7 @@
 
 import numpy
 import pytest
-from support import agrees, assert_same, computed, counting, planned, random
+from support import agrees, assert_same, computed, counting, planned, random, softmax
 from support import squared_distances as distances
 
 import fuselazy as np
@@ -13,11 +13,6 @@ pytestmark = pytest.mark.usefixtures("no_leftovers")
 
 def reasons(*arrays):
     return " | ".join(reason for kernel in np.explain(*arrays).kernels for reason in kernel.reasons)
-
-
-def softmax(np, x, axis):
-    e = np.exp(x - x.max(axis, keepdims=True))
-    return e / e.sum(axis, keepdims=True)
 
 
 def test_cast_then_subtract_is_one_kernel_with_no_temporary():

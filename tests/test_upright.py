@@ -6,16 +6,20 @@ import numpy
 import pytest
 from guards import guard_pages
 from programs import as_if_large, quietly
-from support import assert_same, computed, counting, lattice, planned, random, skip_if_slow_to_emulate
+from support import (
+    assert_same,
+    computed,
+    counting,
+    lattice,
+    planned,
+    random,
+    skip_if_slow_to_emulate,
+    softmax,
+)
 
 import fuselazy as np
 from fuselazy.backends.cpu import schedule
 from fuselazy.backends.cuda.schedule import Schedule as GpuSchedule
-
-
-def softmax(np, x, axis):
-    weights = np.exp(x - x.max(axis, keepdims=True))
-    return weights / weights.sum(axis, keepdims=True)
 
 
 def centred(np, x, axis):

@@ -253,7 +253,7 @@ def assign_to_part(array: ndarray, part: View, value: Any) -> bool:
         return False
     keep_bounded(target := view_of(array, part))
     source = build.scalar(_in_cell(value, array.dtype)) if is_number else ready_operand(value)
-    # A known value may need no kernel: a number does not in memory, or in a fill that is carried out for it.
+    # A known value may need no kernel, if the target is computed or is a fresh fill.
     has_to_wait = (is_pending(target) and not _is_fresh(target)) if is_number else is_pending(value)
     if source is None or not has_to_wait or not takes_lazy_writes(target):
         return False

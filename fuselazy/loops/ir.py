@@ -40,6 +40,10 @@ class Index(NamedTuple):
         return self.steps[-1][0] if self.steps else TOP
 
 
+def strides_of(at: Index, sizes: Sequence[int]) -> dict[int, int]:
+    return {axis: number_of(step, sizes) for axis, step in at.steps}
+
+
 class Load(NamedTuple):
     dtype: DType
     buffer: int
@@ -216,9 +220,8 @@ def accesses(kernel: Kernel) -> list[Load | Gather | Store]:
     return [*loads, *kernel.stores, *kernel.running]
 
 
-def has_only_passes(kernel: Kernel, rows: int) -> bool:
-    """Whether every loop hangs on this axis, and goes along one row."""
-    across = kernel.upright is None
+def has_only_passes(kernel: Kernel, rows: int, across: bool = True) -> bool:
+    """Whether every loop hangs on this axis and goes along one row, with the lanes or else within each."""
     return all(loop.parent == rows and loop.across == across and len(loop.axes) == 1 for loop in kernel.loops)
 
 

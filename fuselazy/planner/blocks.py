@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ..graph.views import View
 from ..loops.analysis import Analysis
-from ..loops.ir import Block, Gather, Index, Kernel, Load, Size, Store, number_of
+from ..loops.ir import Block, Gather, Index, Kernel, Load, Size, Store, strides_of
 from . import choices
 
 Access = Load | Store
@@ -26,13 +26,12 @@ class _Stack:
 
     def _within(self, at: Index) -> View:
         """What one lane reaches, at index 0."""
-        steps = [
-            (self._sizes[axis], number_of(step, self._sizes)) for axis, step in at.steps if axis > self._axis
-        ]
-        return View(self._sizes[at.offset.slot], tuple([n for n, _ in steps]), tuple([s for _, s in steps]))
+        sizes = self._sizes
+        strides = {axis: stride for axis, stride in strides_of(at, sizes).items() if axis > self._axis}
+        return View(sizes[at.offset.slot], tuple([sizes[axis] for axis in strides]), (*strides.values(),))
 
     def _around(self, at: Index) -> list[tuple[int, int]]:
-        return [(axis, number_of(step, self._sizes)) for axis, step in at.steps if axis <= self._axis]
+        return [(axis, stride) for axis, stride in strides_of(at, self._sizes).items() if axis <= self._axis]
 
     def run_of(self, accesses: Sequence[Access], stores_are_apart: bool) -> tuple[int, int] | None:
         """The start and the length of what a lane needs of a buffer. Stores must leave no gap in it."""

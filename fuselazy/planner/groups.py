@@ -35,8 +35,9 @@ class Group:
         self.extents: list[int] = []
         self.parents: list[int] = []
         self.shape = [n for n in shape if n > 1]
-        self._order = sorted(range(len(self.shape)), key=lambda axis: axis == turned)
-        self.outer = len(self._add_axes(TOP, [self.shape[axis] for axis in self._order]))
+        order = sorted(range(len(self.shape)), key=lambda axis: axis == turned)
+        self.outer = len(self._add_axes(TOP, [self.shape[axis] for axis in order]))
+        self._axes = [order.index(axis) for axis in range(self.outer)]  # for each axis of the shape
         self.is_turned = turned is not None
         self.is_upright = self.is_turned and self.extents[-1] > SHORT_AXIS  # else that axis is unrolled
         self.scopes: dict[Scope, range] = {}
@@ -68,7 +69,7 @@ class Group:
 
     def walk(self, view: View) -> Access:
         """Once through a view of the group's shape."""
-        offset, steps, _ = along(sorted(range(self.outer), key=self._order.__getitem__), view)
+        offset, steps, _ = along(self._axes, view)
         return Access(offset, tuple(sorted(steps)))
 
     def stores(self, entry: int) -> list[tuple[Access, Use]]:

@@ -13,8 +13,8 @@ from ..loops.ir import (
     Position,
     Size,
     has_only_passes,
-    number_of,
     operands_of,
+    strides_of,
 )
 from . import choices
 
@@ -22,7 +22,8 @@ from . import choices
 def _passes(analysis: Analysis) -> dict[int, list[int]]:
     """The axes that run along one row, in the order in which they do, with the values that each is for."""
     kernel, parent = analysis.kernel, analysis.kernel.loops[0].parent
-    if not has_only_passes(kernel, parent) or parent < kernel.outer - 2 or not all(analysis.reductions):
+    has_passes = has_only_passes(kernel, parent, across=kernel.upright is None)
+    if not has_passes or parent < kernel.outer - 2 or not all(analysis.reductions):
         return {}
     loops = sorted(range(len(kernel.loops)), key=lambda loop: min(analysis.reductions[loop]))
     last = {axis: [store.value for store in kernel.stores] for axis in range(parent + 1, kernel.outer)}
@@ -36,9 +37,7 @@ def _meanings(analysis: Analysis, sizes: Sequence[int], passes: Container[int]) 
     for number, (value, home) in enumerate(zip(analysis.kernel.values, analysis.homes)):
         key: Hashable = number
         if home in passes and isinstance(value, Load | Gather | Position):
-            steps = [
-                (axis if axis != home else None, number_of(step, sizes)) for axis, step in value.at.steps
-            ]
+            steps = [(axis if axis != home else None, n) for axis, n in strides_of(value.at, sizes).items()]
             source = None if isinstance(value, Position) else value.buffer
             controls = [meanings[operand] for operand in operands_of(value)]
             key = value.dtype, source, sizes[value.at.offset.slot], sizes[home], (*steps,), *controls

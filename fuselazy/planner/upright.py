@@ -12,7 +12,7 @@ from ..graph.nodes import Kind
 from ..graph.outline import ROOT, Outline
 from ..graph.terms import BOOL
 from ..graph.views import View
-from ..loops.ir import Kernel, accesses, number_of
+from ..loops.ir import Kernel, accesses, has_only_passes, strides_of
 from . import choices
 from .estimates import Estimates, reduced_shape
 from .groups import Group
@@ -74,18 +74,15 @@ def upright_axis(estimates: Estimates, entry: int) -> int | None:
 def axis_of_reduced_columns(kernel: Kernel, sizes: Sequence[int]) -> int | None:
     """If a kernel has several passes down each, and stores only their results, as for a variance."""
     axis, lengths = kernel.outer - 1, sizes[kernel.outer : kernel.outer + len(kernel.loops)]
-    if axis < 0 or len(lengths) < 2 or kernel.rows is not None or has_windows(kernel, sizes):
+    if axis < 0 or len(lengths) < 2 or not has_only_passes(kernel, axis, across=False):
         return None
-    has_passes = all(loop.parent == axis and not loop.across and len(loop.axes) == 1 for loop in kernel.loops)
-    steps = [(each, number_of(step, sizes)) for access in accesses(kernel) for each, step in access.at.steps]
-    if not has_passes or any(store.at.home > axis for store in kernel.stores):
+    if kernel.rows is not None or any(store.at.home > axis for store in kernel.stores):
         return None
-    if any(each == axis and step != 1 for each, step in steps):
+    steps = [step for access in accesses(kernel) for step in strides_of(access.at, sizes).items()]
+    if any(each == axis and stride != 1 for each, stride in steps) or has_windows(kernel, sizes):
         return None
-    pitch, columns = (
-        max([abs(n) for each, n in steps if each > axis], default=0),
-        math.prod(sizes[: axis + 1]),
-    )
+    pitch = max([abs(stride) for each, stride in steps if each > axis], default=0)
+    columns = math.prod(sizes[: kernel.outer])
     suits = choices.stands_upright(max(lengths), len(lengths), sizes[axis], pitch, columns)
     return axis if suits else None
 

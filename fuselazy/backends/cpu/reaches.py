@@ -24,12 +24,8 @@ def itemsize_of(kernel: ir.Kernel, access: Access) -> int:
     return (kernel.values[access.value] if isinstance(access, ir.Store) else access).dtype.itemsize
 
 
-def strides_of(at: ir.Index, sizes: Sequence[int]) -> dict[int, int]:
-    return {axis: ir.number_of(step, sizes) for axis, step in at.steps}
-
-
 def bounds_of(at: ir.Index, sizes: Sequence[int]) -> tuple[int, int]:
-    strides = strides_of(at, sizes)
+    strides = ir.strides_of(at, sizes)
     return View(
         sizes[at.offset.slot], tuple([sizes[axis] for axis in strides]), (*strides.values(),)
     ).bounds()
@@ -57,7 +53,7 @@ class Slicing(NamedTuple):
 
     def _reach(self, access: Access, period: int, has_planes: bool) -> Reach:
         sizes, itemsize, writes = self.sizes, itemsize_of(self.kernel, access), isinstance(access, ir.Store)
-        strides = {axis: stride * itemsize for axis, stride in strides_of(access.at, sizes).items()}
+        strides = {axis: stride * itemsize for axis, stride in ir.strides_of(access.at, sizes).items()}
         lengths = {axis: sizes[axis] if stride % period else 1 for axis, stride in strides.items()}
         shifts = self._shifts(access.shift if isinstance(access, ir.Gather) else None)
         # Against the front, every slice counts as reaching all.

@@ -8,7 +8,7 @@ from ...loops import ir
 from . import target
 from .launch import PARALLEL_WORK, Template, template_of
 from .memory import CACHE_LINE
-from .reaches import Slicing, itemsize_of, strides_of
+from .reaches import Slicing, itemsize_of
 from .schedule import Schedule
 from .tasks import Tasks, cut_into_tasks
 from .wavefront import Pass
@@ -82,7 +82,7 @@ def _plane_length(schedule: Schedule, sizes: Sequence[int], planes: Sequence[int
     if schedule.crossing or kernel.rows == 0:
         return sizes[0]
     for access in reversed(ir.accesses(kernel)):  # the stores have the first say
-        stride = abs(strides_of(access.at, sizes).get(0, 0)) * itemsize_of(kernel, access)
+        stride = abs(ir.strides_of(access.at, sizes).get(0, 0)) * itemsize_of(kernel, access)
         plane = planes[access.buffer]
         if stride * (sizes[0] - 1) >= plane and math.gcd(stride, plane) == min(stride, plane):
             # Other tasks would group a sum in another way.
@@ -95,7 +95,8 @@ def _cut(schedule: Schedule, extents: Sequence[int], least_slice: int) -> tuple[
     kernel = schedule.kernel
     axis = next((axis for axis in range(kernel.outer) if extents[axis] > 1), 0)
     stride = max(
-        strides_of(each.at, extents).get(axis, 0) * itemsize_of(kernel, each) for each in ir.accesses(kernel)
+        ir.strides_of(each.at, extents).get(axis, 0) * itemsize_of(kernel, each)
+        for each in ir.accesses(kernel)
     )
     chunk = max(1, SLICE_BYTES // max(stride, 1))
     tasks = cut_into_tasks(schedule, extents, chunk * math.prod(extents[axis + 1 : kernel.outer]))

@@ -81,10 +81,8 @@ class TablePrinter(RollingPrinter):
         if len(axes) != 1 or (axes[0], 1) not in load.at.steps:
             return self._tabulate(place, [number], table)
         (start, stop), stride = table.spans[0], self._stride(dict(load.at.steps)[place.vector_axis])
-        has_squares, ahead = (
-            self._has_squares(place, load.dtype, stop - start),
-            stride * (width * load.dtype.itemsize),
-        )
+        has_squares = self._has_squares(place, load.dtype, stop - start)
+        ahead = stride * (width * load.dtype.itemsize)
         with builder.when(has_squares):
             self._turn(place.enter(axes[0], start), load, self.regions[number], stop - start, ahead)
         with builder.when(~has_squares):

@@ -28,6 +28,11 @@ def _by_network(runs: Runs) -> Any:
     return sum(each.astype(dtype) for each in middle) / len(middle)
 
 
+def _suits_network_without_nan(a: Any, length: int) -> bool:
+    ranks = _middle(length, may_have_nan=a.dtype.kind == "f")
+    return suits_network(a, length, ranks, after=2 * len(ranks))
+
+
 def _without_nan(runs: Runs) -> Any:
     """Each run has a middle of its own."""
     low, *others = runs.ranked(_middle(runs.length, may_have_nan=True), is_nan_last=True)
@@ -70,9 +75,7 @@ def nanmedian(a: Any, axis: Any = None, *args: Any, keepdims: Any = False, **kwa
     if args or kwargs or type(keepdims) is not bool:
         return None
     axes = some_axes(axis, a.ndim) if is_lazy(a) and a.dtype in BASIC_DTYPES else None
-    length = run_length(a, axes) if axes else 0
-    ranks = _middle(length, may_have_nan=bool(axes) and a.dtype.kind == "f")
-    if not axes or not suits_network(a, length, ranks, after=2 * len(ranks)):
+    if not axes or not _suits_network_without_nan(a, run_length(a, axes)):
         return long_median(a, axis, keepdims, skips_nan=True)
     middle = (_without_nan if a.dtype.kind == "f" else _by_network)(Runs(a, axes))
     compute_network(middle := laid_out(middle, numpy.nanmedian(miniature(a, a.dtype), axis)))

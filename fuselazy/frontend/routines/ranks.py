@@ -47,17 +47,17 @@ def as_runs(a: Any, axes: Sequence[int]) -> tuple[Any, int]:
     return runs.reshape(*runs.shape[: len(kept)], run_length(a, axes)).copy("K"), len(kept)
 
 
+def _merges(places: range) -> Iterator[tuple[int, int]]:
+    if len(places) == 2:
+        yield places[0], places[1]
+    else:
+        yield from (*_merges(places[::2]), *_merges(places[1::2]), *zip(places[1:-1:2], places[2::2]))
+
+
 def _batcher(places: range) -> Iterator[tuple[int, int]]:
     """The exchanges of the odd-even merge sort, of a power of two."""
-
-    def merges(places: range) -> Iterator[tuple[int, int]]:
-        if len(places) == 2:
-            yield places[0], places[1]
-        else:
-            yield from (*merges(places[::2]), *merges(places[1::2]), *zip(places[1:-1:2], places[2::2]))
-
     if half := len(places) // 2:
-        yield from (*_batcher(places[:half]), *_batcher(places[half:]), *merges(places))
+        yield from (*_batcher(places[:half]), *_batcher(places[half:]), *_merges(places))
 
 
 @functools.lru_cache(maxsize=64)

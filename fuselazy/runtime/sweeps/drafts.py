@@ -8,12 +8,11 @@ from typing import NamedTuple
 from ...backends.cpu.copies import COPIES, copies
 from ...backends.cpu.courses import Course, Marks
 from ...backends.cpu.memory import CACHE_LINE
-from ...backends.cpu.reaches import strides_of
 from ...backends.cpu.relay import Rewind, Route
 from ...backends.cpu.stages import Layout, Stage, stage_of
 from ...graph.outline import Outline
 from ...graph.views import View, contiguous
-from ...loops.ir import accesses
+from ...loops.ir import accesses, strides_of
 from ...planner.plan import Plan, Step
 from .places import Places
 from .planes import Planes

@@ -6,9 +6,9 @@ A sweep is right with any guess. A good one lets it keep its data in cache.
 import functools
 
 from ...backends.cpu import tasks
-from ...backends.cpu.reaches import bounds_of, strides_of
+from ...backends.cpu.reaches import bounds_of
 from ...graph.outline import Outline
-from ...loops.ir import Index, accesses
+from ...loops.ir import Index, accesses, strides_of
 from ...planner.plan import Plan
 
 
