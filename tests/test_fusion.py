@@ -171,7 +171,8 @@ def test_each_boundary_has_a_reason():
         "would be computed 300 times": x[:, :1] * np.exp(v),
         "tiled or split": x.sum(keepdims=True) * x,
         "a reshape joins axes": (x + x[0]).ravel()[7:] * 2,
-        "kernel is full": sum(MIXED[k * k % 7 % 3](v + k) * (k if k % 5 else v) for k in range(40)),
+        "kernel is full": sum(MIXED[k * k % 41 % 3](v + k) * (k if k % 5 else v) for k in range(40)),
+        "a later round": sum(MIXED[k * k % 7 % 3](v + k) * (k if k % 5 else v) for k in range(40)),
     }
     for reason, result in programs.items():
         assert reason in reasons(result)

@@ -118,7 +118,8 @@ def in_full(array):
         described(array),
         fields(array, "__weakref__", "_storage"),
         fields(storage, "__weakref__", "node"),
-        fields(storage.node, "operands", "origin"),
+        fields(storage.node, "operands", "origin", "serial"),
+        all(storage.node.serial > each.serial for each in storage.node.operands),
         hasattr(storage.node, "origin") and storage.node.origin[0],
         storage in pending_storages(),
     )

@@ -1,5 +1,7 @@
 """The rounds of a user's loop become a loop in the kernel."""
 
+import itertools
+
 import numpy
 import pytest
 from guards import guard_pages
@@ -8,6 +10,7 @@ from support import assert_same, computed, counting, random
 import fuselazy as np
 from fuselazy.backends.cpu import crossings, target
 from fuselazy.backends.cpu.schedule import Schedule
+from fuselazy.runtime import kernel_cache
 
 pytestmark = pytest.mark.usefixtures("all_lazy")
 
@@ -229,7 +232,7 @@ def test_a_long_loop_is_cut_at_one_place_with_all_its_state(no_leftovers):
     run(60)
     used = run(400)
     assert used.kernels_built == 0
-    assert used.kernels_launched == 400 // 19  # so many steps, of 7 levels each, pass 128
+    assert used.kernels_launched == 399 // 18  # 19 steps of 7 levels pass 128, and the last one waits
 
 
 def test_a_loop_whose_step_begins_in_a_helper_is_cut_between_steps(no_leftovers):
@@ -290,3 +293,113 @@ def test_a_cut_at_a_running_total_takes_the_state_that_feeds_it(no_leftovers):
         got = program(computed(host))
     assert used.kernels_launched == 2
     assert_same(got, program(host))
+
+
+def runge_kutta(slopes, state, steps):
+    for _ in range(steps):
+        a = slopes(*state)
+        b = slopes(*[y + 0.005 * k for y, k in zip(state, a)])
+        c = slopes(*[y + 0.005 * k for y, k in zip(state, b)])
+        d = slopes(*[y + 0.01 * k for y, k in zip(state, c)])
+        state = [y + (i + 2 * j + 2 * k + m) * (0.01 / 6) for y, i, j, k, m in zip(state, a, b, c, d)]
+    return state
+
+
+def lorenz(x, y, z):
+    return 10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z
+
+
+def ring(x):
+    return [(numpy.roll(x, -1) - numpy.roll(x, 2)) * numpy.roll(x, 1) - x + 8]
+
+
+def saturating(x, y):
+    """Four of these are too heavy to share a kernel with four more."""
+    u, v = x / (1 + abs(x)), y / (1 + abs(y))
+    return u / (2 + v) - v / (3 + u * u) - x / (4 + u), v / (2 + u) - u / (3 + v * v) - y / (4 + v)
+
+
+def kernels_of(monkeypatch, program):
+    """The distinct ones that it launches, whatever has been compiled before."""
+    keys, function_for = set(), kernel_cache.function_for
+    with monkeypatch.context() as patch:
+        patch.setattr(kernel_cache, "function_for", lambda *args: keys.add(args[1]) or function_for(*args))
+        np.flush(*(got := program()))
+    return got, keys
+
+
+@pytest.mark.parametrize(("slopes", "count", "most"), [(lorenz, 3, 2), (ring, 1, 6), (saturating, 2, 1)])
+def test_a_loop_of_helpers_and_comprehensions_is_cut_between_its_steps(
+    slopes, count, most, monkeypatch, no_leftovers
+):
+    hosts = [random(900, seed=each) % 1 for each in range(count)]
+    got, keys = kernels_of(monkeypatch, lambda: runge_kutta(slopes, [*map(computed, hosts)], 29))
+    assert_same(got, runge_kutta(slopes, hosts, 29))
+    assert 0 < len(keys) <= most + (np.ones(1).device != "cpu")
+
+
+@pytest.mark.any_device
+def test_heavy_rounds_need_the_same_kernel_however_many_there_are(monkeypatch, no_leftovers):
+    def run(steps):
+        return kernels_of(monkeypatch, lambda: runge_kutta(saturating, [np.ones(900), np.zeros(900)], steps))
+
+    (_, first), (got, second) = run(3), run(14)
+    assert_same(got, runge_kutta(saturating, [numpy.ones(900), numpy.zeros(900)], 14))
+    assert first == second
+    assert len(first) == 2  # and the fill
+
+
+def test_many_species_share_one_kernel():
+    def program(*amounts):
+        rates = [a * b / (1 + a) for a, b in itertools.pairwise(amounts)]
+        return [a + made - used for a, made, used in zip(amounts[1:], rates, rates[1:])]
+
+    hosts = [random(900, seed=each) for each in range(16)]
+    got = program(*map(computed, hosts))
+    with counting() as used:
+        np.flush(*got)
+    assert (used.kernels_launched, used.peak_bytes <= len(got) * got[0].nbytes) == (1, True)
+    assert_same(got, program(*hosts))
+
+
+def test_a_glimpse_of_a_heavy_loop_stores_none_of_its_rounds():
+    hosts = random(1_200_000) % 1, random(1_200_000, seed=1) % 1
+    got = runge_kutta(saturating, [*map(computed, hosts)], 1)[0]
+    for _ in range(3):
+        got = got / (1 + abs(got)) / (2 + got) / (3 + got)
+    reasons = str(np.explain(runge_kutta(saturating, [got, got], 2)[0][:100] + 1))
+    assert "later round" not in reasons
+    assert "later round" in str(np.explain(*runge_kutta(saturating, [*map(computed, hosts)], 3)))
+
+
+def test_terms_that_are_listed_and_then_summed_are_not_stored(no_leftovers):
+    def program(x):
+        return sum([(d := x - k) * d / (1 + d * d) for k in range(200)])
+
+    x = computed(host := random(20_000))
+    with counting() as used:
+        np.flush(got := program(x))
+    assert used.peak_bytes <= 4 * x.nbytes
+    assert_same(got, program(host))
+
+
+def test_a_cut_leaves_the_pairs_that_each_step_reads_unstored(no_leftovers):
+    def program(x):
+        weights, u = abs(x[:, None] - x), x * 0
+        for _ in range(90):
+            u = (weights - u).min(1) * 0.5 + u
+        return u
+
+    x = computed(host := random(700))
+    with counting() as used:
+        np.flush(got := program(x))
+    assert used.peak_bytes < 20 * x.nbytes
+    assert_same(got, program(host))
+
+
+@pytest.mark.parametrize(("count", "dtype", "streams"), [(8, "f4", True), (9, "f4", False), (9, "f8", True)])
+def test_many_results_are_written_past_the_caches_only_in_whole_lines(count, dtype, streams):
+    x = computed(random(100).astype(dtype))
+    (kernel,) = np.explain(*[x * k for k in range(count)], device="cpu")._kernels
+    schedule = Schedule(kernel, target.Target("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma"))
+    assert schedule.should_stream([1 << 22] + [0] * (kernel.sizes - 1)) == streams

@@ -42,6 +42,8 @@ def is_range_bound(value: Any) -> bool:
 
 def integers_or_none(value: Any) -> list[int] | None:
     """One integer, or a sequence or a vector of them, as a list."""
+    if type(value) is int:
+        return [value]
     if type(value) is tuple and _INT.issuperset(map(type, value)):
         return list(value)
     if type(value) in (ndarray, numpy.ndarray):

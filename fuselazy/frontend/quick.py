@@ -16,7 +16,7 @@ import numpy
 
 from ..graph import build
 from ..graph.build import Operand
-from ..graph.nodes import DEEP, FORMS_KEPT, LARGE, Form, Kind, Node, leaf_form, moved, users_place
+from ..graph.nodes import DEEP, FORMS_KEPT, LARGE, Form, Kind, Node, leaf_form, moved, serials, users_place
 from ..graph.operations import FUSED_UFUNCS, SPECIAL_POWERS
 from ..graph.storage import Storage, forget, waiting
 from ..graph.terms import BOOL, FUSED_DTYPES, DType
@@ -199,7 +199,7 @@ def quick_operator(ufunc: Any, array: ndarray, other: Any, swapped: bool) -> nda
     right = right if right < second.source else second.source
     source = left if left > right else right
     node = _new(Node)
-    node.form, node.operands, node.device = form, (first, second), device
+    node.form, node.operands, node.device, node.serial = form, (first, second), device, next(serials)
     node.buffer = node.claim = node.deferred = node.history = node.move_cost = None
     node.age, node.fed_reduction, node.depth = 0, False, depth + 1
     node.source = source if source > 1 else form.size

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import itertools
 import math
 import os
 import sys
@@ -20,6 +21,8 @@ from .views import Shape, View
 
 # Guards every change to a storage or a node. It is never held while a kernel runs.
 lock = threading.RLock()
+
+serials = itertools.count()
 
 CPU = "cpu"
 MAX_STORED_EXPANSION = 256 << 20  # bytes; a larger one is stored only if it is asked for
@@ -205,6 +208,7 @@ class Node:
         "move_cost",
         "operands",
         "origin",
+        "serial",
         "small_parts",
         "source",
         "spans",
@@ -214,6 +218,7 @@ class Node:
     depth: int  # the longest chain of pending nodes that ends here
     device: str | None  # where it is computed: `cpu`, `cuda:N`, or None to follow its readers
     origin: tuple[CodeType, int]  # if it is large or deep: the user's code that built it, and where
+    serial: int  # it grows with each new node, and so gives the order of the program
     small_parts: int  # how many were taken of it while it was pending, if any
     source: int  # the elements in the largest input; a fill counts as its own input
     # The least and the greatest value of each part that was checked as indices.
@@ -223,6 +228,7 @@ class Node:
         self.form = form
         self.operands = operands
         self.buffer = buffer
+        self.serial = next(serials)
         self.claim: Any = None  # the flush that is computing it
         self.deferred: Deferred | None = None
         self.age = 0  # how many flushes, one on top of the other, have computed it without storing it
@@ -280,11 +286,13 @@ class Node:
 
 def pending_beneath(roots: Iterable[Node], known: Container[Node], most: float = math.inf) -> set[Node]:
     """With the roots, and not through what is known. The search stops once it has more than `most`."""
-    found, stack = set[Node](), list(roots)
-    while stack and len(found) <= most:
-        if (node := stack.pop()).operands and node not in known and node not in found:
+    found, reached = set[Node](), list(roots)
+    for node in reached:
+        if node.operands and node not in found and node not in known:
             found.add(node)
-            stack += node.operands
+            if len(found) > most:
+                break
+            reached += node.operands
     return found
 
 

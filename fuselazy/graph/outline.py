@@ -7,21 +7,32 @@ that was made for an equal outline is right by construction.
 import sys
 from collections.abc import Sequence
 
-from .nodes import Form, Node
+from .nodes import Form, Kind, Node
+from .periods import in_program_order, is_loop
 
 ROOT = 1  # it must be stored
 HELD = 2  # something outside this graph refers to it: an array, another pending node, a NumPy view
 EXPANSION = 4
 AGE_SHIFT = 3  # the node's age lies above the other flags
 MAX_AGE = 4
+LOOP_DEPTH = 32  # a deeper formula may come from a loop
 
 Entry = tuple[Form, tuple[int, ...], int]  # a form, the positions of its operands, and flags
 Outline = tuple[Entry, ...]
 
 
 def _positions(roots: Sequence[Node]) -> dict[Node, int]:
-    """Each node's place in an order that has operands first."""
+    """Each node's place in an order that has operands first. A loop's nodes go round by round."""
     position: dict[Node, int] = {}
+    for root in roots:
+        if root.depth > LOOP_DEPTH and root.form.kind is not Kind.ASSIGN:
+            steps = in_program_order(roots)
+            for node in steps if is_loop(steps) else ():
+                for operand in node.operands:
+                    if operand not in position:
+                        position[operand] = len(position)
+                position[node] = len(position)
+            break
     stack = list(roots[::-1])
     while stack:
         for operand in stack[-1].operands:

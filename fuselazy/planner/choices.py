@@ -60,6 +60,8 @@ HEAVY_NEST = 16  # times as many elements, in a reduction and those within it
 LONG_COLUMN = 32  # beyond this a column reduction needs tiles to stay in cache
 MANY_WINDOWS = 128
 SIBLING_CANDIDATES = 8
+MAX_OUTPUTS = 24
+MAX_REDUCED_OUTPUTS = 8  # their states have to stay in registers
 MAX_PARTS = 16  # of an array, for one kernel to write them
 MANY_ROWS = 32
 ALWAYS_TURNED = 16  # elements of a row
@@ -329,6 +331,10 @@ def may_share_kernel(group: Group, target: View, size: int, is_related: bool) ->
     if stride > SHORT_AXIS and group.gathered:  # lane by lane, that would compile too slowly
         return False
     return group.weight <= MAX_WEIGHT // 2 and len(group.reads) <= MAX_INPUTS // 2
+
+
+def has_room_for_output(group: Group) -> bool:
+    return len(group.outputs) < (MAX_REDUCED_OUTPUTS if group.scopes else MAX_OUTPUTS)
 
 
 def interleaving(group: Group) -> set[int]:

@@ -16,6 +16,7 @@ from . import choices, nearest, overlays
 from .estimates import Estimates, is_dedicated, own_cost
 from .groups import Group, side_at
 from .nearest import Search
+from .rounds import UNCUT, Parts
 from .upright import upright_axis
 from .writes import Writes
 
@@ -31,13 +32,16 @@ class Fusion:
         cuts: Collection[int] | None = None,
         may_overfill: bool = False,
         overwritten: Collection[int] = (),
+        parts: Parts = UNCUT,
     ) -> None:
         """With `cuts`, memory is short: those entries are stored, and temporaries are made one at a time.
 
         What reads a small part of an `overwritten` entry gets a kernel that can run before the write.
+        `parts` says where a loop is cut.
         """
         self.outline = outline
         self._cuts = cuts
+        self._parts = parts
         self.overwritten = overwritten
         self._early: set[Group] = set()  # those kernels
         self._dedicated: dict[Hashable, list[Group]] = {}
@@ -122,6 +126,8 @@ class Fusion:
 
     def _refuse_inlining(self, entry: int, uses: choices.Uses) -> str | None:
         form = self.outline[entry][0]
+        if form.size == self._parts.size and any(group.part > self._parts.of(entry) for group, _ in uses):
+            return "a later round of a loop reads it, and the rounds share their code"
         if form.kind is Kind.ASSIGN:
             if not all(overlays.overlap(entry, form, *use) for use in uses):
                 return f"{_PARTIAL_WRITE} that is read along other axes"
@@ -387,8 +393,9 @@ class Fusion:
         turned = upright_axis(self.estimates, entry)
         if turned is None and choices.turns_first_axis(self.outline, entry, shape):
             turned = 0
-        self.groups.append(Group(shape, turned))
-        return self.groups[-1]
+        self.groups.append(group := Group(shape, turned))
+        group.part = self._parts.of(entry)
+        return group
 
     def _whole(self, entry: int, group: Group) -> Access:
         return group.walk(contiguous(self.outline[entry][0].results))
@@ -415,17 +422,17 @@ class Fusion:
         return None
 
     def _sibling_to_join(self, entry: int, uses: choices.Uses) -> tuple[Group, Access] | None:
-        """A group of the same shape that shares an input with the entry, and does not read it."""
+        """A group of the same shape that does not read the entry, but shares an input or a round with it."""
         shape = [n for n in self.outline[entry][0].shape if n > 1]
-        readers = {group for group, _ in uses}
+        readers, part = {group for group, _ in uses}, self._parts.of(entry)
         for group in reversed(self.groups[-choices.SIBLING_CANDIDATES :]):
             if (
                 group.shape == shape
-                and group.leaves & self.estimates.leaves[entry]
+                and (group.leaves & self.estimates.leaves[entry] or group.part == part > 0)
                 and group.writes is None  # more loads could keep its write from being in place
                 and not group.dedicated
                 and group not in readers
-                and len(group.outputs) < choices.SIBLING_CANDIDATES
+                and choices.has_room_for_output(group)
                 and not self._refuse_inlining(entry, [(group, self._whole(entry, group))])
                 and self._is_early_enough(entry, group, uses)
             ):

@@ -59,6 +59,7 @@ class Group:
         self.search: Search | None = None  # if a spatial index can stand in for the kernel
         self.ranges: tuple[int, int] | None = None  # the entry of the table, and `Form.longest`
         self.weights: dict[int, int] = {}  # of its text, by the home of each use
+        self.part = 0  # of a loop that is cut between its rounds
         self.leaves = 0  # a bit for each input, to tell which groups would share loads
 
     def _add_axes(self, parent: int, shape: Sequence[int]) -> range:

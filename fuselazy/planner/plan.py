@@ -15,6 +15,7 @@ from .lowering import Lowered, lower
 from .nearest import Search
 from .order import in_order, quick_order
 from .overlays import find_overlays
+from .rounds import find_parts
 from .upright import reads_own_column
 from .writes import Writes
 
@@ -46,7 +47,8 @@ class Plan(NamedTuple):
 def make_plan(outline: Outline, printed_share: Callable[[Kernel], float] | None = None) -> Plan:
     """A back end that rolls users' loops up again says what share of a kernel it would print."""
     check_bounds(outline)
-    fusion, groups = _arrange(_fuse(outline, printed_share))
+    fusion, rolled = _fuse(outline, printed_share)
+    fusion, groups = _arrange(fusion)
     last_reader = {}
     for group in groups:
         last_reader.update(dict.fromkeys([*group.outputs, *footprint.needs(fusion, group)], group))
@@ -63,7 +65,7 @@ def make_plan(outline: Outline, printed_share: Callable[[Kernel], float] | None 
         joined = group.writes.earlier if group.writes else ()
         inlined = sorted({*(entry for entry, _ in group.inlined), *joined} - set(group.outputs))
         methods = {fusion.methods[entry]: None for entry, _ in group.inlined if entry in fusion.methods}
-        lowered = lower(outline, group)
+        lowered = rolled.get(group) or lower(outline, group)
         steps.append(
             Step(lowered, outputs, tuple(inlined), tuple(finished[group]), group.search, tuple(methods))
         )
@@ -113,18 +115,21 @@ def _swapping(older: int, first: Step, second: Step) -> tuple[Step, Step]:
     )
 
 
-def _fuse(outline: Outline, printed_share: Callable[[Kernel], float] | None) -> Fusion:
-    """With overfull kernels, if the back end can roll them all up."""
-    light_writes = find_overlays(outline)
-    if printed_share is not None:
+def _fuse(
+    outline: Outline, printed_share: Callable[[Kernel], float] | None
+) -> tuple[Fusion, dict[Group, Lowered]]:
+    """With overfull kernels, if the back end can roll them all up. Those are then lowered already."""
+    light_writes, parts = find_overlays(outline), find_parts(outline)
+    if printed_share is not None and parts.rounds != 1:  # beside a loop, about one round is printed too
         fusion = Fusion(outline, light_writes, may_overfill=True)
-        lowered = ((group, lower(outline, group)) for group in fusion.inlining.overfull)
+        lowered = {group: lower(outline, group) for group in fusion.inlining.overfull}
         if all(
             choices.is_rolled_enough(group, printed_share(kernel), sizes[: kernel.outer])
-            for group, (kernel, sizes, _, _) in lowered
+            for group, (kernel, sizes, _, _) in lowered.items()
         ):
-            return fusion
-    return Fusion(outline, light_writes)
+            # A write may yet be sent to a temporary.
+            return fusion, {group: each for group, each in lowered.items() if group.writes is None}
+    return Fusion(outline, light_writes, parts=parts), {}
 
 
 def _arrange(fusion: Fusion) -> tuple[Fusion, list[Group]]:

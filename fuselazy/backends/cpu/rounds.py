@@ -88,7 +88,7 @@ class _Finder:
         self._forms = [_form(analysis, number) for number in range(len(self._operands))]
 
     def pairs(self, numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
-        """Values that may be the same step of two rounds. Not of the last, which may leave some work out."""
+        """Values that may be the same step of two rounds. The last round may leave some work out."""
         kinds: Sequence[Hashable] = self._forms
         for _ in range(LIKENESS_DEPTH):
             found: dict[Hashable, int] = {}
@@ -102,6 +102,7 @@ class _Finder:
                 alike.setdefault(kinds[number], []).append(number)
         for each in alike.values():
             for gap in range(1, min(MAX_ALIKE, len(each) // MIN_ROUNDS) + 1):
+                yield each[0], each[gap]
                 yield each[gap], each[2 * gap]
 
     def _round(self, last: int, before: int) -> tuple[list[int], dict[int, int]]:
@@ -148,13 +149,13 @@ class _Finder:
         return found if found.members.isdisjoint(self._analysis.needed(found.outside, ())) else None
 
     def candidates(self, numbers: Sequence[int]) -> list[Rounds]:
-        """Largest first. One may be part of another, as a loop's state is without a total that it feeds."""
+        """Those that spare most come first. One may be part of another, as a state is without a total."""
         candidates, seen = [], set[int]()
         for last, before in itertools.islice(self.pairs(numbers), MAX_TRIES):
             if last not in seen and (found := self.rounds(last, before)):
                 candidates.append(found)
                 seen |= found.members
-        return sorted(candidates, key=lambda found: -len(found.members))
+        return sorted(candidates, key=lambda found: len(found.body) - len(found.members))
 
 
 def find_rounds(analysis: Analysis, live: Sequence[int]) -> list[Rounds]:

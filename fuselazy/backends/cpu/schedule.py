@@ -42,6 +42,7 @@ COPIES = 4
 FEW_PLACES = 1024  # of a tally, which then has copies of each
 PLACE_COPIES = 4  # a power of two
 STREAMED_BYTES = 24 << 20  # results of this size would not be in the cache when they are next read
+MAX_OPEN_LINES = 8  # that wait, partly streamed, for the next iteration; one more takes four times as long
 KEPT_ROW = 1 << 18  # bytes of a value that one pass keeps for another
 LONG_ROW = 256  # elements; four times that where a vector is half a cache line
 JOINED_ROWS = 16  # a group has a multiple of them, so that it is made of whole cache lines
@@ -184,6 +185,9 @@ class Schedule(Widths):
             return False
         if self.kernel.upright is not None:  # each line must be filled at once, since many others follow
             return not any(self._is_ragged(store, sizes) for store in self.streamed())
+        filled = [self.width(outer - 1) * self.kernel.values[s.value].dtype.itemsize for s in self.streamed()]
+        if sum(each < CACHE_LINE for each in filled) > MAX_OPEN_LINES:
+            return False
         is_joined = self.joins_rows(sizes) and sizes[outer - 1] <= LONGEST_JOINED
         if is_joined and self.cuts(outer - 1):  # joining gains more, and such rows cannot do both
             return False
