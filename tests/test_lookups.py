@@ -2,6 +2,7 @@
 
 import numpy
 import pytest
+from guards import guard_pages
 from support import agrees, assert_same, computed, counting, random, special_values
 
 import fuselazy as np
@@ -12,6 +13,7 @@ pytestmark = pytest.mark.any_device
 INF, HUGE = numpy.inf, numpy.finfo(float).max
 TABLES = {
     "even": numpy.linspace(-2, 3, 41),
+    "nearly even": numpy.linspace(-2, 3, 41) + numpy.sin(numpy.arange(41) * numpy.pi / 4) / 20,
     "random": numpy.sort(random(60)),
     "repeats": numpy.repeat([-1.0, -0.0, 0.0, 2.0], 3),
     "one entry": numpy.array([0.5]),
@@ -53,7 +55,7 @@ def test_places_are_exact(table, dtype, all_lazy, both_searches):
     assert used.fallbacks == 0
 
 
-@pytest.mark.parametrize("name", ["even", "random", "repeats", "float32", "bytes"])
+@pytest.mark.parametrize("name", ["even", "nearly even", "random", "repeats", "float32", "bytes"])
 def test_interpolation_is_exact_at_the_knots_and_close_between(name, all_lazy, both_searches):
     knots = TABLES[name]
     heights, host = -numpy.rint(random(len(knots))), around(knots, "f8")
@@ -78,6 +80,13 @@ def test_a_lookup_fuses_and_compiles_once(lengths, no_leftovers):
         assert used.peak_bytes < 1.5 * got.nbytes
         assert not (turn and used.kernels_built)
         assert_same(got, numpy.interp(host * 2, knots, knots**2) + 1, rtol=1e-15)
+
+
+@pytest.mark.parametrize("name", ["even", "random", "repeats"])
+def test_no_value_leads_outside_the_tables(name, all_lazy, both_searches):
+    knots, host = TABLES[name], special_values("f8")
+    with guard_pages():
+        agrees(lambda np: np.interp(np.asarray(host), knots, numpy.ones(len(knots))))
 
 
 def test_a_later_change_to_the_table_does_not_show():

@@ -12,14 +12,15 @@ import numpy
 
 from ...graph.buffers import HostArray
 from ...graph.terms import FLOAT64, INT64
+from ...graph.views import contiguous
 from ...settings import settings
 from ..array import is_on_gpu, is_pending, is_recorded
 from ..elementwise import where
+from ..gathering import gather
 from ..intake import copy_in
 from ..operands import array_or_none, is_lazy, is_real_number
 from ..reading import read
 from .table import routine
-from .taking import take
 
 BUCKETS_PER_ENTRY = 2
 # The host goes through the table several times, so it has to be short, or short beside the values.
@@ -42,8 +43,15 @@ def _table_for(values: Any, table: Any) -> HostArray | None:
     return read(table) if is_short and are_real and not is_recorded(table) else None
 
 
-def _at(table: Any, places: Any) -> Any:
-    return take(table, places, mode="clip")
+def _at(table: HostArray, places: Any) -> Any:
+    """The places have been clamped to the table."""
+    source, follows = copy_in(table, places.device), [None]
+    return gather(source, follows, {0: (places, 0)}, contiguous(places.shape), lambda index, *_: index)
+
+
+def _bucket(x: Any, low: float, scale: float, last: int) -> Any:
+    """The nearest of some evenly spaced points. NaN gets the last."""
+    return numpy.fmax(numpy.fmin((x.astype(FLOAT64) - low) * scale + 0.5, last), 0).astype(INT64)
 
 
 def _count_by_comparing(table: HostArray, values: Any, counts_equal: bool) -> Any:
@@ -62,21 +70,27 @@ def count_before(table: HostArray, values: Any, counts_equal: bool, sizes: Seque
         return None
     if len(table) <= TINY_TABLE:
         return _count_by_comparing(table, values, counts_equal)
-    finite, last = table[numpy.isfinite(table)], BUCKETS_PER_ENTRY * len(table)
+    finite = table[numpy.isfinite(table)]
     low, high = (float(finite[0]), float(finite[-1])) if finite.size else (0.0, 0.0)
-    scale = last / (high - low) if 1e-290 < high - low < math.inf else 1.0
+    width = high - low if 1e-290 < high - low < math.inf else 1.0
 
-    def bucket(x: Any) -> Any:
-        return numpy.fmax(numpy.fmin((x.astype(FLOAT64) - low) * scale, last), 0).astype(INT64)
+    def counts_in(last: int) -> HostArray:
+        with numpy.errstate(all="ignore"):
+            return numpy.bincount(_bucket(table, low, last / width, last), minlength=last + 1)
 
-    with numpy.errstate(all="ignore"):
-        counts = numpy.bincount(bucket(table), minlength=last + 1)
+    def advanced(count: Any, entry: Any, step: int) -> Any:
+        return where(values < entry if counts_equal else values <= entry, count, count + step)
+
+    if counts_in(last := len(table) - 1).all():  # as from `linspace`: each entry has a bucket to itself
+        nearest = _bucket(values, low, last / width, last)
+        return advanced(nearest, _at(table, nearest), 1)
+    counts = counts_in(last := BUCKETS_PER_ENTRY * len(table))
     if (steps := next((n for n in sizes if counts.max() < 1 << n), None)) is None:
         return None
-    count, entries = _at(counts.cumsum() - counts, bucket(values)), copy_in(table, values.device)
+    count = _at(counts.cumsum() - counts, _bucket(values, low, last / width, last))
+    padded = numpy.concatenate([table, numpy.full(1 << steps, table[-1])])  # as far as the steps can lead
     for step in reversed(range(steps)):
-        entry = _at(entries, count + ((1 << step) - 1))
-        count = where(values < entry if counts_equal else values <= entry, count, count + (1 << step))
+        count = advanced(count, _at(padded[(1 << step) - 1 :], count), 1 << step)
     return numpy.minimum(count, len(table))
 
 
@@ -134,9 +148,9 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         return None
     if (count := count_before(knots, x, counts_equal=True)) is None:
         return None
-    piece = count - 1
+    piece = (count - 1).clip(0, len(knots) - 1)
     start, height = _at(knots, piece), _at(heights, piece)
-    inside = where(x == start, height, _at(slopes, piece) * (x - start) + height)
+    inside = where(x == start, height, _at(numpy.append(slopes, 0), piece) * (x - start) + height)
     before, after = (
         float(heights[0] if left is None else left),
         float(heights[-1] if right is None else right),
