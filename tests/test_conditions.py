@@ -72,6 +72,14 @@ def test_a_condition_is_carried_through_rounds(dtypes, each_cpu):
         assert_same(got, want)
 
 
+@pytest.mark.parametrize("join", [operator.eq, operator.ne])
+def test_avx2_never_compares_packed_bools(join):
+    x = computed(numpy.linspace(0, 5, 100_000))
+    (kernel,) = fuselazy.explain(fuselazy.where(join(x > 1, x < 3), x, 0), device="cpu")._kernels
+    text = llvm_text(kernel, Target("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma"))
+    assert re.search(r"xor <\d+ x i64>", text) and not re.search(r"icmp \w+ <\d+ x i1>", text)
+
+
 def test_avx2_never_combines_or_carries_packed_bools():
     x = computed(numpy.linspace(0, 5, 100_000))
     (kernel,) = fuselazy.explain(*until_large(fuselazy, x, x + 1, "d"), device="cpu")._kernels

@@ -161,6 +161,24 @@ def test_more_rounds_make_no_more_loads():
     assert vector_loads(25) == vector_loads(15)
 
 
+def test_a_filter_with_two_totals_is_all_rolled_up(each_cpu):
+    def program(padded, side):
+        middle, total, weights = padded[3:-9, 3:-9], 0, 0
+        for i, j in itertools.product(range(side), repeat=2):
+            near = padded[i : i + 30, j : j + 50]
+            weight = 1 / ((near - middle) ** 2 + (1 + i + j))
+            total, weights = total + weight * near, weights + weight
+        return total / weights
+
+    def vector_lines(side):
+        return np.explain(program(computed(host), side), device="cpu").source.count(" x double>")
+
+    host = random(42, 62)
+    with guard_pages():
+        assert_same(program(computed(host), 7), program(host, 7))
+    assert vector_lines(9) == vector_lines(7)
+
+
 def test_loops_side_by_side_are_all_rolled_up():
     x, scales = computed(random(500, 3)), computed(random(3))
     for k in range(14):

@@ -143,6 +143,12 @@ class Builder:
         lanes = ", ".join(str(self.literal(value, dtype)) for value in values)
         return Vector(self, dtype, len(values), f"<{lanes}>")
 
+    def looked_up(self, numbers: Sequence[int], index: Vector) -> Vector:
+        """One of some fixed numbers, by an index that is in range."""
+        name, listed = self._name("@table"), ", ".join(f"i64 {number}" for number in numbers)
+        self._declarations[f"{name} = private constant [{len(numbers)} x i64] [{listed}]"] = None
+        return self.value(INT64, 1, f"load i64, ptr {self.element(name, INT64, index)}")
+
     def stack(self, type_text: str) -> str:
         name = self._name("%s")
         self._stack.append(f"  {name} = alloca {type_text}")

@@ -1,16 +1,17 @@
 """Printing the rounds of a user's loop as a loop."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ...graph.terms import DType
+from ...graph.terms import INT64, DType
 from ...loops.ir import Constant, operands_of
 from . import memory
 from .builder import Builder
 from .elements import InMemory, Place
 from .memory import Lanes
-from .rounds import Rounds, moving_sizes, step_of
+from .rounds import Rounds, moving_sizes
 from .skipping import SkippingPrinter
 from .vectors import Vector, type_name
 
@@ -32,6 +33,13 @@ class RollingPrinter(SkippingPrinter):
                 self._roll(place, rounds, members & read.union(wanted))
         super()._compute(place, wanted)
 
+    def _own_argument(self, dtype: DType, first: int, slots: Sequence[int], index: Vector) -> Vector:
+        """That of a round. Mostly each has its slot equally far from the last one's."""
+        steps = {b - a for a, b in itertools.pairwise(slots)}
+        slot = index * steps.pop() + slots[0] if len(steps) == 1 else self.builder.looked_up(slots, index)
+        pointer = self.builder.element(self._word(first), INT64, slot)
+        return memory.load(self.builder, dtype, pointer, 1, memory.ONE_LANE)
+
     def _input(self, place: Place, numbers: Sequence[int]) -> Callable[[Vector], Vector]:
         """How to get, from the index of a round, its own of these values."""
         builder, known = self.builder, [place.values[number] for number in numbers]
@@ -39,24 +47,19 @@ class RollingPrinter(SkippingPrinter):
             return lambda index: known[0]
         dtype, values = known[0].dtype, [self.kernel.values[number] for number in numbers]
         slots = [value.slot for value in values if isinstance(value, Constant)]
-        if len(slots) == len(values) and (step := step_of(slots)) is not None:
-            first = self._word(self.schedule.first_constant + slots[0])
-            return lambda index: memory.load(
-                builder, dtype, builder.element(first, index.dtype, index * step), 1, memory.ONE_LANE
-            )
+        if len(slots) == len(values):
+            return functools.partial(self._own_argument, dtype, self.schedule.first_constant, slots)
         column = _column(builder, dtype, max(each.lanes for each in known), len(known))
         for index, value in enumerate(known):
             column(builder.literal(index)).set(value)
         return lambda index: column(index).get()
 
     @contextlib.contextmanager
-    def _sizes_of_round(self, steps: dict[int, int], back: Vector) -> Iterator[None]:
-        """In place of the last round's. `back` counts from it, and so is never positive."""
-        builder, sizes = self.builder, self.sizes
-        self.sizes = list(sizes)
-        for slot, step in steps.items():
-            pointer = builder.element(self._word(self.schedule.first_size + slot), back.dtype, back * step)
-            self.sizes[slot] = memory.load(builder, back.dtype, pointer, 1, memory.ONE_LANE)
+    def _sizes_of_round(self, moving: dict[int, tuple[int, ...]], index: Vector) -> Iterator[None]:
+        """In place of the last round's."""
+        sizes, self.sizes = self.sizes, list(self.sizes)
+        for last, slots in moving.items():
+            self.sizes[last] = self._own_argument(INT64, self.schedule.first_size, slots, index)
         yield
         self.sizes = sizes
 
@@ -64,12 +67,12 @@ class RollingPrinter(SkippingPrinter):
         builder, known, lanes = self.builder, place.values, place.lanes.width
         (body, carried, instances), values = rounds, self.kernel.values
         sources = {number: [each[number] for each in instances] for number in rounds.inputs}
-        moving: dict[int, int] = {}  # each round makes these loads for itself
+        moving: dict[int, tuple[int, ...]] = {}  # each round makes these loads for itself
         for number in () if place.tables or place.bands else rounds.inputs:  # these have each load apart
-            steps = moving_sizes([values[each] for each in sources[number]])
+            slots = moving_sizes([values[each] for each in sources[number]])
             # The parts of a complex number share their strides.
-            if steps is not None and all(moving.get(slot, step) == step for slot, step in steps.items()):
-                moving |= steps
+            if slots is not None and all(moving.get(last, each) == each for last, each in slots.items()):
+                moving |= slots
                 del sources[number]
         super()._compute(place, [*itertools.chain(*sources.values()), *(instances[0][n] for n in carried)])
         inputs = {number: self._input(place, each) for number, each in sources.items()}
@@ -84,7 +87,7 @@ class RollingPrinter(SkippingPrinter):
         with builder.count(self.zero, builder.literal(len(instances))) as index:
             own = {number: get(index) for number, get in inputs.items()}
             own |= {number: latest[was].get() for number, was in carried.items()}
-            with self._sizes_of_round(moving, index - (len(instances) - 1)):
+            with self._sizes_of_round(moving, index):
                 super()._compute(place._replace(values=own), [*latest, *columns])
             for number, variable in latest.items():
                 variable.set(own[number])

@@ -34,6 +34,11 @@ class Rounds(NamedTuple):
         return {instance[number] for instance in self.instances for number in self.body}
 
     @property
+    def spared(self) -> int:
+        """How many values need not be printed."""
+        return len(self.members) - len(self.body)
+
+    @property
     def inputs(self) -> list[int]:
         """The operands that come from outside in every round."""
         return sorted(self.instances[-1].keys() - self.carried.keys() - {*self.body})
@@ -43,12 +48,6 @@ class Rounds(NamedTuple):
         """What must be known before the first round."""
         inputs = {instance[number] for number in self.inputs for instance in self.instances}
         return inputs | {self.instances[0][number] for number in self.carried}
-
-
-def step_of(slots: Sequence[int]) -> int | None:
-    """From each round's argument to the next round's, if it is always the same."""
-    steps = {b - a for a, b in itertools.pairwise(slots)}
-    return steps.pop() if len(steps) == 1 else None
 
 
 def _slots(load: Load) -> list[int]:
@@ -63,13 +62,13 @@ def _without_sizes(load: Load) -> Hashable:
     )
 
 
-def moving_sizes(values: Sequence[Value]) -> dict[int, int] | None:
-    """If they are one load but for its sizes, as `forcing[t]` is: the last one's slots, with their steps."""
+def moving_sizes(values: Sequence[Value]) -> dict[int, tuple[int, ...]] | None:
+    """If they are one load but for its sizes, as `forcing[t]` is: for the last one's slots, those of all."""
     loads = [value for value in values if isinstance(value, Load)]
-    if len(set(loads)) < len(values) or len(set(map(_without_sizes, loads))) > 1:
+    if len(loads) < len(values) or len(set(loads)) == 1 or len(set(map(_without_sizes, loads))) > 1:
         return None
-    steps = {each[-1]: step for each in zip(*map(_slots, loads)) if (step := step_of(each)) is not None}
-    return steps if len(steps) == len(_slots(loads[-1])) else None
+    slots = {each[-1]: each for each in zip(*map(_slots, loads))}
+    return slots if len(slots) == len(_slots(loads[-1])) else None
 
 
 def _form(analysis: Analysis, number: int) -> Hashable:
@@ -86,6 +85,10 @@ class _Finder:
         self._analysis = analysis
         self._operands = [operands_of(value) for value in analysis.kernel.values]
         self._forms = [_form(analysis, number) for number in range(len(self._operands))]
+        self._readers: list[list[int]] = [[] for _ in self._operands]
+        for number, operands in enumerate(self._operands):
+            for each in operands:
+                self._readers[each].append(number)
 
     def pairs(self, numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
         """Values that may be the same step of two rounds. The last round may leave some work out."""
@@ -105,9 +108,10 @@ class _Finder:
                 yield each[0], each[gap]
                 yield each[gap], each[2 * gap]
 
-    def _round(self, last: int, before: int) -> tuple[list[int], dict[int, int]]:
-        """The body that ends in `last`, latest first, and what it carries over."""
-        earlier, later, waiting = {last: before}, {before: last}, [-last]
+    def _round(self, ends: dict[int, int]) -> tuple[list[int], dict[int, int]]:
+        """The body that ends in these values, latest first, and what it carries over."""
+        earlier, later = dict(ends), {before: last for last, before in ends.items()}
+        waiting = sorted(-last for last in ends)
         body, carried = set[int](), {}
         while waiting:
             other = earlier[number := -heapq.heappop(waiting)]
@@ -131,14 +135,15 @@ class _Finder:
                     return None
         return found
 
-    def rounds(self, last: int, before: int) -> Rounds | None:
-        body, carried = self._round(last, before)
-        instances, seeds = [], {last: last}
+    def _rounds(self, ends: dict[int, int]) -> Rounds | None:
+        """Each of the last round's `ends` comes with its like in the round before."""
+        body, carried = self._round(ends)
+        instances, seeds = [], {last: last for last in ends}
         while body and (instance := self._instance(body, seeds)):
             instances.append(instance)
             seeds = {was: instance[number] for number, was in carried.items()}
         found, homes = Rounds(body, carried, instances[::-1]), self._analysis.homes
-        if len(instances) < MIN_ROUNDS or any(homes[number] != homes[last] for number in body):
+        if len(instances) < MIN_ROUNDS or len({homes[number] for number in body}) > 1:
             return None
         passed = [n for n in found.inputs if homes[n] != TOP and instances[0][n] != instances[1][n]]
         values = self._analysis.kernel.values
@@ -148,6 +153,27 @@ class _Finder:
             return None
         return found if found.members.isdisjoint(self._analysis.needed(found.outside, ())) else None
 
+    def _totals(self, found: Rounds) -> dict[int, int]:
+        """More ends: what the rounds only add to, such as the sum of a filter's weights."""
+        taken, before = found.members, found.instances[-2]
+        pairs, likes = [(number, before[number]) for number in found.body], dict[int, int]()
+        for last, earlier in pairs:
+            for reader in self._readers[last]:
+                form = self._forms[reader]
+                alike = [n for n in self._readers[earlier] if n not in taken and self._forms[n] == form]
+                if form and reader not in taken and alike and alike[0] < reader:
+                    likes[reader] = alike[0]
+                    pairs.append((reader, alike[0]))
+                    taken |= {reader, alike[0]}
+        read = {each for number in likes for each in self._operands[number]}
+        return {last: earlier for last, earlier in likes.items() if earlier in read}
+
+    def rounds(self, last: int, before: int) -> Rounds | None:
+        found = self._rounds({last: before})
+        if found and (totals := self._totals(found)) and (wider := self._rounds({last: before} | totals)):
+            return max(found, wider, key=lambda each: each.spared)
+        return found
+
     def candidates(self, numbers: Sequence[int]) -> list[Rounds]:
         """Those that spare most come first. One may be part of another, as a state is without a total."""
         candidates, seen = [], set[int]()
@@ -155,7 +181,7 @@ class _Finder:
             if last not in seen and (found := self.rounds(last, before)):
                 candidates.append(found)
                 seen |= found.members
-        return sorted(candidates, key=lambda found: len(found.body) - len(found.members))
+        return sorted(candidates, key=lambda found: -found.spared)
 
 
 def find_rounds(analysis: Analysis, live: Sequence[int]) -> list[Rounds]:

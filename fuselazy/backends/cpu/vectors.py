@@ -32,6 +32,8 @@ _LOGIC: dict[str, Callable[..., "Vector"]] = {
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,
+    "ne": operator.xor,
+    "eq": lambda a, b: ~(a ^ b),
     "not": operator.invert,
     "select": lambda mask, a, b: mask & a | ~mask & b,
 }
