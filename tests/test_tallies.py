@@ -33,6 +33,7 @@ BINS = {
 
 @pytest.fixture
 def any_size(monkeypatch, all_lazy):
+    monkeypatch.setattr(tallies, "MIN_FLATTENED", 0)
     for module in (samples, tallies):
         monkeypatch.setattr(module, "MIN_ELEMENTS", 2)
     monkeypatch.setattr(tallies, "ELEMENTS_PER_PLACE", 0.001)
@@ -264,6 +265,31 @@ def test_at_on_several_axes_reaches_numpy_on_one(name, monkeypatch):
     got = program(np)
     assert ranks == [1, 1]
     assert_same(got, program(numpy))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("add", "f8"), ("subtract", "c16"), ("add", "i8"), ("maximum", "f4")]
+)
+@pytest.mark.parametrize("row", [(3,), (2, 5)])
+def test_at_of_rows_reaches_numpy_on_one_axis_and_has_its_bits(name, dtype, row, monkeypatch):
+    rows, amounts = whole(20_000, top=900) - 400, (random(20_000, *row) * 9).astype(dtype)
+    ranks, call = [], tallies.fallback.call
+
+    def spy(function, args, *more):
+        ranks.append(args[0].ndim)
+        return call(function, args, *more)
+
+    def program(np):
+        a, i = np.ones((9000, *row), dtype), np.asarray(rows)
+        getattr(np, name).at(a, i, np.asarray(amounts) * 2)
+        getattr(np, name).at(a, i.reshape(2, -1), a[5])  # which is among those that change
+        return a
+
+    monkeypatch.setattr(tallies, "fallback", types.SimpleNamespace(call=spy))
+    assert_same(program(np), program(numpy))
+    assert ranks == [1, 1]
+    with pytest.raises(IndexError, match="index 499 is out of bounds for axis 0 with size 499"):
+        getattr(np, name).at(np.ones((499, *row), dtype), rows, amounts)
 
 
 @pytest.mark.any_device

@@ -6,6 +6,7 @@ the value is a broadcast expansion. Otherwise the planner stores the value first
 
 import functools
 import itertools
+import math
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
@@ -141,9 +142,11 @@ def cost_to_move(root: Node) -> float:
         elif kind is Kind.APPLY:
             cost += OPERATIONS[node.form.name].cost * (node.form.size == root.form.size)
         elif operands:
-            return float("inf")
+            return math.inf
         for operand, view in operands:
             if operand.operands and operand not in seen:
+                if operand.move_cost == math.inf:  # as for the last step of a stencil
+                    return math.inf
                 stack.append(operand)
                 seen[operand] = view.offset
             elif operand.buffer is not None and operand.form.size == root.form.size:
@@ -151,9 +154,9 @@ def cost_to_move(root: Node) -> float:
             is_read_twice = is_read_twice or seen.get(operand, view.offset) != view.offset
         # Several gathers, or one that is read at several offsets, are a stencil, which would be multiplied.
         if gathers + is_read_twice > 1 or len(seen) > MAX_MOVED_NODES:
-            return float("inf")
+            return math.inf
     # Built on what a flush has left pending, it is a loop's state, which is about to be stored anyway.
-    return float("inf") if is_aged and len(inputs) > 1 else cost
+    return math.inf if is_aged and len(inputs) > 1 else cost
 
 
 def _has_more_indices(node: Node, index_map: IndexMap) -> bool:

@@ -56,8 +56,8 @@ def borrowed(value: Any) -> Any:
     return array_of(operand(array, array.dtype, at_once=True))
 
 
-def can_count(arrays: Sequence[Any]) -> bool:
-    if any(each is None or each.dtype.kind not in "biuf" for each in arrays):
+def can_count(arrays: Sequence[Any], kinds: str = "biuf") -> bool:
+    if any(each is None or each.dtype.kind not in kinds for each in arrays):
         return False
     return not (errors_are_trapped() or any(map(is_recorded, arrays)))
 

@@ -106,6 +106,8 @@ def _inside(spans: dict[int, range], layout: View) -> Operand | None:
 def _pairs(value: Any, ndim: int, kinds: str) -> Any:
     """Two numbers for each axis, or None if NumPy should look at them."""
     given = numpy.asarray(value)
+    if not given.ndim and given.dtype.kind in kinds:  # `broadcast_to` is slow
+        return numpy.ndarray((ndim, 2), given.dtype, given, 0, (0, 0))
     fits = given.ndim < 3 and all(n in (1, m) for n, m in zip(given.shape[::-1], (2, ndim)))
     return numpy.broadcast_to(given, (ndim, 2)) if fits and given.dtype.kind in kinds else None
 

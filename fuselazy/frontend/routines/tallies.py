@@ -28,6 +28,7 @@ ELEMENTS_PER_PLACE = 32  # at least, to beat NumPy's `bincount` or its `at` on o
 SLOW_IN_NUMPY = 128  # times fewer will do for its `at` on more axes, and for its histograms
 SHORT_TABLE = 1 << 16
 MANY_PER_PLACE = 64
+MIN_FLATTENED = 1 << 14  # elements, for `at` on several axes to be done on one
 
 _ACCUMULATING = numpy.add, numpy.subtract, numpy.minimum, numpy.maximum, numpy.fmin, numpy.fmax
 
@@ -47,6 +48,12 @@ def _sums(places: Any, amounts: Any, count: int) -> HostArray:
     return evaluate(value)
 
 
+def _within_rows(places: Any, row: Shape) -> Any:
+    """The flat place of each element of these rows."""
+    within = numpy.arange(math.prod(row), dtype=places.dtype).reshape(row)
+    return places[..., *[None] * len(row)] * within.size + within
+
+
 def _row_sums(places: Any, amounts: Any, count: int, row: Shape) -> HostArray:
     """Each place takes a whole row. Lanes along a short one would mostly be idle."""
     if not row:
@@ -55,8 +62,7 @@ def _row_sums(places: Any, amounts: Any, count: int, row: Shape) -> HostArray:
         _store([places, amounts])
         amounts = numpy.broadcast_to(amounts, numpy.broadcast_shapes(amounts.shape, row))
         return numpy.stack([_sums(places, amounts[..., *index], count) for index in numpy.ndindex(row)], -1)
-    within = numpy.arange(math.prod(row), dtype=INT32).reshape(row)
-    return _sums(places[..., *[None] * len(row)] * within.size + within, amounts, count * within.size)
+    return _sums(_within_rows(places, row), amounts, count * math.prod(row))
 
 
 def tally(samples: Samples, places: Any, count: int) -> HostArray:
@@ -99,7 +105,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
 
 def _spread(a: Any, picks: Sequence[Any], amounts: Any) -> Shape | None:
     """The shape of all that `at` picks. None for whatever NumPy should refuse, or a kernel cannot take."""
-    if not can_count([a, amounts, *picks]) or not a.flags.writeable or not a.size:
+    if not can_count([a, amounts, *picks], "biufc") or not a.flags.writeable or not a.size:
         return None
     if not all(each.ndim for each in picks) or not (shape := common_shape(*(each.shape for each in picks))):
         return None
@@ -108,6 +114,8 @@ def _spread(a: Any, picks: Sequence[Any], amounts: Any) -> Shape | None:
 
 
 def _can_add(a: Any, amounts: Any, count: int) -> bool:
+    if count < MIN_ELEMENTS or amounts.dtype.kind == "c":
+        return False
     if a.dtype.kind != "f" and (amounts.ndim or not numpy.can_cast(amounts.dtype, a.dtype)):
         return False  # integers can be counted exactly, but not summed
     is_worth_it = is_few(a.size, count * (1 if a.ndim == 1 else SLOW_IN_NUMPY))
@@ -135,9 +143,16 @@ def _add_at(ufunc: numpy.ufunc, a: Any, picks: Sequence[Any], amounts: Any) -> N
     numpy.add(a, sums.reshape(a.shape), out=a, casting="same_kind")
 
 
+def _has_room(shape: Shape, row: Shape) -> bool:
+    """For a place for each element, where NumPy has only one for each row."""
+    return not row or math.prod(shape) * INT64.itemsize <= MAX_STORED_EXPANSION
+
+
 def _along_one_axis(ufunc: numpy.ufunc, a: Any, picks: Sequence[Any], amounts: Any) -> None:
     """NumPy's `at` is several times as quick there."""
-    places = _flat_places(picks, a.shape, INT64)
+    places, row = _flat_places(picks, a.shape, INT64), a.shape[len(picks) :]
+    if row:
+        places = _within_rows(places, row)
     amounts = numpy.broadcast_to(amounts, places.shape).ravel() if amounts.ndim else amounts
     fallback.call(ufunc.at, (a.reshape(-1), places.ravel(), amounts), {})
 
@@ -149,14 +164,16 @@ def at(ufunc: numpy.ufunc, a: Any, indices: Any, b: Any = None, /) -> Any:
     if ufunc not in _ACCUMULATING or not is_ours(a) or not 0 < len(given) <= a.ndim:
         return None
     row = settled(a).shape[len(given) :]
-    if max(map(size_of, given)) * math.prod(row) < MIN_ELEMENTS or not all(map(is_array, given)):
+    if max(map(size_of, given)) * math.prod(row) < (MIN_FLATTENED if a.ndim > 1 else MIN_ELEMENTS):
+        return None
+    if not all(map(is_array, given)):
         return None
     picks, amounts = [as_indices(borrowed(each)) for each in given], borrowed(b)
     if (shape := _spread(a, picks, amounts)) is None:
         return None
     if ufunc in (numpy.add, numpy.subtract) and _can_add(a, amounts, math.prod(shape)):
         _add_at(ufunc, a, picks, amounts)
-    elif len(picks) == a.ndim > 1 and a.flags.c_contiguous and amounts.dtype == a.dtype:
+    elif a.ndim > 1 and a.flags.c_contiguous and amounts.dtype == a.dtype and _has_room(shape, row):
         _along_one_axis(ufunc, a, picks, amounts)
     else:
         return None
