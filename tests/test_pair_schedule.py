@@ -264,3 +264,19 @@ def test_a_weighted_mean_of_vectors_takes_one_pass_over_the_pairs(rows, others, 
     ((kernel, *_),) = planned(got)
     assert [getattr(value, "operation", None) for value in kernel.values].count("maximum") == 1
     assert_same(got, program(numpy, *hosts))
+
+
+@pytest.mark.parametrize("reduction", ["sum", "min", "argmax"])
+def test_lanes_run_down_the_few_columns_of_costly_pairs(reduction, each_cpu):
+    def program(x, centres):
+        return getattr((x[:, None] - centres) // 3 % 7, reduction)(0)
+
+    def are_across(x, centres):
+        return [loop.across for step in planned(program(x, centres)) for loop in step.kernel.loops]
+
+    x, centres = lattice(5003), lattice(6, seed=1)
+    assert are_across(computed(x), computed(centres)) == [True]
+    stored = computed(numpy.ones((5003, 6)))
+    assert not planned(((stored - 1) // 3 % 7).sum(0))[0].kernel.loops[0].across
+    with guard_pages():
+        assert_same(program(computed(x), computed(centres)), program(x, centres))

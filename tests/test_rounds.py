@@ -421,3 +421,17 @@ def test_many_results_are_written_past_the_caches_only_in_whole_lines(count, dty
     (kernel,) = np.explain(*[x * k for k in range(count)], device="cpu")._kernels
     schedule = Schedule(kernel, target.Target("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma"))
     assert schedule.should_stream([1 << 22] + [0] * (kernel.sizes - 1)) == streams
+
+
+def test_a_cut_beneath_a_grid_stores_no_complex_number(no_leftovers):
+    def program(x):
+        z = x[:, None] + 1j * x
+        for _ in range(70):
+            z = (z - 1j) * 0.5 + 2
+        return z
+
+    x = computed(host := random(40))
+    with counting() as used:
+        np.flush(got := program(x))
+    assert used.kernels_launched <= 4
+    assert_same(got, program(host))

@@ -139,7 +139,7 @@ def _compute_inputs(root: Node) -> None:
             expansions += fresh
             seen.update(fresh)
         inputs = {each: None for node in expansions for each in node.operands if not each.is_expansion}
-    compute([node for node in inputs if node.operands])
+    compute([node for node in inputs if not node.is_of_scalars])
     _measure_again(expansions)
 
 

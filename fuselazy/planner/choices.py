@@ -187,6 +187,25 @@ def slides(outline: Outline, entry: int) -> bool:
     return found
 
 
+def has_few_heavy_columns(estimates: Estimates, entry: int) -> bool:
+    """Whether lanes should run down the columns of costly pairs, as of a mixture's few components.
+
+    Not if the pairs have features, which such lanes would load at a stride.
+    """
+    form, operands, _ = estimates.outline[entry]
+    kept, readings = len(form.results), [(operands[0], form.views[0])]
+    column = max([axis for axis, n in enumerate(form.results) if n > SHORT_AXIS], default=None)
+    if column is None or form.results[column] >= MANY_ROWS or estimates.costs[operands[0]] < MIN_KEPT_COST:
+        return False
+    for operand, view in itertools.islice(readings, OPERAND_SEARCH):
+        below, operands, flags = estimates.outline[operand]
+        if view.strides[column] and any(view.strides[kept:]):
+            if below.kind is not Kind.APPLY or flags & (EXPANSION | ROOT) != EXPANSION:
+                return False
+            readings += [(each, seen_through(view, own) or view) for each, own in zip(operands, below.views)]
+    return math.prod(reduced_shape(form)[-1:]) >= MIN_TURNED
+
+
 def is_short_in_lanes(group: Group, access: Access, shape: Shape) -> bool:
     """Whether a short reduction is for each lane of another, as a row's norm is in their mean."""
     is_in_lanes = any(scope.across and access.home in axes[-1:] for scope, axes in group.scopes.items())
@@ -433,7 +452,8 @@ def scope_for(estimates: Estimates, entry: int, group: Group, access: Access) ->
     fixed = reducer.serial or (reducer.rounds and bool(flags & EXPANSION))
     in_windows = estimates.has_windows[operands[0]] and slides(outline, entry)
     by_one_lane = fixed or in_windows or is_short_in_lanes(group, access, shape)
-    across = runs_across(form.views[0], len(form.results)) and not by_one_lane
+    is_along = runs_across(form.views[0], len(form.results)) or has_few_heavy_columns(estimates, entry)
+    across = is_along and not by_one_lane
     is_heavy = _is_heavy(estimates, entry, group, access)
     return Scope(access.home, shape, estimates.levels[entry], across, fixed, is_heavy)
 
