@@ -14,7 +14,7 @@ import pytest
 from support import DTYPES, HALF_AND_COMPLEX, assert_same, forget_plans, special_values
 
 import fuselazy
-from fuselazy.backends.cpu import bands, courses, launch, schedule, stages, tasks, wavefront
+from fuselazy.backends.cpu import bands, courses, launch, stages, streaming, tasks, wavefront
 from fuselazy.backends.cuda import tasks as gpu_tasks
 from fuselazy.frontend import building, reading
 from fuselazy.graph import patches
@@ -46,8 +46,8 @@ LIMITS_OF_LARGE_ARRAYS = [
     (tasks, "MAX_REPEATED", 100),
     (tasks, "STRIP_PLANES", 3),
     (tasks, "STRAIGHTENED_ROW", 64),
-    (schedule, "STREAMED_BYTES", 1),
-    (schedule, "LONG_ROW", 1),
+    (streaming, "STREAMED_BYTES", 1),
+    (streaming, "LONG_ROW", 1),
     (bands, "LONG_ROW", 16),
     (drafts, "MIN_BYTES", 0),
     (drafts, "COLUMN_ROWS", 1),
@@ -65,7 +65,7 @@ LIMITS_OF_LARGE_ARRAYS = [
     (choices, "LONG_ROW", 20),
     (choices, "LONG_COLUMN", 12),
     (choices, "MAX_WEIGHT", 60),
-    (choices, "MIN_TURNED", 1),
+    (choices, "MANY_COLUMNS", 1),
     (choices, "MIN_TURNED_COST", 4),
     (choices, "MANY_ROWS", 5),
     (choices, "MIN_SIDE_BY_SIDE", 2),

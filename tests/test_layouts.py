@@ -7,7 +7,8 @@ from support import assert_same, computed, counting, lattice, planned, random
 
 import fuselazy
 from fuselazy.backends.cpu import target, tasks
-from fuselazy.backends.cpu.schedule import KEPT_ROW, Schedule
+from fuselazy.backends.cpu.schedule import Schedule
+from fuselazy.backends.cpu.scratch import KEPT_ROW
 
 pytestmark = pytest.mark.usefixtures("all_lazy")
 
@@ -205,7 +206,7 @@ def test_short_rows_in_place_are_one_kernel_for_every_length():
 
 def test_only_short_rows_get_a_lane_each():
     def is_turned(array):
-        return fuselazy.explain(array)._kernels[0].short_rows
+        return fuselazy.explain(array)._kernels[0].short_rows is not None
 
     x = fuselazy.asarray(numpy.ones((300, 60), "f4"))
     assert [is_turned(x[:, :n].argmax(axis=1)) for n in (5, 40, 41)] == [True, True, False]

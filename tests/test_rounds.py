@@ -10,6 +10,7 @@ from support import assert_same, computed, counting, random
 import fuselazy as np
 from fuselazy.backends.cpu import crossings, target
 from fuselazy.backends.cpu.schedule import Schedule
+from fuselazy.backends.cpu.streaming import should_stream
 from fuselazy.runtime import kernel_cache
 
 pytestmark = pytest.mark.usefixtures("all_lazy")
@@ -420,7 +421,7 @@ def test_many_results_are_written_past_the_caches_only_in_whole_lines(count, dty
     x = computed(random(100).astype(dtype))
     (kernel,) = np.explain(*[x * k for k in range(count)], device="cpu")._kernels
     schedule = Schedule(kernel, target.Target("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma"))
-    assert schedule.should_stream([1 << 22] + [0] * (kernel.sizes - 1)) == streams
+    assert should_stream(schedule, [1 << 22] + [0] * (kernel.sizes - 1)) == streams
 
 
 def test_a_cut_beneath_a_grid_stores_no_complex_number(no_leftovers):

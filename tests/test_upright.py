@@ -18,7 +18,7 @@ from support import (
 )
 
 import fuselazy as np
-from fuselazy.backends.cpu import schedule
+from fuselazy.backends.cpu import streaming
 from fuselazy.backends.cuda.schedule import Schedule as GpuSchedule
 
 
@@ -90,7 +90,7 @@ def test_it_overwrites_a_dead_input_only_if_no_other_column_needs_it(no_leftover
 
 @pytest.mark.parametrize("columns", [4096 + 16, 4096 + 8, 4099])
 def test_results_may_go_past_the_caches(columns, monkeypatch, plans):
-    monkeypatch.setattr(schedule, "STREAMED_BYTES", 0)
+    monkeypatch.setattr(streaming, "STREAMED_BYTES", 0)
     host = lattice(8, columns)
     x = computed(host)
     with guard_pages():

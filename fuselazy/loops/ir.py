@@ -8,6 +8,7 @@ A kernel has three lists of arguments: buffers, sizes and constants. The first s
 axes. It holds no size and no constant itself, so it is the key of its own machine code.
 """
 
+import enum
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -183,6 +184,22 @@ class Block(NamedTuple):
     is_stored: bool
 
 
+class Lie(enum.Enum):
+    """How short rows lie in memory."""
+
+    FLAT = "flat"  # one after another, so that they have to be turned for the lanes
+    UPRIGHT = "upright"  # as columns side by side
+    BLOCKS = "blocks"  # each is a whole block, which may have several short axes
+
+
+class ShortRows(NamedTuple):
+    """Each lane of a CPU takes a whole row, with any loops along it, since it has only a few elements."""
+
+    axis: int
+    lie: Lie
+    blocks: tuple[Block, ...] = ()
+
+
 class Kernel(NamedTuple):
     outer: int
     loops: tuple[Loop, ...]
@@ -196,12 +213,19 @@ class Kernel(NamedTuple):
     selection: Selection | None = None
     ranges: Ranges | None = None
     running: tuple[Store, ...] = ()  # of reductions of the main loop, whose results so far follow each step
-    short_rows: bool = False  # whether its rows, on which any loops hang, have only a few elements each
-    upright: int | None = None  # the axis of such rows, if they are columns and lie side by side in memory
-    blocks: tuple[Block, ...] = ()  # if each such row is a whole block, which may have several short axes
+    short_rows: ShortRows | None = None
     windows: bool = False  # whether its outermost loops go through windows that overlap
     # Costly values, each with its equal in an earlier pass over a row.
     repeats: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def upright(self) -> int | None:
+        """The axis of its short rows, if they lie so."""
+        return self.short_rows.axis if self.short_rows and self.short_rows.lie is Lie.UPRIGHT else None
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self.short_rows.blocks if self.short_rows else ()
 
 
 def with_values(kernel: Kernel, values: Sequence[Value], moved: Numbering) -> Kernel:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ..graph.views import View
 from ..loops.analysis import Analysis
-from ..loops.ir import Block, Gather, Index, Kernel, Load, Size, Store, strides_of
+from ..loops.ir import Block, Gather, Index, Kernel, Lie, Load, ShortRows, Size, Store, strides_of
 from . import choices
 
 Access = Load | Store
@@ -77,7 +77,7 @@ def _lane_axis(kernel: Kernel, sizes: Sequence[int]) -> int | None:
 
 def _is_plain(kernel: Kernel) -> bool:
     """A lookup in a table goes lane by lane anyway. Other gathers would begin to."""
-    if kernel.short_rows or kernel.selection or kernel.running or kernel.ranges:
+    if kernel.selection or kernel.running or kernel.ranges:
         return False
     gathers = [each for each in kernel.values if isinstance(each, Gather)]
     return len(kernel.values) <= choices.MAX_BLOCK_VALUES and not any(
@@ -105,5 +105,5 @@ def with_blocks(
     nbytes = sum(more[block.length.slot] * block.dtype.itemsize for block in blocks)
     if not 0 < len(blocks) <= choices.MAX_BLOCKS or nbytes > choices.MAX_BLOCK_BYTES:
         return kernel, sizes
-    turned = kernel._replace(short_rows=True, blocks=tuple(blocks), sizes=len(more))
+    turned = kernel._replace(short_rows=ShortRows(axis, Lie.BLOCKS, tuple(blocks)), sizes=len(more))
     return (turned, tuple(more)) if stack.is_slow_as_it_is() else (kernel, sizes)

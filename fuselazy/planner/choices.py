@@ -29,113 +29,42 @@ from .estimates import (
 from .groups import Group, Scope
 from .nearest import Search
 
-MAX_STACKED = 24  # copies of a loop's body, for the parts of a stack
-MIN_TURNED = 4096  # elements
-MAX_UPRIGHT = 64  # elements of a column; twice that if it spares two passes
-MIN_SIDE_BY_SIDE = 16  # columns; four times as many if their rows lie far apart
 OPERAND_SEARCH = 64  # how many a choice may look at
-
-# These keep compiling quick. An expansion may go further, since storing it is so much worse.
-MAX_WEIGHT = 600
-MAX_INPUTS = 48
-EXPANSION_ALLOWANCE = 3
-SMALL_EXPRESSION = 8
-UNROLLED_ALLOWANCE = 5
-ROLLED_ALLOWANCE = 12  # for a kernel whose back end prints the rounds of a user's loop only once
-
-# So small a share of a giant is no reason to store it, until a loop has built a long formula on it.
-GLIMPSE = 64
-SHORT_FORMULA = 100
-HUGE_ALLOWANCE = 12  # for an expansion that is too large to store, once sharing multiplies its text
-MANY_USES = 8
-LOOP_COST = 20  # to begin and end a reduction
-
-MAX_TEMPORARY_BYTES = 128 << 20  # at one time in a flush
-MIN_COPIED_BYTES = 1 << 20  # of an array, for a plan to go out of its way not to copy it
-
-FEW_ROWS = 32  # too few to keep the threads busy, if the rows are long
-FEW_ROWS_IN_LANES = 512  # the same where a task has a whole vector of them
-LONG_ROW = 1 << 16
-HEAVY_NEST = 16  # times as many elements, in a reduction and those within it
-LONG_COLUMN = 32  # beyond this a column reduction needs tiles to stay in cache
-MANY_WINDOWS = 128
-SIBLING_CANDIDATES = 8
-MAX_OUTPUTS = 24
-MAX_REDUCED_OUTPUTS = 8  # their states have to stay in registers
-MAX_PARTS = 16  # of an array, for one kernel to write them
-MANY_ROWS = 32
-ALWAYS_TURNED = 16  # elements of a row
-ALWAYS_TURNED_BACK = 12  # if the kernel also stores such rows
-MAX_TURNED_ROW = 40
-TURNED_PER_END = 32  # elements; turning them takes as long as to end one reduction or one stored row
-MIN_TURNED_COST = 60
-MAX_TURNED_VALUES = 80
-MAX_ROW_IN_LANE = 24
-MAX_PICKED_IN_LANE = 7
-HALF_VECTOR = 8  # elements
-# For a small block in each lane.
-MIN_BLOCK = 12  # elements that are loaded one by one
-MAX_BLOCK_SIDE = 24
-MAX_BLOCK_BYTES = 2048  # of all the operands, so that a vector of them stays in the first cache
-MAX_BLOCKS = 6  # each has code to turn it
-MAX_BLOCK_VALUES = 160  # a longer formula may have to be rolled up
-SPARSEST_BLOCK = 2  # elements, for each that is used
-ROWS_AT_ONCE = 64
-MANY_FEATURES = 256
-MIN_KEPT_COST = 16  # of a value that one pass over a row keeps for the next
-MAX_KEPT_ROWS = 4
-# For a spatial index. Its first use costs an import of Numba and a compile, so it must save a fair time.
-MIN_PAIRS = 1 << 26
-MIN_QUERIES = 512
-MIN_SITES = 2048
-SITES_PER_PLACE = 32
-MANY_PLACES = 1024  # past this a task takes one result at a time, whose heap then stays in cache
-CAPACITIES = (8, 16, 32)
-# Of an axis: the places that the CPU selects for many rows in about the time of NumPy's routine.
-QUEUED_SHARES = {"argsort": 2, "sort": 8, "argpartition": 32, "partition": 128}
-MAX_HALO = 8  # elements from the end of a row to the start of the next
-MAX_HALO_COST = 16  # of one operation; the costlier ones are slow on odd values, such as a halo's zeros
-MAX_OVERLAYS = 8  # writes, one on top of the other
-MAX_OVERLAY_USES = 2
-MAX_OVERLAID_COST = 200  # a heavier formula gains more from wide or rolled-up loops, which cannot be cut
-MAX_WORK_IN_PLACE = 64  # iterations for each element of the result
+MANY_ROWS = 32  # they fill the lanes
+MANY_COLUMNS = 4096  # they fill the lanes of all threads
 
 Uses = Sequence[tuple[Group, Access]]
 
 
-def unrolls_stack(group: Group, axis: int, length: int, copies: int) -> bool:
-    """Whether to unroll one more axis around so many copies, since a stack's parts lie along it."""
-    is_stacked = any(index.home == axis for index in group.stack_indices.values())
-    if not is_stacked or length * copies > MAX_STACKED or group.boxes or group.picks is not None:
-        return False
-    repeated = sum(weight for home, weight in group.weights.items() if home >= axis)  # the parts are not
-    return (group.weight + repeated * (length - 1)) * copies <= UNROLLED_ALLOWANCE * MAX_WEIGHT
+def is_small_part(part: int, whole: int) -> bool:
+    return 4 * part <= whole
 
 
-def turns_first_axis(outline: Outline, entry: int, shape: Shape) -> bool:
-    """Whether to unroll a short first axis innermost, since its elements share work, as in `xyz / norm`."""
-    first = next((axis for axis, n in enumerate(shape) if n > 1), None)
-    if first is None or shape[first] > SHORT_AXIS or shape[-1] <= SHORT_ROW:
-        return False
-    rest = math.prod(shape[first + 1 :])
-    form, operands, _ = outline[entry]
-    if rest < MIN_TURNED or form.kind not in (Kind.APPLY, Kind.ASSIGN):
-        return False
-    readings = list(zip(operands, form.views))[form.kind is Kind.ASSIGN :]
-    for operand, view in itertools.islice(readings, OPERAND_SEARCH):
-        form, operands, _ = outline[operand]
-        if operands and view.shape == shape:
-            if not view.strides[first] and view.distinct == rest:
-                return True
-            readings += zip(operands, form.views) if form.kind is Kind.APPLY else ()
-    return False
+def is_large_part(part: int, whole: int) -> bool:
+    return 2 * part > whole
 
 
-def stands_upright(length: int, passes: int, side_by_side: int, pitch: int, columns: int) -> bool:
-    """Whether memory can stream so many rows at once, and the columns fill all lanes and threads."""
-    least = MIN_SIDE_BY_SIDE * (1 if pitch <= 2 * side_by_side else 4)
-    is_short = SHORT_AXIS < length <= MAX_UPRIGHT * min(passes, 2)
-    return is_short and side_by_side >= least and columns >= MIN_TURNED
+# The size of a kernel. These keep compiling quick.
+
+MAX_WEIGHT = 600
+MAX_INPUTS = 48
+MAX_OUTPUTS = 24
+MAX_REDUCED_OUTPUTS = 8  # their states have to stay in registers
+SIBLING_CANDIDATES = 8
+EXPANSION_ALLOWANCE = 3  # an expansion may go further, since storing it is so much worse
+HUGE_ALLOWANCE = 12  # for one that is too large to store, once sharing multiplies its text
+UNROLLED_ALLOWANCE = 5
+ROLLED_ALLOWANCE = 12  # for a kernel whose back end prints the rounds of a user's loop only once
+MAX_STACKED = 24  # copies of a loop's body, for the parts of a stack
+
+
+def has_room_for_output(group: Group) -> bool:
+    return len(group.outputs) < (MAX_REDUCED_OUTPUTS if group.scopes else MAX_OUTPUTS)
+
+
+def is_rolled_enough(group: Group, share: float, outer: Sequence[int]) -> bool:
+    """With this share of its text left, and these outer axes. A short last one means that it is too long."""
+    return group.weight * share <= MAX_WEIGHT and (len(outer) < 2 or outer[-1] > SHORT_AXIS)
 
 
 def may_unroll_outer(group: Group, copies: int) -> bool:
@@ -148,9 +77,109 @@ def are_too_many_copies(group: Group, copies: int) -> bool:
     return copies == MAX_UNROLL and not group.is_turned and group.weight * copies > MAX_WEIGHT // 2
 
 
-def is_rolled_enough(group: Group, share: float, outer: Sequence[int]) -> bool:
-    """With this share of its text left, and these outer axes. A short last one means that it is too long."""
-    return group.weight * share <= MAX_WEIGHT and (len(outer) < 2 or outer[-1] > SHORT_AXIS)
+def unrolls_stack(group: Group, axis: int, length: int, copies: int) -> bool:
+    """Whether to unroll one more axis around so many copies, since a stack's parts lie along it."""
+    is_stacked = any(index.home == axis for index in group.stack_indices.values())
+    if not is_stacked or length * copies > MAX_STACKED or group.boxes or group.picks is not None:
+        return False
+    repeated = sum(weight for home, weight in group.weights.items() if home >= axis)  # the parts are not
+    return (group.weight + repeated * (length - 1)) * copies <= UNROLLED_ALLOWANCE * MAX_WEIGHT
+
+
+def interleaving(group: Group) -> set[int]:
+    """The stride of several writes to a short last axis. They are as good as that axis unrolled."""
+    targets = group.writes.values if group.writes and len(group.writes.values) > 1 else ()
+    return {stride for target in targets for _, stride in target.steps[-1:] if 0 < stride <= SHORT_AXIS}
+
+
+def turns_first_axis(outline: Outline, entry: int, shape: Shape) -> bool:
+    """Whether to unroll a short first axis innermost, since its elements share work, as in `xyz / norm`."""
+    first = next((axis for axis, n in enumerate(shape) if n > 1), None)
+    if first is None or shape[first] > SHORT_AXIS or shape[-1] <= SHORT_ROW:
+        return False
+    rest = math.prod(shape[first + 1 :])
+    form, operands, _ = outline[entry]
+    if rest < MANY_COLUMNS or form.kind not in (Kind.APPLY, Kind.ASSIGN):
+        return False
+    readings = list(zip(operands, form.views))[form.kind is Kind.ASSIGN :]
+    for operand, view in itertools.islice(readings, OPERAND_SEARCH):
+        form, operands, _ = outline[operand]
+        if operands and view.shape == shape:
+            if not view.strides[first] and view.distinct == rest:
+                return True
+            readings += zip(operands, form.views) if form.kind is Kind.APPLY else ()
+    return False
+
+
+# Rows, columns and blocks that are so short that each lane takes one
+
+ALWAYS_TURNED = 16  # elements of a row
+ALWAYS_TURNED_BACK = 12  # if the kernel also stores such rows
+MAX_TURNED_ROW = 40
+TURNED_PER_END = 32  # elements; turning them takes as long as to end one reduction or one stored row
+MIN_TURNED_COST = 60
+MAX_TURNED_VALUES = 80
+MAX_PICKED_IN_LANE = 7
+MAX_UPRIGHT = 64  # elements of a column; twice that if it spares two passes
+MIN_SIDE_BY_SIDE = 16  # columns; four times as many if their rows lie far apart
+HALF_VECTOR = 8  # elements
+MIN_BLOCK = 12  # elements that are loaded one by one
+MAX_BLOCK_SIDE = 24
+MAX_BLOCK_BYTES = 2048  # of all the operands, so that a vector of them stays in the first cache
+MAX_BLOCKS = 6  # each has code to turn it
+MAX_BLOCK_VALUES = 160  # a longer formula may have to be rolled up
+SPARSEST_BLOCK = 2  # elements, for each that is used
+
+
+def turns_rows(
+    around: Sequence[int], length: int, dtypes: Sequence[DType], ends: int, stores_rows: bool
+) -> bool:
+    """Whether to give each lane a whole row. The lanes then run along the last of the axes around it.
+
+    A row of each of these dtypes must be turned. That spares so many joins of lanes, and masked ends of rows.
+    """
+    words = length * 3 // 2 if any(dtype.itemsize > 4 for dtype in dtypes) else length
+    is_short = length <= (ALWAYS_TURNED_BACK if stores_rows else ALWAYS_TURNED) or (
+        words <= MAX_TURNED_ROW and words * len(dtypes) < ends * TURNED_PER_END
+    )
+    return is_short and (len(around) == 1 or around[-1] >= MANY_ROWS)
+
+
+def picks_row(length: int, is_slow_along: bool) -> bool:
+    """Whether lanes of rows should load a row element by element, if it is rolled, padded or strided.
+
+    Lanes along it are slow if it has guards, or if it is strided and then reduced.
+    """
+    return length <= (ALWAYS_TURNED_BACK if is_slow_along else MAX_PICKED_IN_LANE)
+
+
+def turns_elements(analysis: Analysis) -> bool:
+    """The same for elementwise work. It must repay the turning, and a long formula is better rolled up."""
+    kernel = analysis.kernel
+    return analysis.costs[kernel.outer - 1] >= MIN_TURNED_COST and len(kernel.values) <= MAX_TURNED_VALUES
+
+
+def stands_upright(length: int, passes: int, side_by_side: int, pitch: int, columns: int) -> bool:
+    """Whether memory can stream so many rows at once, and the columns fill all lanes and threads."""
+    least = MIN_SIDE_BY_SIDE * (1 if pitch <= 2 * side_by_side else 4)
+    is_short = SHORT_AXIS < length <= MAX_UPRIGHT * min(passes, 2)
+    return is_short and side_by_side >= least and columns >= MANY_COLUMNS
+
+
+# The loop of a reduction
+
+FEW_ROWS = 32  # too few to keep the threads busy, if the rows are long
+FEW_ROWS_IN_LANES = 512  # the same where a task has a whole vector of them
+LONG_ROW = 1 << 16
+HEAVY_NEST = 16  # times as many elements, in a reduction and those within it
+LONG_COLUMN = 32  # beyond this a column reduction needs tiles to stay in cache
+MANY_WINDOWS = 128
+MAX_ROW_IN_LANE = 24
+ROWS_AT_ONCE = 64  # of pairs
+MANY_FEATURES = 256
+MIN_KEPT_COST = 16  # of a value that one pass over a row keeps for the next
+MAX_KEPT_ROWS = 4
+MIN_HEAVY_COST = 16  # of a pair
 
 
 def runs_across(view: View, kept: int) -> bool:
@@ -195,7 +224,7 @@ def has_few_heavy_columns(estimates: Estimates, entry: int) -> bool:
     form, operands, _ = estimates.outline[entry]
     kept, readings = len(form.results), [(operands[0], form.views[0])]
     column = max([axis for axis, n in enumerate(form.results) if n > SHORT_AXIS], default=None)
-    if column is None or form.results[column] >= MANY_ROWS or estimates.costs[operands[0]] < MIN_KEPT_COST:
+    if column is None or form.results[column] >= MANY_ROWS or estimates.costs[operands[0]] < MIN_HEAVY_COST:
         return False
     for operand, view in itertools.islice(readings, OPERAND_SEARCH):
         below, operands, flags = estimates.outline[operand]
@@ -203,13 +232,47 @@ def has_few_heavy_columns(estimates: Estimates, entry: int) -> bool:
             if below.kind is not Kind.APPLY or flags & (EXPANSION | ROOT) != EXPANSION:
                 return False
             readings += [(each, seen_through(view, own) or view) for each, own in zip(operands, below.views)]
-    return math.prod(reduced_shape(form)[-1:]) >= MIN_TURNED
+    return math.prod(reduced_shape(form)[-1:]) >= MANY_COLUMNS
 
 
 def is_short_in_lanes(group: Group, access: Access, shape: Shape) -> bool:
     """Whether a short reduction is for each lane of another, as a row's norm is in their mean."""
     is_in_lanes = any(scope.across and access.home in axes[-1:] for scope, axes in group.scopes.items())
     return is_in_lanes and math.prod(shape) <= MAX_ROW_IN_LANE
+
+
+def _is_heavy(estimates: Estimates, entry: int, group: Group, access: Access) -> bool:
+    """Whether a reduction's results are too few to share its work among the threads."""
+    form, (operand, *_), _ = estimates.outline[entry]
+    rows, length = group.iterations(access.home), math.prod(reduced_shape(form))
+    in_lanes = access.home >= group.outer or estimates.outline[operand][2] & EXPANSION
+    if in_lanes and rows < FEW_ROWS_IN_LANES and 4 * length > LONG_ROW:
+        return True
+    is_nest = estimates.nested_steps[operand] > 1 and estimates.steps_within(entry) > HEAVY_NEST * LONG_ROW
+    return rows < FEW_ROWS and (length > LONG_ROW or is_nest)
+
+
+def scope_for(estimates: Estimates, entry: int, group: Group, access: Access) -> Scope:
+    """The loop that a reduction, a selection or a scan gets in a group."""
+    outline = estimates.outline
+    form, operands, flags = outline[entry]
+    shape = reduced_shape(form)
+    if form.kind is Kind.SCAN:
+        return Scope(access.home, shape, len(outline), False, True)
+    if form.kind is Kind.TALLY:
+        return Scope(access.home, shape, len(outline), True, False)
+    if is_dedicated(form):
+        across = not form.longest and bool(form.picks and selects_across(form, form.picks.k))
+        return Scope(access.home, shape or (1,), len(outline), across, False)
+    reducer = REDUCERS[form.name]
+    # One lane takes such a sum by itself, so that the lanes are free for the many pairs.
+    fixed = reducer.serial or (reducer.rounds and bool(flags & EXPANSION))
+    in_windows = estimates.has_windows[operands[0]] and slides(outline, entry)
+    by_one_lane = fixed or in_windows or is_short_in_lanes(group, access, shape)
+    is_along = runs_across(form.views[0], len(form.results)) or has_few_heavy_columns(estimates, entry)
+    across = is_along and not by_one_lane
+    is_heavy = _is_heavy(estimates, entry, group, access)
+    return Scope(access.home, shape, estimates.levels[entry], across, fixed, is_heavy)
 
 
 def needs_own_kernel(group: Group, scope: Scope) -> bool:
@@ -250,6 +313,32 @@ def refuse_scope(group: Group, scope: Scope) -> str | None:
     return "it is a long reduction that must finish first, tiled or split over the threads"
 
 
+def prefers_rows(rows: int, others: int, features: Sequence[Scope]) -> bool:
+    """Whether to give the lanes to the rows of a pairwise kernel, even if some of them then stay idle."""
+    if not features:
+        return rows >= MANY_ROWS
+    if not all(scope.across for scope in features):
+        # Few rows would fill little of the table into which all their features are repacked.
+        return rows >= MANY_ROWS or sum(math.prod(scope.shape) for scope in features) <= MANY_FEATURES
+    # In cycles for each row: repacking it and then whole vectors, or a sum across the lanes for each pair.
+    width = sum(math.prod(scope.shape) for scope in features)
+    idle = -(-rows // ROWS_AT_ONCE) * ROWS_AT_ONCE / rows
+    return width + idle * others * width / 16 < others * (width / 12 + 16)
+
+
+# Selections and searches
+
+CAPACITIES = (8, 16, 32)
+MANY_PLACES = 1024  # past this a task takes one result at a time, whose heap then stays in cache
+# Of an axis: the places that the CPU selects for many rows in about the time of NumPy's routine.
+QUEUED_SHARES = {"argsort": 2, "sort": 8, "argpartition": 32, "partition": 128}
+# For a spatial index. Its first use costs an import of Numba and a compile, so it must save a fair time.
+MIN_PAIRS = 1 << 26
+MIN_QUERIES = 512
+MIN_SITES = 2048
+SITES_PER_PLACE = 32
+
+
 def capacity_for(count: int) -> int:
     """The size class of a selection. Few places are kept sorted; 0 stands for any larger number."""
     return next((capacity for capacity in CAPACITIES if count <= capacity), 0)
@@ -273,47 +362,6 @@ def selects_across(form: Form, count: int) -> bool:
     return count > MANY_PLACES or (runs_across(form.views[0], len(form.results)) and not is_shared)
 
 
-def prefers_rows(rows: int, others: int, features: Sequence[Scope]) -> bool:
-    """Whether to give the lanes to the rows of a pairwise kernel, even if some of them then stay idle."""
-    if not features:
-        return rows >= MANY_ROWS
-    if not all(scope.across for scope in features):
-        # Few rows would fill little of the table into which all their features are repacked.
-        return rows >= MANY_ROWS or sum(math.prod(scope.shape) for scope in features) <= MANY_FEATURES
-    # In cycles for each row: repacking it and then whole vectors, or a sum across the lanes for each pair.
-    width = sum(math.prod(scope.shape) for scope in features)
-    idle = -(-rows // ROWS_AT_ONCE) * ROWS_AT_ONCE / rows
-    return width + idle * others * width / 16 < others * (width / 12 + 16)
-
-
-def turns_rows(
-    around: Sequence[int], length: int, dtypes: Sequence[DType], ends: int, stores_rows: bool
-) -> bool:
-    """Whether to give each lane a whole row. The lanes then run along the last of the axes around it.
-
-    A row of each of these dtypes must be turned. That spares so many joins of lanes, and masked ends of rows.
-    """
-    words = length * 3 // 2 if any(dtype.itemsize > 4 for dtype in dtypes) else length
-    is_short = length <= (ALWAYS_TURNED_BACK if stores_rows else ALWAYS_TURNED) or (
-        words <= MAX_TURNED_ROW and words * len(dtypes) < ends * TURNED_PER_END
-    )
-    return is_short and (len(around) == 1 or around[-1] >= MANY_ROWS)
-
-
-def picks_row(length: int, is_slow_along: bool) -> bool:
-    """Whether lanes of rows should load a row element by element, if it is rolled, padded or strided.
-
-    Lanes along it are slow if it has guards, or if it is strided and then reduced.
-    """
-    return length <= (ALWAYS_TURNED_BACK if is_slow_along else MAX_PICKED_IN_LANE)
-
-
-def turns_elements(analysis: Analysis) -> bool:
-    """The same for elementwise work. It must repay the turning, and a long formula is better rolled up."""
-    kernel = analysis.kernel
-    return analysis.costs[kernel.outer - 1] >= MIN_TURNED_COST and len(kernel.values) <= MAX_TURNED_VALUES
-
-
 def refuse_index(search: Search | None) -> str | None:
     """Why a search for the smallest should visit every pair."""
     if search is None:
@@ -323,19 +371,24 @@ def refuse_index(search: Search | None) -> str | None:
     return None if is_worth_it and batches * queries * sites >= MIN_PAIRS else "the sets are small"
 
 
-def may_take_over(group: Group, size: int) -> bool:
-    """A kernel that overwrites an input cannot be interrupted, which is not worth it for a small result."""
-    return max(map(group.iterations, range(len(group.extents))), default=1) <= MAX_WORK_IN_PLACE * size
+# Writes to parts of arrays
+
+MAX_PARTS = 16  # of an array, for one kernel to write them
+MIN_COPIED_BYTES = 1 << 20  # of an array, for a plan to go out of its way not to copy it
+MAX_HALO = 8  # elements from the end of a row to the start of the next
+MAX_HALO_COST = 16  # of one operation; the costlier ones are slow on odd values, such as a halo's zeros
+MAX_OVERLAYS = 8  # writes, one on top of the other
+MAX_OVERLAY_USES = 2
+MAX_OVERLAID_COST = 200  # a heavier formula gains more from wide or rolled-up loops, which cannot be cut
 
 
-def most_temporary_bytes(largest: int) -> int:
-    return max(MAX_TEMPORARY_BYTES, 3 * largest)
+def is_small_write(form: Form) -> bool:
+    """Whether a copy of its array would take far longer than the write, and than one more kernel."""
+    return form.nbytes >= MIN_COPIED_BYTES and is_small_part(form.distinct[0], form.size)
 
 
-def is_worth_a_cut(nbytes: int, temporaries: Sequence[int]) -> bool:
-    """Whether to store a value so that the temporaries which it is made from can die."""
-    total = sum(temporaries)
-    return total > MAX_TEMPORARY_BYTES // 2 and total >= 2 * max(nbytes, *temporaries)
+def is_large_write(form: Form) -> bool:
+    return is_large_part(form.views[0].size, form.size)
 
 
 def may_share_kernel(group: Group, target: View, size: int, is_related: bool) -> bool:
@@ -352,28 +405,29 @@ def may_share_kernel(group: Group, target: View, size: int, is_related: bool) ->
     return group.weight <= MAX_WEIGHT // 2 and len(group.reads) <= MAX_INPUTS // 2
 
 
-def has_room_for_output(group: Group) -> bool:
-    return len(group.outputs) < (MAX_REDUCED_OUTPUTS if group.scopes else MAX_OUTPUTS)
-
-
-def interleaving(group: Group) -> set[int]:
-    """The stride of several writes to a short last axis. They are as good as that axis unrolled."""
-    targets = group.writes.values if group.writes and len(group.writes.values) > 1 else ()
-    return {stride for target in targets for _, stride in target.steps[-1:] if 0 < stride <= SHORT_AXIS}
-
-
 def stage_in_place_write(target: View, size: int) -> bool:
     """Whether an overlapping write should go through a temporary, and not copy the rest of the array."""
     return 2 * target.size < size
 
 
-def is_small_write(form: Form) -> bool:
-    """Whether a copy of its array would take far longer than the write, and than one more kernel."""
-    return form.nbytes >= MIN_COPIED_BYTES and is_small_part(form.distinct[0], form.size)
+def copy_only_gaps(targets: Sequence[View], size: int) -> bool:
+    """Whether to copy just what writes leave alone. Narrow rows are quicker copied along with the rest."""
+    has_wide_rows = all(
+        strides[-1:] == (1,) and shape[-1] >= 32 for _, shape, strides in map(View.ascending, targets)
+    )
+    return has_wide_rows and not is_small_part(sum(target.size for target in targets), size)
 
 
-def is_large_write(form: Form) -> bool:
-    return is_large_part(form.views[0].size, form.size)
+def crosses_halo(shape: Shape, row: int, pitch: int, written: Form, computed: Sequence[Form]) -> bool:
+    """In a block, whose rows are short. On a plane's long rows, or on narrow elements, the tests cost more.
+
+    It does not go by the length itself, which would make a new size need a new kernel.
+    """
+    is_block = len(shape) > 2 and row == shape[-1] > SHORT_AXIS
+    is_plain = all(
+        form.kind is not Kind.APPLY or OPERATIONS[form.name].cost <= MAX_HALO_COST for form in computed
+    )
+    return is_block and 0 < pitch - row <= MAX_HALO and written.dtype.itemsize >= 4 and is_plain
 
 
 def may_overlay(form: Form) -> bool:
@@ -403,70 +457,39 @@ def refuse_overlay(form: Form, uses: Uses) -> str | None:
     return None
 
 
-def is_small_part(part: int, whole: int) -> bool:
-    return 4 * part <= whole
+# Memory
+
+MAX_TEMPORARY_BYTES = 128 << 20  # at one time in a flush
+MAX_WORK_IN_PLACE = 64  # iterations for each element of the result
 
 
-def is_large_part(part: int, whole: int) -> bool:
-    return 2 * part > whole
+def may_take_over(group: Group, size: int) -> bool:
+    """A kernel that overwrites an input cannot be interrupted, which is not worth it for a small result."""
+    return max(map(group.iterations, range(len(group.extents))), default=1) <= MAX_WORK_IN_PLACE * size
 
 
-def copy_only_gaps(targets: Sequence[View], size: int) -> bool:
-    """Whether to copy just what writes leave alone. Narrow rows are quicker copied along with the rest."""
-    has_wide_rows = all(
-        strides[-1:] == (1,) and shape[-1] >= 32 for _, shape, strides in map(View.ascending, targets)
-    )
-    return has_wide_rows and not is_small_part(sum(target.size for target in targets), size)
+def most_temporary_bytes(largest: int) -> int:
+    return max(MAX_TEMPORARY_BYTES, 3 * largest)
 
 
-def crosses_halo(shape: Shape, row: int, pitch: int, written: Form, computed: Sequence[Form]) -> bool:
-    """In a block, whose rows are short. On a plane's long rows, or on narrow elements, the tests cost more.
+def is_worth_a_cut(nbytes: int, temporaries: Sequence[int]) -> bool:
+    """Whether to store a value so that the temporaries which it is made from can die."""
+    total = sum(temporaries)
+    return total > MAX_TEMPORARY_BYTES // 2 and total >= 2 * max(nbytes, *temporaries)
 
-    It does not go by the length itself, which would make a new size need a new kernel.
-    """
-    is_block = len(shape) > 2 and row == shape[-1] > SHORT_AXIS
-    is_plain = all(
-        form.kind is not Kind.APPLY or OPERATIONS[form.name].cost <= MAX_HALO_COST for form in computed
-    )
-    return is_block and 0 < pitch - row <= MAX_HALO and written.dtype.itemsize >= 4 and is_plain
+
+# To store a value, or to compute it in its readers
+
+# So small a share of a giant is no reason to store it, until a loop has built a long formula on it.
+GLIMPSE = 64
+SHORT_FORMULA = 100
+SMALL_EXPRESSION = 8
+MANY_USES = 8
+LOOP_COST = 20  # to begin and end a reduction
 
 
 def is_index_arithmetic(form: Form) -> bool:
     return form.kind is Kind.APPLY and own_cost(form) <= 1 and {form.dtype, *form.signature} <= {INT64, BOOL}
-
-
-def scope_for(estimates: Estimates, entry: int, group: Group, access: Access) -> Scope:
-    """The loop that a reduction, a selection or a scan gets in a group."""
-    outline = estimates.outline
-    form, operands, flags = outline[entry]
-    shape = reduced_shape(form)
-    if form.kind is Kind.SCAN:
-        return Scope(access.home, shape, len(outline), False, True)
-    if form.kind is Kind.TALLY:
-        return Scope(access.home, shape, len(outline), True, False)
-    if is_dedicated(form):
-        across = not form.longest and bool(form.picks and selects_across(form, form.picks.k))
-        return Scope(access.home, shape or (1,), len(outline), across, False)
-    reducer = REDUCERS[form.name]
-    # One lane takes such a sum by itself, so that the lanes are free for the many pairs.
-    fixed = reducer.serial or (reducer.rounds and bool(flags & EXPANSION))
-    in_windows = estimates.has_windows[operands[0]] and slides(outline, entry)
-    by_one_lane = fixed or in_windows or is_short_in_lanes(group, access, shape)
-    is_along = runs_across(form.views[0], len(form.results)) or has_few_heavy_columns(estimates, entry)
-    across = is_along and not by_one_lane
-    is_heavy = _is_heavy(estimates, entry, group, access)
-    return Scope(access.home, shape, estimates.levels[entry], across, fixed, is_heavy)
-
-
-def _is_heavy(estimates: Estimates, entry: int, group: Group, access: Access) -> bool:
-    """Whether a reduction's results are too few to share its work among the threads."""
-    form, (operand, *_), _ = estimates.outline[entry]
-    rows, length = group.iterations(access.home), math.prod(reduced_shape(form))
-    in_lanes = access.home >= group.outer or estimates.outline[operand][2] & EXPANSION
-    if in_lanes and rows < FEW_ROWS_IN_LANES and 4 * length > LONG_ROW:
-        return True
-    is_nest = estimates.nested_steps[operand] > 1 and estimates.steps_within(entry) > HEAVY_NEST * LONG_ROW
-    return rows < FEW_ROWS and (length > LONG_ROW or is_nest)
 
 
 def _only_feeds_reductions(flags: int, uses: Uses) -> bool:

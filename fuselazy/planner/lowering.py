@@ -19,12 +19,10 @@ from ..loops.joins import find_join
 from ..loops.narrowing import narrowed
 from . import choices
 from .axes import Axes
-from .blocks import with_blocks
 from .groups import Group, Use, side_at
 from .halos import find_run
 from .repeats import find_repeats
-from .short_rows import has_short_rows
-from .upright import axis_of_reduced_columns
+from .short_rows import with_short_rows
 from .windows import has_windows
 
 _WITH_PLACES = Kind.SELECT, Kind.TALLY
@@ -112,10 +110,7 @@ class _Lowering:
         )
         kernel, sizes = in_basic_dtypes(kernel, self.sizes)
         kernel = with_short_counters(narrowed(kernel), sizes)
-        upright = kernel.outer - 2 if group.is_upright else axis_of_reduced_columns(kernel, sizes)
-        if upright is not None or has_short_rows(kernel, sizes):
-            kernel = kernel._replace(short_rows=True, upright=upright)
-        kernel, sizes = with_blocks(kernel, sizes, stores_are_apart=group.writes is None)
+        kernel, sizes = with_short_rows(kernel, sizes, group)
         kernel = kernel._replace(windows=has_windows(kernel, sizes), repeats=find_repeats(kernel, sizes))
         return Lowered(kernel, sizes, tuple(self.inputs), tuple(self.constants))
 

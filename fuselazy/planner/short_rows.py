@@ -8,9 +8,12 @@ from collections.abc import Sequence
 from ..graph.reducers import REDUCERS
 from ..graph.terms import DType
 from ..loops.analysis import Analysis
-from ..loops.ir import TOP, Gather, Kernel, Load, Size, Store, has_only_passes
+from ..loops.ir import TOP, Gather, Kernel, Lie, Load, ShortRows, Size, Store, has_only_passes
 from ..loops.joins import find_join
 from . import choices
+from .blocks import with_blocks
+from .groups import Group
+from .upright import axis_of_reduced_columns
 
 
 class _Rows:
@@ -76,11 +79,20 @@ class _Rows:
         return max(passes.values(), key=len, default=[]) + stored
 
 
-def has_short_rows(kernel: Kernel, sizes: Sequence[int]) -> bool:
-    """Whether any loops hang on one axis, within which every access runs along a short row."""
+def _axis_of_flat_rows(kernel: Kernel, sizes: Sequence[int]) -> int | None:
+    """If any loops hang on one axis, within which every access runs along a short row."""
     if kernel.rows is not None or kernel.selection or kernel.running:
-        return False
+        return None
     rows = kernel.loops[0].parent if kernel.loops else kernel.outer - 2
     if rows <= TOP or rows < kernel.outer - 2 or any(each.at.home >= kernel.outer for each in kernel.stores):
-        return False
-    return has_only_passes(kernel, rows) and _Rows(kernel, sizes, rows).are_short()
+        return None
+    return rows if has_only_passes(kernel, rows) and _Rows(kernel, sizes, rows).are_short() else None
+
+
+def with_short_rows(kernel: Kernel, sizes: tuple[int, ...], group: Group) -> tuple[Kernel, tuple[int, ...]]:
+    """The one choice of whether each lane takes a row, and of how those lie."""
+    if (axis := kernel.outer - 2 if group.is_upright else axis_of_reduced_columns(kernel, sizes)) is not None:
+        return kernel._replace(short_rows=ShortRows(axis, Lie.UPRIGHT)), sizes
+    if (axis := _axis_of_flat_rows(kernel, sizes)) is not None:
+        return kernel._replace(short_rows=ShortRows(axis, Lie.FLAT)), sizes
+    return with_blocks(kernel, sizes, stores_are_apart=group.writes is None)

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from ..loops.ir import Gather, Index, Kernel, Load, number_of
+from ..loops.ir import Gather, Index, Kernel, Load, strides_of
 
 
 def _slides(at: Index, outer: int, sizes: Sequence[int]) -> bool:
     """Whether a step of its loop stays within what one of the outer axes passes over."""
-    strides = {axis: abs(number_of(step, sizes)) for axis, step in at.steps}
+    strides = {axis: abs(stride) for axis, stride in strides_of(at, sizes).items()}
     step = strides[at.home]
     return strides.get(outer - 1) == 1 and any(
         stride <= step < stride * sizes[axis] for axis, stride in strides.items() if axis < outer

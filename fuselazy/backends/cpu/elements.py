@@ -17,6 +17,8 @@ from .entry import Header
 from .gathers import gather
 from .memory import ONE_LANE, Lanes
 from .schedule import Schedule
+from .scratch import scratch_regions
+from .streaming import streamed_stores
 from .target import Target
 from .vectors import Vector, type_name
 from .widths import HEAVY_BODY
@@ -96,10 +98,10 @@ class ElementPrinter(Printer):
         self.buffers = [self._pointer(len(Header) + number) for number in range(kernel.buffers)]
         self.sizes = [self._argument(self.schedule.first_size + number) for number in range(kernel.sizes)]
         self.ranges = {axis: (self.zero, self.sizes[axis]) for axis in range(len(self.schedule.parents))}
-        self.streamed, self.unstreamed = self.schedule.streamed(), self._argument(Header.UNSTREAMED)
+        self.streamed, self.unstreamed = streamed_stores(self.schedule), self._argument(Header.UNSTREAMED)
         self.regions = {}
         pointer = "%scratch"
-        for name, size in self.schedule.regions(self.sizes).items():
+        for name, size in scratch_regions(self.schedule, self.sizes).items():
             self.regions[name] = pointer
             pointer = self.builder.element(pointer, BYTE, self.zero + size)
 

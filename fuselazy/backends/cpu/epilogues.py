@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .elements import InMemory, Place
 from .reductions import ReductionPrinter
-from .schedule import POSTPONED_ROWS
+from .scratch import POSTPONED_ROWS
 from .vectors import Vector
 
 

@@ -9,7 +9,8 @@ from . import memory
 from .cut_rows import CutRowPrinter, Rows
 from .elements import InMemory, Place
 from .memory import ONE_LANE, Lanes
-from .schedule import JOINED_ROWS, LARGEST_GROUP
+from .schedule import JOINED_ROWS
+from .scratch import LARGEST_GROUP
 from .vectors import Vector
 from .widths import WIDEST
 

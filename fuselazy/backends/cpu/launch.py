@@ -16,6 +16,8 @@ from . import mailboxes, target, threads
 from .compiler import Function
 from .entry import Header
 from .schedule import Schedule
+from .scratch import scratch_regions
+from .streaming import should_stream
 from .tasks import Tasks
 
 # In the units of `Operation.cost`.
@@ -61,9 +63,9 @@ def template_of(schedule: Schedule, sizes: Sequence[int], tasks: Tasks) -> Templ
         numbers=array("Q", as_words((*sizes, *tasks.chunks))),
         useful_threads=count if tasks.work >= PARALLEL_WORK else 1,
         turn=min(max(1, TURN_WORK * count // tasks.work), count),
-        scratch_bytes=sum(schedule.regions(sizes).values()),
+        scratch_bytes=sum(scratch_regions(schedule, sizes).values()),
         partial_bytes=tasks.partial_bytes,
-        unstreamed=target.host().vector_bytes - 1 if schedule.should_stream(sizes) else _EVERY_BIT,
+        unstreamed=target.host().vector_bytes - 1 if should_stream(schedule, sizes) else _EVERY_BIT,
     )
 
 

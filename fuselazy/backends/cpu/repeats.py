@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from .elements import InMemory, Place
 from .memory import Lanes
-from .schedule import KEPT_ROW
+from .scratch import KEPT_ROW
 from .tables import TablePrinter
 from .vectors import Vector
 

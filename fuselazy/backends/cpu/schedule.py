@@ -1,4 +1,4 @@
-"""How a kernel's loops run on a CPU: in what order, with which tiles and stores, and what scratch memory."""
+"""How a kernel's loops run on a CPU: in what order, and with which tiles and tables."""
 
 import functools
 import math
@@ -11,45 +11,35 @@ from ...graph.terms import BOOL, FLOAT64
 from ...loops.analysis import cost_of
 from ...loops.ir import (
     Apply,
-    Block,
     Cast,
     Gather,
     Index,
     Kernel,
+    Lie,
     Load,
     Reduce,
     Size,
     Store,
-    number_of,
     operands_of,
     results_of,
 )
-from ...loops.joins import LONGEST_JOINED, Join, find_join
+from ...loops.joins import Join, find_join
 from .chains import chain_cuts, levels
-from .crossings import BAND_BYTES, MAX_SQUARE, find_banded
+from .crossings import find_banded
 from .entry import Header
 from .gates import Gate, Halo, find_gates, find_halo
-from .memory import CACHE_LINE, MAX_CHANNELS
+from .memory import MAX_CHANNELS
 from .target import Target
 from .vectors import WORD
-from .widths import HEAVY_BODY, LIGHT_BODY, MANY_TAPS, WIDEST, Widths
+from .widths import HEAVY_BODY, LIGHT_BODY, MANY_TAPS, Widths
 
 TILE = 1024  # columns whose states stay in cache during a column reduction
 TILE_LANES = 16 * TILE  # the same in a pairwise kernel, where each column has a vector of rows
 SHORT_COLUMN = 32  # elements; it needs no tiles, and is too short to be split
 SHORT_CROWDED_COLUMN = 12
 COPIES = 4
-FEW_PLACES = 1024  # of a tally, which then has copies of each
-PLACE_COPIES = 4  # a power of two
-STREAMED_BYTES = 24 << 20  # results of this size would not be in the cache when they are next read
-MAX_OPEN_LINES = 8  # that wait, partly streamed, for the next iteration; one more takes four times as long
-KEPT_ROW = 1 << 18  # bytes of a value that one pass keeps for another
-LONG_ROW = 256  # elements; four times that where a vector is half a cache line
 JOINED_ROWS = 16  # a group has a multiple of them, so that it is made of whole cache lines
-LARGEST_GROUP = JOINED_ROWS * LONGEST_JOINED  # elements
-STRAIGHTENED_ROW = 2048  # elements; a task has no more of a row
 POSTPONED_COST = 12  # of the work after the loops of a row
-POSTPONED_ROWS = 64  # a power of two
 ALIGNED_ROW = 256  # elements; a shorter one would lose more by its masked start than it gains
 
 
@@ -104,14 +94,14 @@ class Schedule(Widths):
     @functools.cached_property
     def _levels(self) -> list[int] | None:
         is_heavy = not self.kernel.loops and self.costs[self.kernel.outer - 1] > HEAVY_BODY
-        return levels(self, most_alive=16 if self._target.has_masks else 8) if is_heavy else None
+        return levels(self, most_alive=16 if self.target.has_masks else 8) if is_heavy else None
 
     @property
     def is_interleaved(self) -> bool:
         """Whether LLVM must keep independent chains side by side."""
-        if self.ahead or not self._target.tuning.interleaves_chains:
+        if self.ahead or not self.target.tuning.interleaves_chains:
             return bool(self.ahead)
-        if self._target.has_masks:
+        if self.target.has_masks:
             return bool(self._levels) and any(value.dtype == FLOAT64 for value in self.kernel.values)
         return bool(self._levels) or any(self.is_hasty(a) or self.is_doubled(a) for a in self._lane_axes)
 
@@ -130,7 +120,7 @@ class Schedule(Widths):
 
     def has_crowded_rows(self, sizes: Sequence[Any]) -> Any:
         """Whether a block's rows share one set of a cache, from numbers or from the kernel's own terms."""
-        way = self._target.tuning.crowding_pitch
+        way = self.target.tuning.crowding_pitch
         are_aligned = [sizes[slot] * itemsize & (way - 1) == 0 for slot, itemsize in sorted(self.pitches)]
         return functools.reduce(operator.or_, are_aligned) if are_aligned else False
 
@@ -141,19 +131,6 @@ class Schedule(Widths):
         length, has_room = sizes[self.kernel.outer], self.has_crowded_rows(sizes) ^ True
         return (length <= SHORT_CROWDED_COLUMN) | (length <= SHORT_COLUMN) & has_room
 
-    def streamed(self) -> list[Store]:
-        """The stores that can fill whole cache lines, one after another, and so need not read them first."""
-        axis = self.kernel.outer - 1
-        if not self._target.has("avx2"):
-            return []
-        if (rows := self.kernel.upright) is not None:
-            return [store for store in self.kernel.stores if store.at.steps[-2:-1] == ((rows, 1),)]
-        if self.vector_axis != axis or self.kernel.rows is not None:
-            return []
-        if any(loop.parent == axis for loop in self.kernel.loops):
-            return []
-        return self.row_stores if self._target.tuning.streams_after_passes or not self.reread else []
-
     @property
     def row_stores(self) -> list[Store]:
         return [store for store in self.kernel.stores if store.at.steps[-1:] == ((self.kernel.outer - 1, 1),)]
@@ -162,12 +139,12 @@ class Schedule(Widths):
     def stores_by_halves(self) -> bool:
         """In place of a masked store. After a long loop, that gains too little for its time to compile."""
         is_hot = not self.kernel.loops or (self.has_columns and not self.is_tiled)
-        return self._target.tuning.stores_masked_slowly and is_hot
+        return self.target.tuning.stores_masked_slowly and is_hot
 
     @functools.cached_property
     def woven(self) -> dict[Store, list[Store]]:
         """The stores that between them may fill a run of memory, as the parts of complex numbers do."""
-        if self._target.has_masks:  # each is then quick alone
+        if self.target.has_masks:  # each is then quick alone
             return {}
         found: dict[Store, list[Store]] = {}
         for buffer in {store.buffer for store in self.kernel.stores}:
@@ -177,38 +154,6 @@ class Schedule(Widths):
             if 1 < len(group) <= MAX_CHANNELS and len(layouts) == 1 and steps_over_group:
                 found |= dict.fromkeys(group, group)
         return found
-
-    def should_stream(self, sizes: Sequence[int]) -> bool:
-        """Whether they are large, and their rows are long or are made of whole cache lines."""
-        total, outer = 0, self.kernel.outer
-        if self.stored_bytes * math.prod(sizes[:outer]) < STREAMED_BYTES:
-            return False
-        if self.kernel.upright is not None:  # each line must be filled at once, since many others follow
-            return not any(self._is_ragged(store, sizes) for store in self.streamed())
-        filled = [self.width(outer - 1) * self.kernel.values[s.value].dtype.itemsize for s in self.streamed()]
-        if sum(each < CACHE_LINE for each in filled) > MAX_OPEN_LINES:
-            return False
-        is_joined = self.joins_rows(sizes) and sizes[outer - 1] <= LONGEST_JOINED
-        if is_joined and self.cuts(outer - 1):  # joining gains more, and such rows cannot do both
-            return False
-        length = math.prod(sizes[outer - 1 - is_joined : outer])
-        is_long = length >= LONG_ROW * (1 if self._target.has_masks else 4)
-        for store in self.streamed():
-            itemsize = self.kernel.values[store.value].dtype.itemsize
-            is_ragged = self._is_ragged(store, sizes) or sizes[outer - 1] * itemsize % CACHE_LINE > 0
-            streamed_at_once = min(self.width(outer - 1) * itemsize, self._target.vector_bytes)
-            if self.cuts(outer - 1) and streamed_at_once < CACHE_LINE:
-                is_ragged = True  # a line that is half streamed takes as long as a short row
-            if is_ragged and (not is_long or self.kernel.loops):
-                return False
-            total += itemsize * math.prod(sizes[:outer])
-        return total >= STREAMED_BYTES
-
-    def _is_ragged(self, store: Store, sizes: Sequence[int]) -> bool:
-        """Whether some run of its lanes begins within a cache line."""
-        starts = [store.at.offset, *(step for axis, step in store.at.steps if axis != self.vector_axis)]
-        itemsize = self.kernel.values[store.value].dtype.itemsize
-        return any(number_of(each, sizes) * itemsize % CACHE_LINE for each in starts)
 
     def copies(self, loop: int) -> int:
         """Of the body of a loop that each row does by itself. Counting would take much of a light one."""
@@ -256,7 +201,7 @@ class Schedule(Widths):
     def gates(self) -> list[Gate]:
         inner, rows = self.kernel.outer - 1, self.kernel.rows
         if rows is not None:
-            vectors = self.most_lanes(rows) * WORD // self._target.vector_bytes
+            vectors = self.most_lanes(rows) * WORD // self.target.vector_bytes
         else:
             vectors = self.hasty_width(inner) // self.width(inner) if self.is_hasty(inner) else 1
         return find_gates(self, vectors, self.halo)
@@ -320,7 +265,7 @@ class Schedule(Widths):
 
     @property
     def _turns_rows(self) -> bool:
-        return self.kernel.short_rows and not self.kernel.blocks and self.kernel.upright is None
+        return self.kernel.short_rows is not None and self.kernel.short_rows.lie is Lie.FLAT
 
     @property
     def shared(self) -> list[int]:
@@ -387,51 +332,3 @@ class Schedule(Widths):
     @functools.cached_property
     def banded(self) -> dict[Load, int]:
         return {} if self.is_tiled else find_banded(self, self.vector_axis)
-
-    def regions(self, sizes: Sequence[Any]) -> dict[str | int | Load | Store | Block, Any]:
-        """The bytes of each part of a thread's scratch, from numbers or from the kernel's own terms."""
-        kernel = self.kernel
-        regions: dict[str | int | Load | Store | Block, Any] = {}
-        if self.is_tiled:
-            regions["states"] = self.states * 8 * (TILE_LANES if self.has_columns else TILE)
-        if self.pitches:
-            regions["halfway"] = regions["states"]
-        if kernel.selection is not None:
-            places = sizes[kernel.selection.k.slot]
-            if self.tally:
-                regions["values"] = (places + PLACE_COPIES * FEW_PLACES + WIDEST) * 8
-            else:
-                lanes = 1 if self.vector_axis is None else self.width(self.vector_axis)
-                # With queues the places are rounded up to a power of two, and as many wait behind them.
-                regions["positions"] = regions["values"] = places * lanes * 8 * (4 if self.has_queues else 1)
-        if not self.kernel.short_rows:
-            regions |= dict.fromkeys(self.kept, KEPT_ROW)
-        regions |= dict.fromkeys(self.banded, BAND_BYTES)
-        regions |= {
-            number: POSTPONED_ROWS * kernel.values[number].dtype.itemsize for number in self.postponed
-        }
-        for load in self.straightened:  # a pass takes a whole row
-            regions[load] = (sizes[load.at.home] if kernel.loops else STRAIGHTENED_ROW) * load.dtype.itemsize
-        for number in (*self.join.of_columns, *self.join.of_rows) if self.join else ():
-            regions[number] = (LARGEST_GROUP + WIDEST) * kernel.values[number].dtype.itemsize
-        for store in kernel.stores if self.join and self.join.has_cut_rows else ():
-            regions[store] = LARGEST_GROUP * kernel.values[store.value].dtype.itemsize
-        if self.crossing:
-            for number in self.crossing.loads:
-                regions[number] = (
-                    (self.crossing.height + 1) * self.crossing.width * kernel.values[number].dtype.itemsize
-                )
-        if kernel.rows is not None:
-            width = self.most_lanes(kernel.rows)
-            counts = {number: math.prod(sizes[axis] for axis in axes) for number, axes in self.packed.items()}
-            counts |= {number: sizes[self.homes[number]] for number in self.kept}
-            for number, count in (counts | dict.fromkeys(self.shared, BLOCK)).items():
-                # A square may reach past a short table.
-                regions[number] = (count + MAX_SQUARE) * width * kernel.values[number].dtype.itemsize
-            for block in kernel.blocks:
-                regions[block] = (sizes[block.length.slot] + MAX_SQUARE) * width * block.dtype.itemsize
-            for store in self.unpacked:
-                regions[store] = (
-                    (sizes[kernel.outer - 1] + MAX_SQUARE) * width * kernel.values[store.value].dtype.itemsize
-                )
-        return {name: (size + (CACHE_LINE - 1)) & -CACHE_LINE for name, size in regions.items()}

@@ -9,7 +9,7 @@ from . import memory
 from .elements import Place
 from .entry import Header
 from .reductions import ReductionPrinter
-from .schedule import FEW_PLACES, PLACE_COPIES
+from .scratch import FEW_PLACES, PLACE_COPIES
 from .vectors import Vector
 from .widths import WIDEST
 

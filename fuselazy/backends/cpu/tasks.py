@@ -12,7 +12,8 @@ from typing import NamedTuple
 from ...loops.ir import TOP, Gather, Kernel, Load, Size
 from .crossings import BAND_ROWS
 from .memory import CACHE_LINE
-from .schedule import JOINED_ROWS, STRAIGHTENED_ROW, TILE, TILE_LANES, Schedule
+from .schedule import JOINED_ROWS, TILE, TILE_LANES, Schedule
+from .scratch import STRAIGHTENED_ROW
 from .widths import WIDEST
 
 MIN_TASK = 1 << 14  # elements

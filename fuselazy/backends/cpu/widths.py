@@ -7,7 +7,18 @@ from collections.abc import Container, Sequence
 from ...graph.operations import OPERATIONS
 from ...graph.terms import BOOL, FLOAT64, DType
 from ...loops.analysis import Analysis, cost_of
-from ...loops.ir import Apply, Gather, Kernel, Load, Value, accesses, has_only_passes, operands_of
+from ...loops.ir import (
+    Apply,
+    Gather,
+    Kernel,
+    Lie,
+    Load,
+    ShortRows,
+    Value,
+    accesses,
+    has_only_passes,
+    operands_of,
+)
 from .chains import depths, is_crowded
 from .crossings import Crossing, find_crossing
 from .rounds import Rounds, find_rounds
@@ -26,12 +37,11 @@ MANY_TAPS = 9  # loads of one buffer, as in a 3 x 3 stencil
 MAX_STRAIGHTENED = 16
 
 
-def _row_in_each_lane(kernel: Kernel) -> Kernel:
-    if kernel.upright is not None:
-        return kernel._replace(rows=kernel.upright)
+def _row_in_each_lane(kernel: Kernel, rows: ShortRows) -> Kernel:
+    if rows.lie is Lie.UPRIGHT:
+        return kernel._replace(rows=rows.axis)
     loops = tuple([loop._replace(across=False, splittable=False) for loop in kernel.loops])
-    rows = kernel.blocks[0].at.home if kernel.blocks else loops[0].parent if loops else kernel.outer - 2
-    return kernel._replace(rows=rows, loops=loops)
+    return kernel._replace(rows=rows.axis, loops=loops)
 
 
 def _is_scalar_power(value: Value) -> bool:
@@ -42,11 +52,11 @@ class Widths(Analysis):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         kernel = with_shortcuts(kernel, target)
         if kernel.short_rows:
-            kernel = _row_in_each_lane(kernel)
+            kernel = _row_in_each_lane(kernel, kernel.short_rows)
         super().__init__(kernel)
         if kernel.blocks:  # no loop is worth a tile or a split
             self.main_loop = None
-        self._target = target
+        self.target = target
         self._known_widths: dict[int, int] = {}
         innermost = kernel.outer - 1
         # The outer axis that is vectorised: the rows, or the innermost unless a reduction wants the lanes.
@@ -65,7 +75,7 @@ class Widths(Analysis):
         """Doubles take two registers, so the width of a sum does not depend on what is fused with it."""
         kernel = self.kernel
         if axis == self._axis_of_byte_sums:
-            return self._target.vector_bytes
+            return self.target.vector_bytes
         inside = [kernel.values[number] for number in self.varying(axis)]
         inside += [kernel.values[store.value] for store in self.stores_inside(axis)]
         wide_state = kernel.selection is not None or any(
@@ -75,7 +85,7 @@ class Widths(Analysis):
             for dtype in self.state_dtypes(number)
         )
         widest = 4 if wide_state else max((value.dtype.itemsize for value in inside), default=1)
-        width = self._target.vector_bytes // min(widest, 4)
+        width = self.target.vector_bytes // min(widest, 4)
         if axis == kernel.rows:
             return min(WIDEST, width * self._row_vectors(axis, inside))
         return width
@@ -121,7 +131,7 @@ class Widths(Analysis):
         if is_crowded(kernel) and not has_features:
             return 1
         # A lone math function is a chain that two vectors cannot hide, where each takes only one turn.
-        target = self._target
+        target = self.target
         is_quick = target.tuning.has_wide_units if target.has_masks else target.masks_words
         has_chain = is_quick and sum(cost_of(value) >= LONG_CHAIN for value in values) == 1
         return 4 if (has_features or has_chain) and all(value.dtype != FLOAT64 for value in values) else 2
@@ -140,12 +150,12 @@ class Widths(Analysis):
     def is_hasty(self, axis: int) -> bool:
         """Whether it gets a wide body with no rare cases. Long chains wait less with others beside them."""
         kernel = self.kernel
-        if kernel.loops or not self._target.masks_words or self.cuts(axis):
+        if kernel.loops or not self.target.masks_words or self.cuts(axis):
             return False
         costs = self._operation_costs(axis)
         chains = sum(cost for cost in costs if cost >= LONG_CHAIN)
         is_long = sum(costs) > 2 * HEAVY_BODY
-        if self._target.has_masks:
+        if self.target.has_masks:
             if chains < HEAVY_BODY and not (is_long and len(costs) < FEW_CHAINS * max(depths(kernel))):
                 return False
         elif not chains and not is_long:  # without AVX-512's tables one function is chain enough
@@ -154,7 +164,7 @@ class Widths(Analysis):
 
     def hasty_width(self, axis: int) -> int:
         """Four registers for each value. Without masks there are fewer, and a huge body compiles slowly."""
-        registers = 4 if self._target.has_masks or self._printed_cost(axis) <= HUGE_BODY else 2
+        registers = 4 if self.target.has_masks or self._printed_cost(axis) <= HUGE_BODY else 2
         return min(WIDEST, self.width(axis) * registers // (2 if self._has_doubles(axis) else 1))
 
     def careful_width(self, axis: int) -> int:
@@ -166,7 +176,7 @@ class Widths(Analysis):
 
         So does a wide stencil, whose sum is one chain and whose addresses do not fit in the registers.
         """
-        kernel, target = self.kernel, self._target
+        kernel, target = self.kernel, self.target
         if target.has_masks or not target.masks_words or kernel.selection or self.width(axis) == WIDEST:
             return False
         if axis == kernel.rows or self.crossing or any(loop.parent == axis for loop in kernel.loops):
@@ -207,7 +217,7 @@ class Widths(Analysis):
     def crossing(self) -> Crossing | None:
         if self.kernel.loops or self.kernel.short_rows:  # tiles need the lanes on the last axis
             return None
-        return find_crossing(self.kernel, self._target, bool(self.cuts(self.kernel.outer - 1)), WIDEST)
+        return find_crossing(self.kernel, self.target, bool(self.cuts(self.kernel.outer - 1)), WIDEST)
 
     @functools.cached_property
     def straightened(self) -> list[Load]:
@@ -252,7 +262,7 @@ class Widths(Analysis):
     @property
     def inlines_powers(self) -> bool:
         """A call spills all of AVX-512's registers, and its powers are short enough to print a few times."""
-        return self._target.has_masks and sum(map(_is_scalar_power, self.kernel.values)) <= FEW_POWERS
+        return self.target.has_masks and sum(map(_is_scalar_power, self.kernel.values)) <= FEW_POWERS
 
     def _unprinted(self, axes: Container[int]) -> set[int]:
         """The rounds along these axes, but for the last, which stands for them all."""
