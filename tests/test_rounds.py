@@ -436,3 +436,13 @@ def test_a_cut_beneath_a_grid_stores_no_complex_number(no_leftovers):
         np.flush(got := program(x))
     assert used.kernels_launched <= 4
     assert_same(got, program(host))
+
+
+def test_states_that_share_no_work_are_cut_apart(monkeypatch, no_leftovers):
+    def run(count):
+        states = [computed(random(900) % 1) for _ in range(count)]
+        for _ in range(300):
+            states = [x * 0.9 + 0.1 * x * x for x in states]
+        return states
+
+    assert kernels_of(monkeypatch, lambda: run(5))[1] == kernels_of(monkeypatch, lambda: run(1))[1]

@@ -292,6 +292,22 @@ def test_at_of_rows_reaches_numpy_on_one_axis_and_has_its_bits(name, dtype, row,
         getattr(np, name).at(np.ones((499, *row), dtype), rows, amounts)
 
 
+def test_at_of_many_rows_goes_in_pieces(no_leftovers):
+    rows = whole(100_000, top=2000)
+
+    def program(np, a):
+        np.maximum.at(a, np.asarray(rows), np.asarray(rows[:, None] % 7).astype("f4"))
+        np.minimum.at(a, np.asarray(rows[:20_000]), a[3])
+        np.maximum.at(a, np.asarray(rows[: len(a)]), a[::-1])
+        return a
+
+    host = random(20_000, 64).astype("f4")
+    with counting() as used:
+        got = program(np, np.asarray(host))
+    assert used.peak_bytes < 24 << 20  # all the places would take 49 MiB
+    assert_same(got, program(numpy, host))
+
+
 @pytest.mark.any_device
 def test_add_at_is_seen_by_views_and_not_by_earlier_readers():
     def program(np):

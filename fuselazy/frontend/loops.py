@@ -1,20 +1,19 @@
-"""When a user's loop has made the graph too deep or too wide, where to cut it, and what to compute there."""
+"""Telling when a user's loop has made the graph too deep or too wide, and has to be cut."""
 
 import contextlib
 import math
-import operator
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from types import FrameType
 
 from ..graph.nodes import CPU, DEEP, LARGE, MAX_STORED_EXPANSION, Kind, Node, lock, pending_beneath
-from ..graph.periods import in_program_order, passed_on, round_starts
 from ..graph.storage import pending_storages
 from ..graph.views import View
 from ..planner.choices import MAX_OVERLAYS, is_large_write
 from ..runtime.flush import compute
 from ..settings import settings
 from .array import ndarray
+from .loop_state import MAX_SEARCHED, state_of
 
 MAX_DEPTH = DEEP + 48  # past `DEEP`, we wait only for a loop to come round
 HUGE_ALLOWANCE = 8  # for an expansion that is too large to store
@@ -28,11 +27,6 @@ MAX_BOUNDARIES = 13  # two layers on each face of a block, after the write to it
 
 MAX_FRAMES = 24  # most are our own
 LONG_CHAIN = 8  # nodes
-MAX_STATE = 12  # arrays that may be a loop's state
-MAX_CARRIED = 48  # those that are known to be
-MAX_SEARCHED = 64  # of the newest arrays, so that a long history does not slow every cut
-LAST_ROUND = 32  # levels
-MIN_OWN_WORK = 8  # nodes; an array with fewer may be only a by-product that is never read
 
 # A pending array is computed once so many small parts of it were taken. Boundary conditions take fewer.
 MAX_SMALL_PARTS = 16
@@ -71,47 +65,6 @@ def _has_come_round(node: Node) -> bool:
     return False
 
 
-def _is_alike(other: Node, node: Node) -> bool:
-    is_giant = other.is_expansion and other.form.nbytes > MAX_STORED_EXPANSION
-    is_as_deep = other.form.size == node.form.size and 2 * other.depth > node.depth
-    return is_as_deep and not is_giant and other.deferred is None and other is not node
-
-
-def _earlier_state(node: Node, alike: Iterable[Node]) -> list[Node]:
-    """What the loop had between two of its last rounds. The work since then shows just what that is."""
-    steps = in_program_order([node, *alike])
-    starts = round_starts(steps, [step.form for step in steps], operator.attrgetter("operands"))
-    if len(starts) < 3 or len(steps) - starts[-1] > 2 * starts.step + LAST_ROUND:
-        return []
-    first, cut, size = starts[0], starts[-2], node.form.size
-    carried = passed_on(steps[first:cut], steps[cut:])
-    if len(carried) > MAX_CARRIED or any(
-        each.is_expansion and not _is_as_stored(each, node) for each in carried
-    ):
-        return []
-    # Left pending, the loop's own inputs would be stored by the next flush, with a kernel of its own.
-    inputs = [each for each in passed_on(steps[:first], steps[cut:]) if each.form.size == size]
-    return carried and [each for each in inputs if not each.is_expansion and not each.is_of_scalars] + carried
-
-
-def _is_as_stored(expansion: Node, node: Node) -> bool:
-    return node.is_expansion and expansion.form.size == node.form.size
-
-
-def _present_state(node: Node, alike: Collection[Node]) -> list[Node]:
-    """The node, and the other arrays that the loop carries. Left out, they would do its work again."""
-    state, known = {node: LAST_ROUND}, pending_beneath([node], set()) if alike else set()
-    for other in sorted(alike, key=lambda each: each.depth):
-        own = pending_beneath([other], known)
-        sources = {each for part in own for each in part.operands}.difference(own, state)
-        carries_on = any(each.depth > node.depth - LAST_ROUND for each in sources)
-        if not own or len(own) >= MIN_OWN_WORK or carries_on:
-            state[other] = len(own)
-            known |= own
-    # What needs the most goes first. The kernel then has its values round by round, and can be rolled up.
-    return sorted(state, key=lambda each: -state[each]) if len(state) <= MAX_STATE else [node]
-
-
 def _measure_again(nodes: Iterable[Node]) -> None:
     """Their depths, after a flush beneath them."""
     with lock:
@@ -121,9 +74,7 @@ def _measure_again(nodes: Iterable[Node]) -> None:
 
 def _cut(node: Node) -> None:
     with lock:
-        alike = {each.node: None for each in pending_storages(MAX_SEARCHED) if _is_alike(each.node, node)}
-        state = _earlier_state(node, alike) or _present_state(node, alike)
-        del alike  # or they would count as live
+        state = state_of(node)
     compute(state)
     with lock:
         left = [each.node for each in pending_storages(MAX_SEARCHED) if each.node.depth > DEEP // 2]

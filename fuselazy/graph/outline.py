@@ -7,7 +7,7 @@ that was made for an equal outline is right by construction.
 import sys
 from collections.abc import Sequence
 
-from .nodes import Form, Kind, Node
+from .nodes import Form, Kind, Node, pending_beneath
 from .periods import in_program_order, is_loop
 
 ROOT = 1  # it must be stored
@@ -26,7 +26,7 @@ def _positions(roots: Sequence[Node]) -> dict[Node, int]:
     position: dict[Node, int] = {}
     for root in roots:
         if root.depth > LOOP_DEPTH and root.form.kind is not Kind.ASSIGN:
-            steps = in_program_order(roots)
+            steps = in_program_order(pending_beneath(roots, ()))
             for node in steps if is_loop(steps) else ():
                 for operand in node.operands:
                     if operand not in position:

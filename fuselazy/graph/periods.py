@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from .nodes import Form, Node, pending_beneath
+from .nodes import Form, Node
 
 Step = TypeVar("Step")
 
@@ -52,9 +52,8 @@ def passed_on(earlier: Iterable[Node], later: Iterable[Node]) -> list[Node]:
     return list(filter(set(itertools.chain.from_iterable(map(_operands, later))).__contains__, earlier))
 
 
-def in_program_order(roots: Iterable[Node]) -> list[Node]:
-    """These and all the pending nodes beneath them."""
-    return sorted(pending_beneath(roots, ()), key=_serial)
+def in_program_order(nodes: Iterable[Node]) -> list[Node]:
+    return sorted(nodes, key=_serial)
 
 
 def is_loop(steps: Sequence[Node]) -> bool:
@@ -80,6 +79,7 @@ def round_starts(
     }
     # A value that is read in its own round and in the next shows here twice. The earlier one counts.
     lasting = {(made - part.start) % period: made for made in sorted(last_reader, reverse=True)}
+    # Each is alive from the place after its own until its last reader, on a circle of one round's places.
     changes = [0] * period
     for phase, made in lasting.items():
         changes[(phase + 1) % period] += forms[made].size

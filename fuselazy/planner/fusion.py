@@ -15,8 +15,8 @@ from ..graph.views import Shape, View, contiguous
 from . import choices, nearest, overlays
 from .estimates import Estimates, is_dedicated, own_cost
 from .groups import Group, side_at
+from .loop_parts import UNCUT, Parts
 from .nearest import Search
-from .rounds import UNCUT, Parts
 from .upright import upright_axis
 from .writes import Writes
 
@@ -424,11 +424,11 @@ class Fusion:
     def _sibling_to_join(self, entry: int, uses: choices.Uses) -> tuple[Group, Access] | None:
         """A group of the same shape that does not read the entry, but shares an input or a round with it."""
         shape = [n for n in self.outline[entry][0].shape if n > 1]
-        readers, part = {group for group, _ in uses}, self._parts.of(entry)
+        readers, part = {group for group, _ in uses}, self._parts.of(entry)  # 0 if no loop is cut
         for group in reversed(self.groups[-choices.SIBLING_CANDIDATES :]):
             if (
                 group.shape == shape
-                and (group.leaves & self.estimates.leaves[entry] or group.part == part > 0)
+                and (group.leaves & self.estimates.leaves[entry] or (part and group.part == part))
                 and group.writes is None  # more loads could keep its write from being in place
                 and not group.dedicated
                 and group not in readers

@@ -11,11 +11,11 @@ from . import choices, footprint, pieces
 from .fusion import Fusion
 from .groups import Group
 from .halos import find_run
+from .loop_parts import find_parts
 from .lowering import Lowered, lower
 from .nearest import Search
 from .order import in_order, quick_order
 from .overlays import find_overlays
-from .rounds import find_parts
 from .upright import reads_own_column
 from .writes import Writes
 
@@ -120,7 +120,8 @@ def _fuse(
 ) -> tuple[Fusion, dict[Group, Lowered]]:
     """With overfull kernels, if the back end can roll them all up. Those are then lowered already."""
     light_writes, parts = find_overlays(outline), find_parts(outline)
-    if printed_share is not None and parts.rounds != 1:  # beside a loop, about one round is printed too
+    # Beside a rolled loop about one round is printed in full, so two of them have to fit in a kernel.
+    if printed_share is not None and not parts.has_heavy_rounds:
         fusion = Fusion(outline, light_writes, may_overfill=True)
         lowered = {group: lower(outline, group) for group in fusion.inlining.overfull}
         if all(

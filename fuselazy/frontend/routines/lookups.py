@@ -44,14 +44,9 @@ def _table_for(values: Any, table: Any) -> HostArray | None:
 
 
 def _at(table: HostArray, places: Any) -> Any:
-    """The places have been clamped to the table."""
-    source, follows = copy_in(table, places.device), [None]
-    return gather(source, follows, {0: (places, 0)}, contiguous(places.shape), lambda index, *_: index)
-
-
-def _bucket(x: Any, low: float, scale: float, last: int) -> Any:
-    """The nearest of some evenly spaced points. NaN gets the last."""
-    return numpy.fmax(numpy.fmin((x.astype(FLOAT64) - low) * scale + 0.5, last), 0).astype(INT64)
+    """`table[places]`, with no check and no wrapping, for places that have been clamped to the table."""
+    source, layout = copy_in(table, places.device), contiguous(places.shape)
+    return gather(source, [None], {0: (places, 0)}, layout, into_range=lambda index, *_: index)
 
 
 def _count_by_comparing(table: HostArray, values: Any, counts_equal: bool) -> Any:
@@ -74,20 +69,25 @@ def count_before(table: HostArray, values: Any, counts_equal: bool, sizes: Seque
     low, high = (float(finite[0]), float(finite[-1])) if finite.size else (0.0, 0.0)
     width = high - low if 1e-290 < high - low < math.inf else 1.0
 
-    def counts_in(last: int) -> HostArray:
+    def bucket(x: Any, buckets: int) -> Any:
+        """The nearest of so many evenly spaced points. NaN gets the last."""
+        place = (x.astype(FLOAT64) - low) * ((buckets - 1) / width) + 0.5
+        return numpy.fmax(numpy.fmin(place, buckets - 1), 0).astype(INT64)
+
+    def counts_in(buckets: int) -> HostArray:
         with numpy.errstate(all="ignore"):
-            return numpy.bincount(_bucket(table, low, last / width, last), minlength=last + 1)
+            return numpy.bincount(bucket(table, buckets), minlength=buckets)
 
     def advanced(count: Any, entry: Any, step: int) -> Any:
         return where(values < entry if counts_equal else values <= entry, count, count + step)
 
-    if counts_in(last := len(table) - 1).all():  # as from `linspace`: each entry has a bucket to itself
-        nearest = _bucket(values, low, last / width, last)
+    if counts_in(len(table)).all():  # as from `linspace`: each entry has a bucket to itself
+        nearest = bucket(values, len(table))
         return advanced(nearest, _at(table, nearest), 1)
-    counts = counts_in(last := BUCKETS_PER_ENTRY * len(table))
+    counts = counts_in(BUCKETS_PER_ENTRY * len(table) + 1)
     if (steps := next((n for n in sizes if counts.max() < 1 << n), None)) is None:
         return None
-    count = _at(counts.cumsum() - counts, _bucket(values, low, last / width, last))
+    count = _at(counts.cumsum() - counts, bucket(values, len(counts)))
     padded = numpy.concatenate([table, numpy.full(1 << steps, table[-1])])  # as far as the steps can lead
     for step in reversed(range(steps)):
         count = advanced(count, _at(padded[(1 << step) - 1 :], count), 1 << step)

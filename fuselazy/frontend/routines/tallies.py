@@ -14,7 +14,7 @@ from ...graph.terms import FLOAT64, INT32, INT64, DType
 from ...graph.views import SHORT_AXIS, Shape
 from .. import fallback
 from ..array import is_stored
-from ..building import host_values, operand
+from ..building import can_change, host_values, operand
 from ..elementwise import where
 from ..gathering import as_indices, check_bounds, measured_span
 from ..operands import common_shape, is_integer, size_of
@@ -28,6 +28,7 @@ ELEMENTS_PER_PLACE = 32  # at least, to beat NumPy's `bincount` or its `at` on o
 SLOW_IN_NUMPY = 128  # times fewer will do for its `at` on more axes, and for its histograms
 SHORT_TABLE = 1 << 16
 MANY_PER_PLACE = 64
+FLATTENED_PIECE = 1 << 19  # elements
 MIN_FLATTENED = 1 << 14  # elements, for `at` on several axes to be done on one
 
 _ACCUMULATING = numpy.add, numpy.subtract, numpy.minimum, numpy.maximum, numpy.fmin, numpy.fmax
@@ -143,18 +144,25 @@ def _add_at(ufunc: numpy.ufunc, a: Any, picks: Sequence[Any], amounts: Any) -> N
     numpy.add(a, sums.reshape(a.shape), out=a, casting="same_kind")
 
 
-def _has_room(shape: Shape, row: Shape) -> bool:
-    """For a place for each element, where NumPy has only one for each row."""
-    return not row or math.prod(shape) * INT64.itemsize <= MAX_STORED_EXPANSION
+def _rows_at_once(a: Any, picks: Sequence[Any], shape: Shape) -> int:
+    """Of what `at` picks, along its first axis. Each element needs a place, where NumPy has one for a row.
+
+    0 if that cannot be bounded. Shared memory might change the operands between one piece and the next.
+    """
+    if len(picks) == a.ndim or math.prod(shape) <= FLATTENED_PIECE:
+        return shape[0]
+    return 0 if can_change(a) else FLATTENED_PIECE // math.prod(shape[1:])
 
 
-def _along_one_axis(ufunc: numpy.ufunc, a: Any, picks: Sequence[Any], amounts: Any) -> None:
-    """NumPy's `at` is several times as quick there."""
+def _along_one_axis(ufunc: numpy.ufunc, a: Any, picks: Sequence[Any], amounts: Any, step: int) -> None:
+    """NumPy's `at` is several times as quick there, and goes in the same order."""
     places, row = _flat_places(picks, a.shape, INT64), a.shape[len(picks) :]
-    if row:
-        places = _within_rows(places, row)
-    amounts = numpy.broadcast_to(amounts, places.shape).ravel() if amounts.ndim else amounts
-    fallback.call(ufunc.at, (a.reshape(-1), places.ravel(), amounts), {})
+    amounts = amounts.copy() if step < len(places) else amounts  # they may be a view of the target
+    amounts = numpy.broadcast_to(amounts, places.shape + row) if amounts.ndim else amounts
+    for piece in [slice(start, start + step) for start in range(0, len(places), step)]:
+        flat = _within_rows(places[piece], row) if row else places[piece]
+        given = amounts[piece].ravel() if amounts.ndim else amounts
+        fallback.call(ufunc.at, (a.reshape(-1), flat.ravel(), given), {})
 
 
 @routine("ufunc.at")
@@ -173,8 +181,9 @@ def at(ufunc: numpy.ufunc, a: Any, indices: Any, b: Any = None, /) -> Any:
         return None
     if ufunc in (numpy.add, numpy.subtract) and _can_add(a, amounts, math.prod(shape)):
         _add_at(ufunc, a, picks, amounts)
-    elif a.ndim > 1 and a.flags.c_contiguous and amounts.dtype == a.dtype and _has_room(shape, row):
-        _along_one_axis(ufunc, a, picks, amounts)
-    else:
+        return done(None)
+    is_flat = a.ndim > 1 and a.flags.c_contiguous and amounts.dtype == a.dtype
+    if not is_flat or not (step := _rows_at_once(a, picks, shape)):
         return None
+    _along_one_axis(ufunc, a, picks, amounts, step)
     return done(None)

@@ -19,7 +19,7 @@ class Parts(NamedTuple):
 
     starts: tuple[int, ...] = ()  # entries
     size: int = 0
-    rounds: int = 0  # in each
+    has_heavy_rounds: bool = False  # each is then a part
 
     def of(self, entry: int) -> int:
         return bisect.bisect(self.starts, entry)
@@ -59,4 +59,6 @@ def find_parts(outline: Outline) -> Parts:
     at_once, size = max(MAX_WEIGHT // _weight(one), 1), max(form.size for form in one)
     if at_once >= len(starts) - 1 or not _is_needed_whole(outline, steps[starts[-1] :], size):
         return UNCUT
-    return Parts(tuple([steps[start] for start in starts[::at_once] if start < len(steps)]), size, at_once)
+    return Parts(
+        tuple([steps[start] for start in starts[::at_once] if start < len(steps)]), size, at_once == 1
+    )
