@@ -382,6 +382,13 @@ def test_a_task_takes_many_short_rows(shape):
     assert 32 <= cut.outer_count <= 2 * tasks.MAX_TASKS
 
 
+@pytest.mark.parametrize("program", [lambda x: x * 2, lambda x: (x * 2).sum(keepdims=True)])
+def test_threads_stay_close_together_on_a_long_line(program):
+    (lowered,) = planned(program(np.arange(10**8, dtype="f8")))
+    cut = tasks.cut_into_tasks(schedule.Schedule(lowered.kernel, target.host()), lowered.sizes)
+    assert 1 << 15 < cut.chunks[0] < 1 << 17
+
+
 SHORT_FIRST_AXIS = {
     "unit vectors": lambda np, d, w: d / np.sqrt((d * d).sum(0)),
     "a shared factor": lambda np, d, w: d * (w // 0.125 / 7),

@@ -18,6 +18,7 @@ from .widths import WIDEST
 
 MIN_TASK = 1 << 14  # elements
 MAX_TASK = 1 << 24  # elements; an interrupt waits for the tasks that have begun
+FLAT_TASK = 1 << 16  # elements; threads that stream 2 MiB or more apart were up to a third slower
 MAX_TASKS = 256
 FEW_TASKS = 64  # with fewer, the main loop is split too
 MAX_PARTIAL_BYTES = 4 << 20
@@ -48,6 +49,8 @@ def cut_into_tasks(schedule: Schedule, extents: Sequence[int], most: int = MAX_T
     outer = schedule.kernel.outer
     elements = schedule.work(extents, dict.fromkeys(schedule.costs, 1))
     size = min(max(MIN_TASK, elements[TOP] // MAX_TASKS), MAX_TASK if schedule.split_axes else most)
+    if outer == 1 and not schedule.kernel.loops:
+        size = min(size, FLAT_TASK)
     for loop in schedule.kernel.loops:
         if loop.parent < outer - 1:  # each task repeats this reduction, so make that a small part of it
             size = max(size, 4 * extents[loop.axes[0]] * elements[loop.axes[0]])
@@ -65,6 +68,8 @@ def cut_into_tasks(schedule: Schedule, extents: Sequence[int], most: int = MAX_T
         for_threads = (
             min(2 * FEW_TASKS // outer_count, box // (4 * MIN_TASK)) if outer_count < FEW_TASKS else 1
         )
+        if not outer and len(schedule.split_axes) == 1 and selection is None:
+            for_threads = max(for_threads, box // FLAT_TASK)
         wanted = max(1, min(max(for_threads, box // (4 * MAX_TASK)), MAX_PARTIAL_BYTES // state_bytes))
     if selection is not None:  # each part fills its places anew, so it needs many more elements than that
         length = math.prod(extents[axis] for axis in schedule.split_axes)
