@@ -232,3 +232,18 @@ def test_ghost_cells_that_are_renewed_in_a_loop_still_fuse():
     with counting() as used:
         assert_same(program(np), program(numpy))
     assert used.fallbacks == 0
+
+
+@pytest.mark.parametrize("shift", [0, 1, -2, 7, 23])
+def test_a_roll_of_a_small_part_has_numpys_values_and_order(shift):
+    def program(np):
+        a = np.asarray(random(300, 7, 30))
+        parts = a[0], a[:5].T, a[3, ::-1, ::2], np.broadcast_to(a[0, :, :1], (7, 4))
+        rolled = [np.roll(part, shift, axis=axis) for part in parts for axis in (0, -1, None)]
+        return [*rolled, np.roll(a[1, 2], shift), np.roll(a[1, 2, :0], shift)]
+
+    got, want = program(np), program(numpy)
+    assert_same(got, want)
+    assert [each.strides for each in got[:-1]] == [each.strides for each in want[:-1]]
+    with pytest.raises(numpy.exceptions.AxisError):
+        np.roll(np.ones(3), shift, 1)

@@ -12,6 +12,7 @@ from .array import is_recorded, ndarray, plain
 from .building import as_array, errors_are_trapped, operand, result
 from .containers import Conversion, arrays_in
 from .reading import read
+from .row_writes import put_rows
 
 
 def detached(array: Any) -> Any:
@@ -74,7 +75,8 @@ def _set(key: Any, value: Any, array: Any) -> None:
 
 def write_through(key: Any, value: Any, array: Any) -> None:
     """`array[key] = value`, with what is written to in the last place, as the fallback wants it."""
-    array[key] = value
+    if not put_rows(array, key, value):
+        array[key] = value
 
 
 _AS_GATHERS: dict[Any, Callable[..., Any]] = {operator.getitem: _get, write_through: _set}
