@@ -9,6 +9,7 @@ from beside_numpy import print_speed_up
 import fuselazy
 
 ROWS = 1_000_000
+KNOTS = numpy.linspace(0, 1, 1000)
 
 
 def digit_sums(np, numbers):
@@ -38,6 +39,12 @@ def paths(np, shocks):
     return prices
 
 
+def row_maxima(np, rows):
+    best = np.zeros((50_000, rows.shape[1]))
+    np.maximum.at(best, (rows[:, 0] * len(best)).astype(int), rows)
+    return best
+
+
 # Each with the shape of its input, and the bound on its integers.
 OF_INTEGERS = {
     "sums of 8 digits": (digit_sums, ROWS, 10**8),
@@ -51,6 +58,8 @@ OF_INTEGERS = {
 OF_FLOATS = {
     "remainders of floats": (lambda np, x: x % 0.3, 4 * ROWS),
     "digitize with 9 edges": (lambda np, x: np.digitize(x, numpy.arange(1, 10) / 10), 4 * ROWS),
+    "interp between 1,000 even knots": (lambda np, x: np.interp(x, KNOTS, KNOTS**2), 4 * ROWS),
+    "maximum.at of rows of 16": (row_maxima, (ROWS // 4, 16)),
     "sort of rows of 3": (lambda np, x: np.sort(x), (ROWS, 3)),
     "products of 4 x 4 matrices": (lambda np, x: x @ x.mT, (ROWS // 4, 4, 4)),
     "updates of listed columns": (scale_boxes, (ROWS, 4)),

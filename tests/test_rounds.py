@@ -446,3 +446,32 @@ def test_states_that_share_no_work_are_cut_apart(monkeypatch, no_leftovers):
         return states
 
     assert kernels_of(monkeypatch, lambda: run(5))[1] == kernels_of(monkeypatch, lambda: run(1))[1]
+
+
+def pull(x, np):
+    d = x[:, None] - x
+    squares = d * d + np.eye(len(x))
+    return (d / (squares + 1) * abs(d / squares)).max(1) + squares.min(1)
+
+
+def euler(np, x, v):
+    for _ in range(60):
+        v = v + 0.001 * pull(x, np)
+        x = x + 0.001 * v
+    return x, v
+
+
+def four_stages(np, x, v):
+    return runge_kutta(lambda x, v: (v, pull(x, np)), [x, v], 23)
+
+
+@pytest.mark.parametrize(("loop", "most"), [(euler, 3), (four_stages, 7)])
+def test_the_steps_of_a_loop_over_pairs_share_kernels_and_store_no_pairs(
+    loop, most, monkeypatch, no_leftovers
+):
+    hosts = random(300), random(300, seed=1)
+    with counting() as used:
+        got, keys = kernels_of(monkeypatch, lambda: loop(np, *map(computed, hosts)))
+    assert len(keys) <= most
+    assert used.peak_bytes < 40 * hosts[0].nbytes
+    assert_same(list(got), list(loop(numpy, *hosts)))

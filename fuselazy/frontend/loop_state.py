@@ -1,7 +1,9 @@
-"""What to compute when a user's loop has made the graph too deep: the values that its later steps need."""
+"""What to compute when a user's loop has made the graph too deep: the values that its later steps need.
+
+Call these under the graph lock.
+"""
 
 import operator
-from collections.abc import Collection
 
 from ..graph.nodes import MAX_STORED_EXPANSION, Node, pending_beneath
 from ..graph.periods import in_program_order, passed_on, round_starts
@@ -20,19 +22,25 @@ def _is_alike(other: Node, node: Node) -> bool:
     return is_as_deep and not is_giant and other.deferred is None and other is not node
 
 
-def _shared_work(node: Node, alike: Collection[Node]) -> set[Node]:
+def _alike(node: Node) -> list[Node]:
+    """The other arrays that its loop may carry, the shallowest first."""
+    found = {each.node: None for each in pending_storages(MAX_SEARCHED) if _is_alike(each.node, node)}
+    return sorted(found, key=lambda each: each.depth)
+
+
+def _shared_work(node: Node) -> set[Node]:
     """All that is pending beneath the node, and beneath those of the others that are joined to it."""
     known = pending_beneath([node], ())
-    for other in sorted(alike, key=lambda each: each.depth):
+    for other in _alike(node):
         own = pending_beneath([other], known)
         if any(not known.isdisjoint(each.operands) for each in own):
             known |= own
     return known
 
 
-def _earlier_state(node: Node, alike: Collection[Node]) -> list[Node]:
+def earlier_state(node: Node) -> list[Node]:
     """What the loop had between two of its last rounds. The work since then shows just what that is."""
-    steps = in_program_order(_shared_work(node, alike))
+    steps = in_program_order(_shared_work(node))
     starts = round_starts(steps, [step.form for step in steps], operator.attrgetter("operands"))
     if len(starts) < 3 or len(steps) - starts[-1] > 2 * starts.step + LAST_ROUND:
         return []
@@ -49,10 +57,11 @@ def _earlier_state(node: Node, alike: Collection[Node]) -> list[Node]:
     return [*(each for each in inputs if not each.is_expansion and not each.is_of_scalars), *carried]
 
 
-def _present_state(node: Node, alike: Collection[Node]) -> list[Node]:
+def present_state(node: Node) -> list[Node]:
     """The node, and the other arrays that the loop carries. Left out, they would do its work again."""
+    alike = _alike(node)
     state, known = {node: LAST_ROUND}, pending_beneath([node], set()) if alike else set()
-    for other in sorted(alike, key=lambda each: each.depth):
+    for other in alike:
         own = pending_beneath([other], known)
         sources = {each for part in own for each in part.operands}.difference(own, state)
         carries_on = any(each.depth > node.depth - LAST_ROUND for each in sources)
@@ -61,9 +70,3 @@ def _present_state(node: Node, alike: Collection[Node]) -> list[Node]:
             known |= own
     # What needs the most goes first. The kernel then has its values round by round, and can be rolled up.
     return sorted(state, key=lambda each: -state[each]) if len(state) <= MAX_STATE else [node]
-
-
-def state_of(node: Node) -> list[Node]:
-    """Of the loop that has built this deep node. Call it under the graph lock."""
-    alike = {each.node: None for each in pending_storages(MAX_SEARCHED) if _is_alike(each.node, node)}
-    return _earlier_state(node, alike) or _present_state(node, alike)

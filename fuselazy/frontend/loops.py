@@ -13,7 +13,7 @@ from ..planner.choices import MAX_OVERLAYS, is_large_write
 from ..runtime.flush import compute
 from ..settings import settings
 from .array import ndarray
-from .loop_state import MAX_SEARCHED, state_of
+from .loop_state import MAX_SEARCHED, earlier_state, present_state
 
 MAX_DEPTH = DEEP + 48  # past `DEEP`, we wait only for a loop to come round
 HUGE_ALLOWANCE = 8  # for an expansion that is too large to store
@@ -72,16 +72,16 @@ def _measure_again(nodes: Iterable[Node]) -> None:
             node.depth = max([each.depth + 1 for each in node.operands], default=0)
 
 
-def _cut(node: Node) -> None:
+def _cut(node: Node, only_between_rounds: bool = False) -> None:
     with lock:
-        state = state_of(node)
+        state = earlier_state(node) or ([] if only_between_rounds else present_state(node))
     compute(state)
     with lock:
         left = [each.node for each in pending_storages(MAX_SEARCHED) if each.node.depth > DEEP // 2]
-        _measure_again(pending_beneath(left, set()))
+        _measure_again(pending_beneath([node, *left], set()))
 
 
-def _compute_inputs(root: Node) -> None:
+def _compute_inputs(root: Node, limit: int) -> None:
     """Cut a deep graph beneath its broadcast expansions, which then need not be stored."""
     with lock:
         expansions, seen = [root], {root}
@@ -89,9 +89,14 @@ def _compute_inputs(root: Node) -> None:
             fresh = [each for each in dict.fromkeys(node.operands) if each.is_expansion and each not in seen]
             expansions += fresh
             seen.update(fresh)
-        inputs = {each: None for node in expansions for each in node.operands if not each.is_expansion}
-    compute([node for node in inputs if not node.is_of_scalars])
-    _measure_again(expansions)
+        read = {each: None for node in expansions for each in node.operands if not each.is_expansion}
+        inputs = [node for node in read if not node.is_of_scalars]
+    if inputs:
+        _cut(max(inputs, key=lambda each: each.depth), only_between_rounds=True)
+        _measure_again(expansions)
+    if root.depth > limit:
+        compute(inputs)
+        _measure_again(expansions)
 
 
 def _is_amid_large_writes(node: Node) -> bool:
@@ -165,7 +170,7 @@ def bound_depth(array: ndarray) -> None:
     else:
         limit = DEEP if node.depth > DEEP and _has_come_round(node) else MAX_DEPTH
     if node.depth > limit and node.is_expansion:
-        _compute_inputs(node)
+        _compute_inputs(node, limit)
         limit *= HUGE_ALLOWANCE if node.form.nbytes > MAX_STORED_EXPANSION else 1
     if node.depth > limit and ends_a_kernel:
         compute(_with_small_work(node) if limit == SHALLOW else [node])

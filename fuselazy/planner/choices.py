@@ -534,7 +534,7 @@ class Inlining:
         if is_long and any(group.dedicated and _is_in_no_loop(group, access.home) for group, access in uses):
             return "its reader is a selection or a scan, beside which a kernel has no other loop"
         # Past a few reductions, one built on the other, it is the state of a loop, and each would redo all.
-        in_loop = estimates.depths[entry] - estimates.first_depths[entry] > MAX_AGE and not is_giant
+        in_loop = estimates.rounds[entry] > MAX_AGE and not is_giant
         transient = _only_feeds_reductions(flags, uses) and not in_loop
         allowance = EXPANSION_ALLOWANCE if flags & EXPANSION else 1 + (cost <= SMALL_EXPRESSION)
         if transient and is_giant:

@@ -66,7 +66,7 @@ class Estimates:
         self.nested_steps: list[int] = []  # `steps_within`, or 1 if it is stored anyway
         self.levels: list[int] = []  # how many reductions lie below it, one on the other
         self.depths: list[int] = []  # the same, but the stages of one reduction count once
-        self.first_depths: list[int] = []  # where its chain of expansions begins
+        self.rounds: list[int] = []  # about how many of those lie between the expansions that it is built on
         self.ages: list[int] = []  # the highest of the entry and of what it would compute again
         self.leaves: list[int] = []  # a bit for each input
         self.has_windows: list[bool] = []  # whether it may be made from sliding windows
@@ -103,8 +103,11 @@ class Estimates:
         is_pass = is_reduction and not self._is_a_stage(operands[0])
         self.levels.append(max((self.levels[each] for each in operands), default=0) + is_reduction)
         self.depths.append(max((self.depths[each] for each in operands), default=0) + is_pass)
-        chain = [self.first_depths[each] for each in operands if self.outline[each][2] & EXPANSION]
-        self.first_depths.append(min(chain, default=self.depths[-1]))
+        # A long way from one to the next is no loop over them: each step may add the same `eye` to new pairs.
+        expansions, depth = [each for each in operands if self.outline[each][2] & EXPANSION], self.depths[-1]
+        self.rounds.append(
+            max([self.rounds[n] + min(depth - self.depths[n], 2) for n in expansions], default=0)
+        )
 
     def _is_a_stage(self, entry: int) -> bool:
         """Whether it is a reduction that has already left the pairs behind."""

@@ -126,7 +126,7 @@ class Fusion:
 
     def _refuse_inlining(self, entry: int, uses: choices.Uses) -> str | None:
         form = self.outline[entry][0]
-        if form.size == self._parts.size and any(group.part > self._parts.of(entry) for group, _ in uses):
+        if form.size in self._parts.sizes and any(group.part > self._parts.of(entry) for group, _ in uses):
             return "a later round of a loop reads it, and the rounds share their code"
         if form.kind is Kind.ASSIGN:
             if not all(overlays.overlap(entry, form, *use) for use in uses):

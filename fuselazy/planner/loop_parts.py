@@ -1,4 +1,4 @@
-"""Where to cut an elementwise loop that is too long for one kernel, so that its parts have the same code."""
+"""Where to cut a loop that takes several kernels, so that all its parts have the same code."""
 
 import bisect
 import math
@@ -9,16 +9,17 @@ from ..graph.nodes import Form, Kind
 from ..graph.outline import EXPANSION, ROOT, Outline
 from ..graph.periods import round_starts
 from .choices import MAX_WEIGHT, SHORT_AXIS
-from .estimates import own_cost
+from .estimates import is_long_reduction, own_cost
 
 MIN_STEPS = 16  # most flushes have fewer, and need no closer look
+MANY_PAIRS = 16  # for each element of a value, whose store then costs little beside them
 
 
 class Parts(NamedTuple):
-    """Of an outline. No kernel computes values of this size from two of them."""
+    """Of an outline. No kernel computes values of these sizes from two of them."""
 
     starts: tuple[int, ...] = ()  # entries
-    size: int = 0
+    sizes: frozenset[int] = frozenset()
     has_heavy_rounds: bool = False  # each is then a part
 
     def of(self, entry: int) -> int:
@@ -33,32 +34,45 @@ def _weight(forms: Sequence[Form]) -> int:
     return sum((own_cost(form) + 1) * math.prod([n for n in form.shape if n <= SHORT_AXIS]) for form in forms)
 
 
-def _is_needed_whole(outline: Outline, after: Sequence[int], size: int) -> bool:
-    """Whether values of this size may be stored, and the entries after the loop read all of them."""
-    is_asked_for = any(flags & ROOT and form.size >= size for form, _, flags in outline)
-    if not is_asked_for and any(flags & EXPANSION for _, _, flags in outline):
-        return False
+def _reads_all(outline: Outline, entries: Sequence[int]) -> bool:
+    """Of their pending operands."""
     return all(
         distinct >= outline[operand][0].size or not outline[operand][1]
-        for form, operands, _ in map(outline.__getitem__, after)
+        for form, operands, _ in map(outline.__getitem__, entries)
         for operand, distinct in zip(operands, form.distinct)
     )
 
 
+def _sizes_beside_pairs(outline: Outline, steps: Sequence[int]) -> frozenset[int]:
+    """Of the far smaller values, if they reduce pairs. Inlined, chains of those differ in each kernel."""
+    entries = [outline[entry] for entry in steps]
+    reduced = [outline[operands[0]] for form, operands, _ in entries if is_long_reduction(form)]
+    pairs = max([form.size for form, _, flags in reduced if flags & EXPANSION], default=0)
+    sizes = [form.size for form, _, flags in entries if not flags & EXPANSION]
+    return frozenset([size for size in sizes if size > 1 and size * MANY_PAIRS <= pairs])
+
+
+def _may_store(outline: Outline, size: int) -> bool:
+    is_asked_for = any(flags & ROOT and form.size >= size for form, _, flags in outline)
+    return is_asked_for or not any(flags & EXPANSION for _, _, flags in outline)
+
+
 def find_parts(outline: Outline) -> Parts:
+    """Of a loop over pairs, or of an elementwise one that is too long for one kernel."""
     steps = [entry for entry, (_, operands, _) in enumerate(outline) if operands]
     forms = [outline[entry][0] for entry in steps]
-    if len(forms) < MIN_STEPS or _weight(forms) <= MAX_WEIGHT:
+    if len(steps) < MIN_STEPS or not (_sizes_beside_pairs(outline, steps) or _weight(forms) > MAX_WEIGHT):
         return UNCUT
     starts = round_starts(steps, forms, lambda entry: outline[entry][1])
-    if len(starts) < 2:
+    if len(starts) < 3 or not _reads_all(outline, steps[starts[-1] :]):
         return UNCUT
+    firsts = tuple([steps[start] for start in starts if start < len(steps)])
+    if sizes := _sizes_beside_pairs(outline, steps[starts[0] : starts[1]]):
+        return Parts(firsts, sizes, has_heavy_rounds=True)
     one = forms[starts[0] : starts[1]]
     if any(form.kind is not Kind.APPLY for form in one):
         return UNCUT
     at_once, size = max(MAX_WEIGHT // _weight(one), 1), max(form.size for form in one)
-    if at_once >= len(starts) - 1 or not _is_needed_whole(outline, steps[starts[-1] :], size):
+    if at_once >= len(starts) - 1 or not _may_store(outline, size):
         return UNCUT
-    return Parts(
-        tuple([steps[start] for start in starts[::at_once] if start < len(steps)]), size, at_once == 1
-    )
+    return Parts(firsts[::at_once], frozenset([size]), has_heavy_rounds=at_once == 1)
