@@ -475,3 +475,19 @@ def test_the_steps_of_a_loop_over_pairs_share_kernels_and_store_no_pairs(
     assert len(keys) <= most
     assert used.peak_bytes < 40 * hosts[0].nbytes
     assert_same(list(got), list(loop(numpy, *hosts)))
+
+
+@pytest.mark.parametrize("steps", [12, 40, 70])
+def test_a_loop_that_rescales_its_pairs_keeps_no_old_ones(steps, no_leftovers):
+    def program(x):
+        pairs = 1 + abs(x[:, None] - x)
+        for _ in range(steps):
+            pairs /= pairs.max(1, keepdims=True)
+            pairs /= pairs.max(0)
+        return pairs.min(1)
+
+    x = computed(host := random(200))
+    with counting() as used:
+        np.flush(got := program(x))
+    assert used.peak_bytes < 4 * len(x) * x.nbytes
+    assert_same(got, program(host))

@@ -298,7 +298,9 @@ def test_at_of_many_rows_goes_in_pieces(no_leftovers):
     def program(np, a):
         np.maximum.at(a, np.asarray(rows), np.asarray(rows[:, None] % 7).astype("f4"))
         np.minimum.at(a, np.asarray(rows[:20_000]), a[3])
+        np.maximum.at(a, np.asarray(rows[:20_000]), np.asarray(random(20_000, 64, seed=1).astype("f4")))
         np.maximum.at(a, np.asarray(rows[: len(a)]), a[::-1])
+        np.minimum.at(a, np.asarray(rows[: len(a)]) + 15_000, a.copy()[::-1])
         return a
 
     host = random(20_000, 64).astype("f4")

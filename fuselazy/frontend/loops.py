@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from types import FrameType
 
 from ..graph.nodes import CPU, DEEP, LARGE, MAX_STORED_EXPANSION, Kind, Node, lock, pending_beneath
+from ..graph.periods import in_program_order
 from ..graph.storage import pending_storages
 from ..graph.views import View
 from ..planner.choices import MAX_OVERLAYS, is_large_write
@@ -65,10 +66,10 @@ def _has_come_round(node: Node) -> bool:
     return False
 
 
-def _measure_again(nodes: Iterable[Node]) -> None:
-    """Their depths, after a flush beneath them."""
+def _measure_beneath(roots: Iterable[Node]) -> None:
+    """The depths of what a flush has left pending."""
     with lock:
-        for node in sorted(nodes, key=lambda node: node.depth):
+        for node in in_program_order(pending_beneath(roots, ())):
             node.depth = max([each.depth + 1 for each in node.operands], default=0)
 
 
@@ -78,11 +79,11 @@ def _cut(node: Node, only_between_rounds: bool = False) -> None:
     compute(state)
     with lock:
         left = [each.node for each in pending_storages(MAX_SEARCHED) if each.node.depth > DEEP // 2]
-        _measure_again(pending_beneath([node, *left], set()))
+        _measure_beneath([node, *left])
 
 
-def _compute_inputs(root: Node, limit: int) -> None:
-    """Cut a deep graph beneath its broadcast expansions, which then need not be stored."""
+def _inputs_beneath(root: Node) -> list[Node]:
+    """The pending values that an expansion is made from, by way of other expansions."""
     with lock:
         expansions, seen = [root], {root}
         for node in expansions:
@@ -90,13 +91,17 @@ def _compute_inputs(root: Node, limit: int) -> None:
             expansions += fresh
             seen.update(fresh)
         read = {each: None for node in expansions for each in node.operands if not each.is_expansion}
-        inputs = [node for node in read if not node.is_of_scalars]
-    if inputs:
+        return [node for node in read if not node.is_of_scalars]
+
+
+def _compute_inputs(root: Node, limit: int) -> None:
+    """Cut a deep graph beneath its broadcast expansions. Any that we held meanwhile would count as live."""
+    if inputs := _inputs_beneath(root):
         _cut(max(inputs, key=lambda each: each.depth), only_between_rounds=True)
-        _measure_again(expansions)
-    if root.depth > limit:
+    _measure_beneath([root])
+    if root.depth > limit and inputs:
         compute(inputs)
-        _measure_again(expansions)
+        _measure_beneath([root])
 
 
 def _is_amid_large_writes(node: Node) -> bool:

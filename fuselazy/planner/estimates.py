@@ -103,11 +103,12 @@ class Estimates:
         is_pass = is_reduction and not self._is_a_stage(operands[0])
         self.levels.append(max((self.levels[each] for each in operands), default=0) + is_reduction)
         self.depths.append(max((self.depths[each] for each in operands), default=0) + is_pass)
-        # A long way from one to the next is no loop over them: each step may add the same `eye` to new pairs.
-        expansions, depth = [each for each in operands if self.outline[each][2] & EXPANSION], self.depths[-1]
-        self.rounds.append(
-            max([self.rounds[n] + min(depth - self.depths[n], 2) for n in expansions], default=0)
-        )
+        rounds = 0
+        for each in [each for each in operands if self.outline[each][2] & EXPANSION]:
+            since = self.depths[-1] - self.depths[each]
+            # The first link counts once, however long it is: each step may add the same `eye` to new pairs.
+            rounds = max(rounds, self.rounds[each] + since if self.rounds[each] else min(since, 1))
+        self.rounds.append(rounds)
 
     def _is_a_stage(self, entry: int) -> bool:
         """Whether it is a reduction that has already left the pairs behind."""

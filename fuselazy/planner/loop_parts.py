@@ -52,6 +52,17 @@ def _sizes_beside_pairs(outline: Outline, steps: Sequence[int]) -> frozenset[int
     return frozenset([size for size in sizes if size > 1 and size * MANY_PAIRS <= pairs])
 
 
+def _makes_new_pairs(outline: Outline, before: range, one_round: Sequence[int]) -> bool:
+    """Whether a round makes its pairs from what the one before it has left, and that has no pairs."""
+    built_on_it = {entry for entry in before if outline[entry][1]}
+    for entry in one_round:
+        operands = built_on_it.intersection(outline[entry][1])
+        if any(each in before and outline[each][2] & EXPANSION for each in operands):
+            return False
+        built_on_it.update([entry] if operands else [])
+    return any(outline[entry][2] & EXPANSION for entry in built_on_it.intersection(one_round))
+
+
 def _may_store(outline: Outline, size: int) -> bool:
     is_asked_for = any(flags & ROOT and form.size >= size for form, _, flags in outline)
     return is_asked_for or not any(flags & EXPANSION for _, _, flags in outline)
@@ -67,8 +78,10 @@ def find_parts(outline: Outline) -> Parts:
     if len(starts) < 3 or not _reads_all(outline, steps[starts[-1] :]):
         return UNCUT
     firsts = tuple([steps[start] for start in starts if start < len(steps)])
-    if sizes := _sizes_beside_pairs(outline, steps[starts[0] : starts[1]]):
-        return Parts(firsts, sizes, has_heavy_rounds=True)
+    second = steps[starts[1] : starts[2]]
+    if sizes := _sizes_beside_pairs(outline, second):
+        is_recurrent = _makes_new_pairs(outline, range(firsts[0], firsts[1]), second)
+        return Parts(firsts, sizes, has_heavy_rounds=True) if is_recurrent else UNCUT
     one = forms[starts[0] : starts[1]]
     if any(form.kind is not Kind.APPLY for form in one):
         return UNCUT

@@ -157,7 +157,10 @@ def _rows_at_once(a: Any, picks: Sequence[Any], shape: Shape) -> int:
 def _along_one_axis(ufunc: numpy.ufunc, a: Any, picks: Sequence[Any], amounts: Any, step: int) -> None:
     """NumPy's `at` is several times as quick there, and goes in the same order."""
     places, row = _flat_places(picks, a.shape, INT64), a.shape[len(picks) :]
-    amounts = amounts.copy() if step < len(places) else amounts  # they may be a view of the target
+    if step < len(places) and is_stored(amounts) and amounts._storage is a._storage:
+        amounts = amounts.copy()
+    elif step < len(places) and amounts.device == a.device == CPU:
+        amounts = host_values(amounts)  # an export of a piece could copy them all
     amounts = numpy.broadcast_to(amounts, places.shape + row) if amounts.ndim else amounts
     for piece in [slice(start, start + step) for start in range(0, len(places), step)]:
         flat = _within_rows(places[piece], row) if row else places[piece]
@@ -185,5 +188,5 @@ def at(ufunc: numpy.ufunc, a: Any, indices: Any, b: Any = None, /) -> Any:
     is_flat = a.ndim > 1 and a.flags.c_contiguous and amounts.dtype == a.dtype
     if not is_flat or not (step := _rows_at_once(a, picks, shape)):
         return None
-    _along_one_axis(ufunc, a, picks, amounts, step)
+    _along_one_axis(ufunc, settled(a), picks, amounts, step)
     return done(None)
