@@ -100,11 +100,11 @@ def _pad(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def _roll(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Along one axis. NumPy takes five times as long to work out these two copies."""
-    if len(args) < 2 or len(args) + len(kwargs) > 3 or kwargs.keys() - {"axis"}:
+    if len(args) < 2 or type(shift := args[1]) is not int or (host := _host_of(args[0])) is None:
         return None
-    host, shift, axis = _host_of(args[0]), args[1], args[2] if len(args) > 2 else kwargs.get("axis")
-    if host is None or type(shift) is not int or not host.size:
+    if len(args) + len(kwargs) > 3 or kwargs.keys() - {"axis"} or not host.size:
         return None
+    axis = args[2] if len(args) > 2 else kwargs.get("axis")
     axis = 0 if axis is None and host.ndim == 1 else axis
     if type(axis) is not int or not -host.ndim <= axis < host.ndim:
         return None
