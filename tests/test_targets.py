@@ -49,6 +49,17 @@ def test_kernels_build(name):
         assert compile_object(text(target), target).startswith(magic)
 
 
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_loop_with_a_table_of_slots_builds(name):
+    (target, magic), rows = TARGETS[name], computed(random(30, 40_000))
+    x = computed(random(40_000))
+    for t in range(1, 30):
+        x = x / (rows[t] + 1) / (rows[0] + 2)  # the first round alone has slots for the second load
+    (kernel,) = np.explain(x)._kernels
+    assert "@table" in (text := llvm_text(kernel, target))
+    assert compile_object(text, target).startswith(magic)
+
+
 @pytest.mark.parametrize("name", ["Windows x86-64", "Linux AVX-512"])
 def test_a_kernel_that_spills_vectors_aligns_its_stack(name):
     """A spill across two pages would slow it for a whole process."""

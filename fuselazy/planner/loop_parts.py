@@ -53,13 +53,14 @@ def _sizes_beside_pairs(outline: Outline, steps: Sequence[int]) -> frozenset[int
 
 
 def _makes_new_pairs(outline: Outline, before: range, one_round: Sequence[int]) -> bool:
-    """Whether a round makes its pairs from what the one before it has left, and that has no pairs."""
+    """Whether a round builds its pairs on results of the round before, none of which are pairs themselves."""
     built_on_it = {entry for entry in before if outline[entry][1]}
     for entry in one_round:
         operands = built_on_it.intersection(outline[entry][1])
         if any(each in before and outline[each][2] & EXPANSION for each in operands):
             return False
-        built_on_it.update([entry] if operands else [])
+        if operands:
+            built_on_it.add(entry)
     return any(outline[entry][2] & EXPANSION for entry in built_on_it.intersection(one_round))
 
 
