@@ -1,6 +1,7 @@
 """Large graphs take work in proportion to their size, and no kernel of theirs is slow to compile."""
 
 import functools
+import gc
 import operator
 import sys
 import time
@@ -12,6 +13,7 @@ from support import assert_same, computed, forget_plans
 import fuselazy as np
 from fuselazy.backends.cpu import compiler, target
 from fuselazy.backends.cpu.printer import llvm_text
+from fuselazy.graph.storage import pending_storages
 from fuselazy.runtime import kernel_cache
 from fuselazy.runtime.cpu import Cpu
 
@@ -169,3 +171,23 @@ def test_a_chain_of_heavy_operations_is_cut_into_kernels_that_compile_quickly(
     else:
         kernels = set(np.explain(x)._kernels)
         assert max(llvm_text(kernel, target.host()).count("\n") for kernel in kernels) < MAX_LINES
+
+
+def test_a_collection_while_pending_arrays_are_listed_does_no_harm():
+    x, before = computed(numpy.ones(40_000)), gc.get_threshold()
+    kept = [x * k for k in range(2000)]  # a dict with few gaps is copied in one piece
+    try:
+        for allocations in range(12):
+            gc.disable()
+            gc.collect(0)
+            cycle = [x + 1]
+            cycle.append(cycle)
+            del cycle
+            spare = [{} for _ in range(200)]  # a new dict then has to be allocated
+            gc.set_threshold(gc.get_count()[0] + allocations)
+            gc.enable()
+            assert len(pending_storages()) - len(kept) in (0, 1)
+            del spare
+    finally:
+        gc.set_threshold(*before)
+        gc.enable()

@@ -64,7 +64,8 @@ def pending_storages(newest: int | None = None) -> list[Storage]:
     """The live storages that wait for a flush. Call it under the graph lock."""
     found = []
     # A reference that outlived its entry would call `forget` in vain, so none is held while entries go.
-    for storage in [reference() for reference in (waiting.copy() if newest is None else _newest(newest))]:
+    # `waiting.copy()` may collect garbage halfway on Python 3.11, and then gives a broken dict.
+    for storage in [reference() for reference in (list(waiting) if newest is None else _newest(newest))]:
         if storage is not None and storage.node.buffer is None:
             found.append(storage)
         elif storage is not None:
