@@ -12,6 +12,7 @@ from .choices import MAX_WEIGHT, SHORT_AXIS
 from .estimates import is_long_reduction, own_cost
 
 MIN_STEPS = 16  # most flushes have fewer, and need no closer look
+PART_WEIGHT = MAX_WEIGHT * 3 // 4  # a value that is read in several ways weighs more in its kernel
 MANY_PAIRS = 16  # for each element of a value, whose store then costs little beside them
 
 
@@ -20,7 +21,7 @@ class Parts(NamedTuple):
 
     starts: tuple[int, ...] = ()  # entries
     sizes: frozenset[int] = frozenset()
-    has_heavy_rounds: bool = False  # each is then a part
+    has_heavy_rounds: bool = False  # each is then a part, and no loop is rolled up
 
     def of(self, entry: int) -> int:
         return bisect.bisect(self.starts, entry)
@@ -86,7 +87,8 @@ def find_parts(outline: Outline) -> Parts:
     one = forms[starts[0] : starts[1]]
     if any(form.kind is not Kind.APPLY for form in one):
         return UNCUT
-    at_once, size = max(MAX_WEIGHT // _weight(one), 1), max(form.size for form in one)
+    weight, size = _weight(one), max(form.size for form in one)
+    at_once = max(PART_WEIGHT // weight, 1)
     if at_once >= len(starts) - 1 or not _may_store(outline, size):
         return UNCUT
-    return Parts(firsts[::at_once], frozenset([size]), has_heavy_rounds=at_once == 1)
+    return Parts(firsts[::at_once], frozenset([size]), has_heavy_rounds=2 * weight > MAX_WEIGHT)
