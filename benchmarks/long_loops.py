@@ -8,6 +8,7 @@ import tempfile
 from functools import partial
 
 import numpy
+from beside_numpy import answer
 from timing import best_times, seconds
 
 import fuselazy
@@ -75,13 +76,9 @@ def bilateral(np, image):
 SHAPES = {neurons: MEMBERS, lorenz: (3, MEMBERS), ring: MEMBERS, bodies: (600, 3), bilateral: (700, 700)}
 
 
-def answer(program, np, start):
-    return numpy.asarray(program(np, start))
-
-
 def measure(program, host):
-    ours = partial(answer, program, fuselazy, fuselazy.asarray(host))
-    theirs = partial(answer, program, numpy, host)
+    ours = partial(answer, program, fuselazy, [fuselazy.asarray(host)])
+    theirs = partial(answer, program, numpy, [host])
     fuselazy.reset_stats()
     first, compiled = seconds(ours), fuselazy.stats().kernels_compiled
     assert numpy.allclose(ours(), theirs(), rtol=1e-9, atol=1e-9), f"{program.__name__} is wrong"

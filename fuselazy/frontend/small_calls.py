@@ -12,6 +12,7 @@ import numpy
 from ..graph.buffers import HostArray
 from ..settings import settings
 from .array import ndarray, plain
+from .operands import axis_or_none
 from .small import NUMBERS, small_host, small_operands
 from .subclasses import Subclass
 
@@ -105,10 +106,9 @@ def _roll(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if len(args) + len(kwargs) > 3 or kwargs.keys() - {"axis"} or not host.size:
         return None
     axis = args[2] if len(args) > 2 else kwargs.get("axis")
-    axis = 0 if axis is None and host.ndim == 1 else axis
-    if type(axis) is not int or not -host.ndim <= axis < host.ndim:
+    if (axis := 0 if axis is None and host.ndim == 1 else axis_or_none(axis, host.ndim)) is None:
         return None
-    rolled, length, before = numpy.empty_like(host), host.shape[axis], (slice(None),) * (axis % host.ndim)
+    rolled, length, before = numpy.empty_like(host), host.shape[axis], (slice(None),) * axis
     shift %= length
     rolled[(*before, slice(shift, None))] = host[(*before, slice(length - shift))]
     rolled[(*before, slice(shift))] = host[(*before, slice(length - shift, None))]

@@ -21,17 +21,24 @@ Entry = tuple[Form, tuple[int, ...], int]  # a form, the positions of its operan
 Outline = tuple[Entry, ...]
 
 
+def _positions_in_loop(roots: Sequence[Node]) -> dict[Node, int]:
+    """Round by round. Empty if they do not come from a loop."""
+    steps = in_program_order(pending_beneath(roots, ()))
+    position: dict[Node, int] = {}
+    for node in steps if is_loop(steps) else ():
+        for operand in node.operands:
+            if operand not in position:
+                position[operand] = len(position)
+        position[node] = len(position)
+    return position
+
+
 def _positions(roots: Sequence[Node]) -> dict[Node, int]:
-    """Each node's place in an order that has operands first. A loop's nodes go round by round."""
+    """Each node's place in an order that has operands first."""
     position: dict[Node, int] = {}
     for root in roots:
         if root.depth > LOOP_DEPTH and root.form.kind is not Kind.ASSIGN:
-            steps = in_program_order(pending_beneath(roots, ()))
-            for node in steps if is_loop(steps) else ():
-                for operand in node.operands:
-                    if operand not in position:
-                        position[operand] = len(position)
-                position[node] = len(position)
+            position = _positions_in_loop(roots)
             break
     stack = list(roots[::-1])
     while stack:

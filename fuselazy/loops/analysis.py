@@ -155,6 +155,15 @@ class Analysis:
             reduced += [self.kernel.selection.value, self.kernel.selection.position]
         return reduced + [store.value for store in self.stores_inside(self.kernel.loops[loop].axes[0])]
 
+    @functools.cached_property
+    def readers(self) -> list[list[int]]:
+        """For each value, those that have it as an operand, in order."""
+        found: list[list[int]] = [[] for _ in self.kernel.values]
+        for number, value in enumerate(self.kernel.values):
+            for operand in operands_of(value):
+                found[operand].append(number)
+        return found
+
     def needed(self, wanted: Iterable[int], known: Container[int]) -> list[int]:
         """In order, the values that must be computed to get the wanted ones."""
         found = set()

@@ -74,11 +74,7 @@ def _ways(analysis: Analysis, number: int) -> Iterator[tuple[Test, int, int]]:
 class _Finder:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
-        kernel = analysis.kernel
-        self._readers: list[set[int]] = [set() for _ in kernel.values]
-        for number, value in enumerate(kernel.values):
-            for operand in operands_of(value):
-                self._readers[operand].add(number)
+        kernel, self._readers = analysis.kernel, analysis.readers
         self._wanted = results_of(kernel).union(*kernel.repeats)
 
     def gates(self, last: int) -> Iterator[Gate]:
@@ -101,7 +97,7 @@ class _Finder:
             value = values[number := -heapq.heappop(waiting)]
             if number in inside or number in outside or number in self._wanted:
                 continue
-            is_private = self._readers[number] <= inside and homes[number] == homes[max(results)]
+            is_private = inside.issuperset(self._readers[number]) and homes[number] == homes[max(results)]
             if is_private and isinstance(value, Apply | Cast):
                 inside.add(number)
                 for each in value.operands:

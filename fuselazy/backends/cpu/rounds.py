@@ -85,10 +85,6 @@ class _Finder:
         self._analysis = analysis
         self._operands = [operands_of(value) for value in analysis.kernel.values]
         self._forms = [_form(analysis, number) for number in range(len(self._operands))]
-        self._readers: list[list[int]] = [[] for _ in self._operands]
-        for number, operands in enumerate(self._operands):
-            for each in operands:
-                self._readers[each].append(number)
 
     def pairs(self, numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
         """Values that may be the same step of two rounds. The last round may leave some work out."""
@@ -155,12 +151,12 @@ class _Finder:
 
     def _totals(self, found: Rounds) -> dict[int, int]:
         """More ends: what the rounds only add to, such as the sum of a filter's weights."""
-        taken, before = found.members, found.instances[-2]
+        taken, before, readers = found.members, found.instances[-2], self._analysis.readers
         pairs, likes = [(number, before[number]) for number in found.body], dict[int, int]()
         for last, earlier in pairs:
-            for reader in self._readers[last]:
+            for reader in readers[last]:
                 form = self._forms[reader]
-                alike = [n for n in self._readers[earlier] if n not in taken and self._forms[n] == form]
+                alike = [n for n in readers[earlier] if n not in taken and self._forms[n] == form]
                 if form and reader not in taken and alike and alike[0] < reader:
                     likes[reader] = alike[0]
                     pairs.append((reader, alike[0]))

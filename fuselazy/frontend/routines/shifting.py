@@ -23,13 +23,14 @@ from .table import routine
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if is_small(a) or not (steps := integers_or_none(shift)):
         return None
-    axes = [0] if axis is None and type(a) is ndarray and a.ndim == 1 else integers_or_none(axis)
+    axis = 0 if axis is None and type(a) is ndarray and a.ndim == 1 else axis
+    axes = integers_or_none(axis)
     if axes and (source := ready_operand(a)) and (value := _one_gather(source, tuple(steps), tuple(axes))):
         return result(value)
     array = as_source(a)
     if array is None or not is_worth_mapping([array], array.shape):
         return None
-    if axis is None and not axes:
+    if axis is None:
         flat = roll(array.ravel(), shift, 0)
         return None if flat is None else flat.reshape(array.shape)
     index_map = axes and _rolled(layout_of(array), tuple(steps), tuple(axes))

@@ -19,6 +19,7 @@ from ..elementwise import where
 from ..gathering import as_indices, check_bounds, measured_span
 from ..operands import common_shape, is_integer, size_of
 from ..reading import evaluate, materialise
+from ..threaded.pieces import slices
 from ..unsettled import is_ours, settled
 from .samples import MIN_ELEMENTS, Samples, borrowed, can_count, is_array, samples_of
 from .table import done, routine
@@ -162,7 +163,7 @@ def _along_one_axis(ufunc: numpy.ufunc, a: Any, picks: Sequence[Any], amounts: A
     elif step < len(places) and amounts.device == a.device == CPU:
         amounts = host_values(amounts)  # an export of a piece could copy them all
     amounts = numpy.broadcast_to(amounts, places.shape + row) if amounts.ndim else amounts
-    for piece in [slice(start, start + step) for start in range(0, len(places), step)]:
+    for piece in slices(len(places), step):
         flat = _within_rows(places[piece], row) if row else places[piece]
         given = amounts[piece].ravel() if amounts.ndim else amounts
         fallback.call(ufunc.at, (a.reshape(-1), flat.ravel(), given), {})
