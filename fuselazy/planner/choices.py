@@ -486,6 +486,8 @@ SHORT_FORMULA = 100
 SMALL_EXPRESSION = 8
 MANY_USES = 8
 LOOP_COST = 20  # to begin and end a reduction
+MIN_SPREAD = 16  # times that one kernel would compute each element of an expansion
+MAX_SPREAD_BYTES = 64 << 20
 
 
 def is_index_arithmetic(form: Form) -> bool:
@@ -494,6 +496,26 @@ def is_index_arithmetic(form: Form) -> bool:
 
 def _only_feeds_reductions(flags: int, uses: Uses) -> bool:
     return bool(flags & EXPANSION) and all(access.home >= group.outer for group, access in uses)
+
+
+def _is_spread_again(group: Group, access: Access) -> bool:
+    """Whether an expansion is broadcast into a far larger one, as distances are for a sum over triples.
+
+    The columns of `K @ V` do not count, since they share each block of `K`, unless they outnumber its rows.
+    """
+    own = dict(access.steps)
+    spread = [
+        axis for axis in group.path(access.home) if axis not in own and group.extents[axis] > SHORT_AXIS
+    ]
+    repeats = math.prod(group.extents[axis] for axis in spread)
+    if repeats < MIN_SPREAD:
+        return False
+    rows = math.prod(group.extents[axis] for axis in own if axis < group.outer)
+    has_nested_loops = any(  # which have no tiles
+        scope.parent >= group.outer and has_loop(scope.shape) and spread[-1] in dict(at.steps)
+        for (_, at), scope in group.scope_of.items()
+    )
+    return repeats >= rows or spread[-1] >= group.outer or has_nested_loops
 
 
 def must_keep(estimates: Estimates, entry: int, uses: Uses, retained: bool) -> str | None:
@@ -543,7 +565,8 @@ class Inlining:
             allowance = HUGE_ALLOWANCE
         if not all(self._admit(group, allowance) for group, _ in uses):
             return "its reader's kernel is full"
-        if transient or is_offset:
+        is_spread = form.nbytes <= MAX_SPREAD_BYTES and any(itertools.starmap(_is_spread_again, uses))
+        if (transient and not is_spread) or is_offset:
             return None
         if estimates.is_stepwise[entry]:  # in memory, lanes would not be seen to agree
             return None
