@@ -15,7 +15,7 @@ from .array import ndarray
 from .fuse import fuse
 from .log_sums import logsumexp
 from .memory_report import memory_report
-from .routines.calculus import SERIES, series, series_2d
+from .routines.polynomials import SERIES, series, series_2d
 from .routines.table import ROUTINES, or_else
 from .selection import SELECTIONS
 from .ufuncs import Ufunc

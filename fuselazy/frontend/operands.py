@@ -11,6 +11,7 @@ from ..graph.views import Shape
 from ..settings import settings
 from .array import is_on_gpu, is_pending, ndarray
 from .building import as_input, errors_are_trapped, wants_kernel
+from .small import joint_size
 
 _INT = {int}
 _NUMBERS = (bool, int, float, numpy.bool, numpy.integer, numpy.floating)
@@ -21,6 +22,15 @@ def is_lazy(value: Any) -> bool:
     return (
         type(value) is ndarray and value._host is None and wants_kernel([value]) and not errors_are_trapped()
     )
+
+
+def are_lazy(*values: Any) -> bool:
+    """The same for one operation on them all, in which small arrays may broadcast to a large one."""
+    if any(map(is_lazy, values)):
+        return True
+    shapes = [each.shape for each in values if type(each) in (ndarray, numpy.ndarray)]
+    size = joint_size(*shapes) if len(shapes) > 1 else 0
+    return is_large(size) and all(size > 2 * math.prod(each) for each in shapes) and not errors_are_trapped()
 
 
 def is_large(size: int) -> bool:

@@ -12,15 +12,17 @@ from ..graph.build import Operand
 from ..graph.nodes import MAX_STORED_EXPANSION
 from ..graph.reducers import reducer_for
 from ..graph.terms import BOOL, FLOAT16, FLOAT32, DType
-from ..graph.views import SHORT_AXIS, contiguous
+from ..graph.views import SHORT_AXIS, Shape, contiguous
 from ..runtime.flush import compute
 from .array import is_on_gpu, is_pending, is_recorded, is_stored, layout_of, ndarray, stand_in
 from .building import as_input, can_change, errors_are_trapped, operand, result, result_or_number
 from .reading import read
+from .small import joint_size
 
 # With more columns than this BLAS is quicker, even counting the expansion, as long as that fits in memory.
 MAX_COLUMNS = 16
 MIN_STREAMED = 1 << 17  # elements; BLAS is done with fewer before a kernel has started
+MIN_EXPANDED = 1 << 15  # results of a product of stacks that broadcast to each other
 MAX_NARROW = 32  # columns
 MIN_NARROW_TABLE = 1 << 20  # elements
 MAX_FEATURES = 8  # of a product of all pairs; twice as many if it is too large to store
@@ -47,9 +49,15 @@ def is_long(value: Any) -> bool:
     return is_stored(value) and value.size >= MIN_STREAMED
 
 
-def are_streamed(arrays: Sequence[ndarray]) -> bool:
-    """Whether a product that uses each element only a few times is quicker as a kernel."""
-    return any(map(is_long, arrays)) and not any(
+def are_streamed(arrays: Sequence[ndarray], results: Sequence[Shape] = ()) -> bool:
+    """Whether a product with short sums, or one pass over its operands, is quicker as a kernel.
+
+    `results` are the shapes that the operands give to the result. Small stacks may make many pairs.
+    """
+    is_large = any(map(is_long, arrays)) or joint_size(*results) > max(
+        MIN_EXPANDED, *[2 * each.size for each in arrays]
+    )
+    return is_large and not any(
         array.dtype == FLOAT16 or (array.size >= MIN_STREAMED and can_change(array)) for array in arrays
     )
 
@@ -60,8 +68,10 @@ def _has_c_batches(array: ndarray, core: int) -> bool:
     return steps == sorted(steps, reverse=True)
 
 
-def _stream_in_c_order(arrays: Sequence[ndarray], cores: Sequence[int]) -> bool:
-    return are_streamed(arrays) and all(map(_has_c_batches, arrays, cores))
+def _stream_in_c_order(
+    arrays: Sequence[ndarray], cores: Sequence[int], results: Sequence[Shape] = ()
+) -> bool:
+    return are_streamed(arrays, results) and all(map(_has_c_batches, arrays, cores))
 
 
 def _are_small_matrices(a: ndarray, b: ndarray) -> bool:
@@ -78,7 +88,8 @@ def _is_thin(a: ndarray, b: ndarray) -> bool:
     is_tiny = min(max(a.shape[-2:]), max(b.shape[-2:])) <= SHORT_AXIS
     is_tiny |= a.ndim == b.ndim == 2 and max(a.shape[0], b.shape[1]) <= SHORT_AXIS
     is_tiny |= _are_small_matrices(a, b)
-    return (is_tiny or a.ndim == b.ndim == 1) and _stream_in_c_order([a, b], [2, 2])
+    results = (*a.shape[:-1], 1), (*b.shape[:-2], 1, b.shape[-1] if b.ndim > 1 else 1)
+    return (is_tiny or a.ndim == b.ndim == 1) and _stream_in_c_order([a, b], [2, 2], results)
 
 
 def is_all_pairs(a: Any, b: Any) -> bool:
@@ -197,10 +208,11 @@ def _vecdot(left: Any, right: Any, axis: Any = -1, **options: Any) -> Any:
     arrays: Any = None if options else _arrays(left, right)
     if arrays is None or type(axis) is not int:
         return None
-    is_laid_out_alike = arrays[0].shape == arrays[1].shape or all(x.flags.c_contiguous for x in arrays)
-    if not (any(map(must_stay_lazy, arrays)) or (are_streamed(arrays) and is_laid_out_alike)):
-        return None
     if not all(-x.ndim <= axis < x.ndim for x in arrays) or len({x.shape[axis] for x in arrays}) > 1:
+        return None
+    results = [x.shape[:axis] + x.shape[axis:][1:] for x in arrays]
+    is_laid_out_alike = arrays[0].shape == arrays[1].shape or all(x.flags.c_contiguous for x in arrays)
+    if not (any(map(must_stay_lazy, arrays)) or (are_streamed(arrays, results) and is_laid_out_alike)):
         return None
     dtype = numpy.promote_types(arrays[0].dtype, arrays[1].dtype)
     x, y = [
@@ -222,7 +234,8 @@ def _with_vector(matrix_first: bool) -> Callable[..., Any]:
         if matrix.ndim < 2 or matrix.shape[shared] != vector.shape[-1]:
             return None
         is_small = math.prod(matrix.shape[-2:]) <= MAX_SMALL_MATRIX
-        is_thin = is_small and _stream_in_c_order([matrix, vector], [2, 1])
+        results = (*matrix.shape[:-2], matrix.shape[-3 - shared]), (*vector.shape[:-1], 1)
+        is_thin = is_small and _stream_in_c_order([matrix, vector], [2, 1], results)
         if not (is_thin or any(map(must_stay_lazy, arrays))):
             return None
         dtype = numpy.promote_types(matrix.dtype, vector.dtype)

@@ -1,7 +1,6 @@
-"""Differences, phases, gradients, the trapezoid rule and polynomials. Each rounds as NumPy's does."""
+"""Differences, phases, gradients and the trapezoid rule. Each rounds as NumPy's does."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -21,7 +20,7 @@ from ..operands import along, array_or_none, axis_or_none, cut, is_integer, is_l
 from ..reading import read
 from .table import routine
 
-MAX_ORDER = 32  # of a difference or a polynomial
+MAX_ORDER = 32  # of a difference
 MIN_ROW = 24  # elements; the ends of shorter ones are quicker done apart
 MAX_CHANNELS = 4  # a row with channels has to be longer by so many times
 _ABSENT: Any = object()
@@ -152,38 +151,6 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     elif not is_real_number(dx):
         return None
     return (dx * (cut(y, place, 1, None) + cut(y, place, None, -1)) / 2.0).sum(place)
-
-
-@routine("polyval")
-def polyval(p: Any, x: Any) -> Any:
-    if not is_lazy(x) or (p := array_or_none(p)) is None or p.ndim != 1 or p.size > MAX_ORDER + 1:
-        return None
-    value = CREATORS["zeros_like"](x)
-    for coefficient in read(p):
-        value = value * x + coefficient
-    return value
-
-
-# In `numpy.polynomial`, which is too slow to import for the table of routines.
-SERIES = ("polyval", "chebval", "legval", "lagval", "hermval", "hermeval")
-
-
-def series(function: Callable[..., Any], /, x: Any, c: Any, tensor: Any = True) -> Any:
-    """NumPy's own code for a vector of coefficients needs only the operators of `x`."""
-    if not is_lazy(x) or (c := array_or_none(c)) is None or c.ndim != 1 or is_recorded(c):
-        return None
-    return function(x, read(c)) if 0 < c.size <= MAX_ORDER + 1 else None
-
-
-def series_2d(function: Callable[..., Any], /, x: Any, y: Any, c: Any) -> Any:
-    """A series in `y`, whose coefficients are series in `x`. NumPy's code takes those as objects."""
-    if not (is_lazy(x) and is_lazy(y) and x.shape == y.shape) or (c := array_or_none(c)) is None:
-        return None
-    if x._view.memory_order() != y._view.memory_order():  # NumPy's order would then depend on their size
-        return None
-    if c.ndim != 2 or is_recorded(c) or not 0 < c.size <= 4 * MAX_ORDER:
-        return None
-    return function(y, numpy.fromiter((function(x, column) for column in read(c).T), object))
 
 
 @routine("unwrap")

@@ -14,7 +14,7 @@ from ..building import PYTHON_NUMBERS, result, takes_lazy_writes
 from ..creation import CREATORS
 from ..elementwise import where as either
 from ..gathering import lies_within
-from ..operands import array_or_none, as_source, common_shape, is_lazy, is_real_number, written_to
+from ..operands import are_lazy, array_or_none, as_source, common_shape, is_lazy, is_real_number, written_to
 from ..reading import read
 from .strides import diagonal
 from .table import done, routine
@@ -112,10 +112,7 @@ def extract(condition: Any, arr: Any) -> Any:
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if type(condlist) not in (list, tuple) or type(choicelist) not in (list, tuple):
         return None
-    if (
-        not any(map(is_lazy, (*condlist, *choicelist)))
-        or not 0 < len(condlist) == len(choicelist) <= MAX_CASES
-    ):
+    if not 0 < len(condlist) == len(choicelist) <= MAX_CASES or not are_lazy(*condlist, *choicelist):
         return None
     offered = [*choicelist, default]
     masks, choices = list(map(_mask_or_none, condlist)), list(map(array_or_none, offered))
@@ -151,7 +148,7 @@ def _choices(offered: Any) -> list[Any] | None:
 
 @routine("choose")
 def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
-    if not any(map(is_lazy, (a, *choices) if type(choices) in (list, tuple) else (a, choices))):
+    if not (are_lazy(a, *choices) if type(choices) in (list, tuple) else is_lazy(a) or is_lazy(choices)):
         return None
     index = as_source(a)
     if index is None or not index.ndim or not numpy.can_cast(index.dtype, INT64):

@@ -7,7 +7,7 @@ import numpy
 
 from ...graph.terms import INT64
 from ..gathering import as_indices, lies_within
-from ..operands import common_shape, integers_or_none, is_lazy
+from ..operands import are_lazy, common_shape, integers_or_none, is_lazy
 from .grids import MAX_AXES
 from .table import routine
 
@@ -42,7 +42,7 @@ def _is_mode(mode: Any) -> bool:
 
 @routine("ravel_multi_index")
 def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C") -> Any:
-    if not (is_lazy(multi_index) or (type(multi_index) in (list, tuple) and any(map(is_lazy, multi_index)))):
+    if not (are_lazy(*multi_index) if type(multi_index) in (list, tuple) else is_lazy(multi_index)):
         return None
     if (lengths := _lengths(dims, order)) is None or getattr(multi_index, "ndim", 2) < 2:
         return None

@@ -178,23 +178,6 @@ def _mgrid(key: Any) -> Any:
     )
 
 
-def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *args: Any, **kwargs: Any) -> Any:
-    if not is_integer(num) or not is_large(num) or num < 2 or args or kwargs or errors_are_trapped():
-        return None
-    if not (is_range_bound(start) and is_range_bound(stop)):
-        return None
-    start, stop, last = float(start), float(stop), int(num) - 1
-    step = (stop - start) / (last if endpoint else last + 1)
-    if not step:
-        return None
-    positions = positions_below(last + 1)
-    line = positions * step + start
-    return where(positions == last, stop, line) if endpoint else line
-
-
 def on_any_device(attempt: Callable[..., Any], eager: Callable[..., Any]) -> Callable[..., Any]:
     """It falls back by itself, since NumPy's result must go to the device too."""
     return with_device(or_else(attempt, lambda *args, **kwargs: fallback.call(eager, args, kwargs)))
-
-
-routine("linspace")(on_any_device(_linspace, numpy.linspace))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy
 
 from ..array import is_stored
-from ..operands import axis_or_none, cut, is_lazy, written_to
+from ..operands import are_lazy, axis_or_none, cut, is_lazy, written_to
 from ..products import PRODUCTS
 from .contractions import tensordot
 from .strides import diagonal, trace
@@ -26,12 +26,12 @@ def _cross(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
 
 @routine("linalg.matmul")
 def _matmul(x1: Any, x2: Any, /) -> Any:
-    return PRODUCTS[numpy.matmul](x1, x2) if is_lazy(x1) or is_lazy(x2) else None
+    return PRODUCTS[numpy.matmul](x1, x2) if are_lazy(x1, x2) else None
 
 
 @routine("linalg.vecdot")
 def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
-    return PRODUCTS[numpy.vecdot](x1, x2, axis) if is_lazy(x1) or is_lazy(x2) else None
+    return PRODUCTS[numpy.vecdot](x1, x2, axis) if are_lazy(x1, x2) else None
 
 
 @routine("linalg.tensordot")

@@ -8,7 +8,17 @@ import numpy
 
 from ..array import stand_in
 from ..building import errors_are_trapped
-from ..operands import array_or_none, axis_or_none, common_shape, cut, is_integer, is_large, is_lazy, size_of
+from ..operands import (
+    are_lazy,
+    array_or_none,
+    axis_or_none,
+    common_shape,
+    cut,
+    is_integer,
+    is_large,
+    is_lazy,
+    size_of,
+)
 from .grids import MAX_AXES, stacked
 from .table import routine
 
@@ -41,7 +51,7 @@ def kron(a: Any, b: Any) -> Any:
 
 @routine("cross")
 def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Any:
-    if not (is_lazy(a) or is_lazy(b)) or (pair := _factors(a, b)) is None:
+    if not are_lazy(a, b) or (pair := _factors(a, b)) is None:
         return None
     if axis is not None:
         axisa = axisb = axisc = axis

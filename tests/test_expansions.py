@@ -1,0 +1,98 @@
+"""Broadcast expansions that routines make from small arrays, and those that are broadcast again."""
+
+import numpy
+import pytest
+from support import assert_same, computed, counting, lattice, squared_distances
+
+import fuselazy as np
+from fuselazy.planner import choices
+
+pytestmark = pytest.mark.usefixtures("no_leftovers")
+
+SHAPES = {"p": (300, 1, 3), "q": (400, 3), "m": (400, 3, 3), "x": (300, 1), "y": (400,), "c": (4, 400)}
+
+FROM_SMALL_ARRAYS = [
+    "np.cross(p, q)",
+    "np.linalg.cross(p, q)",
+    "np.vecdot(p, q)",
+    "np.linalg.vecdot(p, q)",
+    "np.matvec(m, p)",
+    "np.vecmat(p, m)",
+    "m @ p[..., None]",
+    "m[:300, None] @ m",
+    "q @ m",
+    "np.select([x > 2, y > 3], [y, x])",
+    "np.choose(x.astype(int) % 2, [y, -y])",
+    "np.ravel_multi_index((x.astype(int), y.astype(int)), (6, 6), 'clip')",
+    "np.polyval(c, x)",
+    "np.polynomial.chebyshev.chebval(x, c)",
+    "np.linspace(y, 2 * y, 257)",
+]
+
+
+@pytest.mark.parametrize("case", FROM_SMALL_ARRAYS)
+def test_a_routine_of_small_arrays_does_not_store_its_pairs(case):
+    hosts = {name: lattice(*shape, dtype="f8", seed=ord(name)) for name, shape in SHAPES.items()}
+    arrays, want = {name: computed(host) for name, host in hosts.items()}, eval(case, {"np": numpy, **hosts})
+    with counting() as used:
+        got = eval(case, {"np": np, **arrays})
+        assert_same(abs(got).max(), abs(want).max())
+    assert (used.kernels_launched, used.fallbacks) == (1, 0)
+    assert used.peak_bytes < want.nbytes // 50
+    assert got.strides == want.strides
+    assert_same(got, want, zero_signs=False)
+
+
+def stored_bytes(program, *shapes):
+    """Beside the result. The inputs are whole numbers, so every order of adding gives the same."""
+    hosts = [lattice(*shape, dtype="f8", seed=seed) for seed, shape in enumerate(shapes)]
+    arrays = list(map(computed, hosts))
+    with counting() as used:
+        got = program(*arrays)
+        np.flush(got)
+    assert_same(got, program(*hosts))
+    return used.peak_bytes - got.nbytes
+
+
+def pairs_within(x, radii):
+    return (squared_distances(x, x) < 9 * radii[:, None, None]).sum((1, 2))
+
+
+def triples(x):
+    d = squared_distances(x, x)
+    return (d[:, :, None] * d[:, None, :] * d).sum((1, 2))
+
+
+def between_shapes(x):
+    d = squared_distances(x, x)
+    return abs(d[:, None] - d).max((2, 3))
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize(
+    ("program", "shapes", "elements"),
+    [
+        (pairs_within, [(200, 8), (20,)], 200 * 200),
+        (triples, [(120, 3)], 120 * 120),
+        (between_shapes, [(20, 45, 3)], 20 * 45 * 45),
+    ],
+)
+def test_pairs_that_are_broadcast_again_are_computed_once(program, shapes, elements):
+    assert 8 * elements <= stored_bytes(program, *shapes) < 8 * elements + 4096
+
+
+def test_pairs_that_are_broadcast_only_a_few_times_are_not_stored():
+    assert stored_bytes(pairs_within, (200, 8), (choices.MIN_SPREAD - 1,)) < 4096
+
+
+def test_many_pairs_are_not_stored_however_often_they_are_broadcast():
+    x = computed(lattice(3000, 3, dtype="f8"))
+    assert len(np.explain(pairs_within(x, computed(numpy.arange(20.0)))).kernels) == 1
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 1, 0)])
+def test_pairs_are_not_stored_for_the_columns_of_a_product(axes):
+    def product(x, v):
+        return (squared_distances(x, x)[:, :, None].transpose(axes) * v[None].transpose(axes)).sum(1)
+
+    assert stored_bytes(product, (200, 3), (200, 40)) < 4096
