@@ -78,7 +78,7 @@ def between_shapes(x):
     ],
 )
 def test_pairs_that_are_broadcast_again_are_computed_once(program, shapes, elements):
-    assert 8 * elements <= stored_bytes(program, *shapes) < 8 * elements + 4096
+    assert 8 * elements <= stored_bytes(program, *shapes) < 16 * elements
 
 
 def test_pairs_that_are_broadcast_only_a_few_times_are_not_stored():

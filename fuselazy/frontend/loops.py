@@ -174,6 +174,8 @@ def bound_depth(array: ndarray) -> None:
         limit = SHALLOW if _is_piecemeal(array, node) else MAX_WRITE_DEPTH
     else:
         limit = DEEP if node.depth > DEEP and _has_come_round(node) else MAX_DEPTH
+    if node.depth > limit and len(pending_beneath([node], (), limit)) <= limit:
+        _measure_beneath([node])  # flushes have since computed most of its chain
     if node.depth > limit and node.is_expansion:
         _compute_inputs(node, limit)
         limit *= HUGE_ALLOWANCE if node.form.nbytes > MAX_STORED_EXPANSION else 1

@@ -201,7 +201,8 @@ def quick_operator(ufunc: Any, array: ndarray, other: Any, swapped: bool) -> nda
     node = _new(Node)
     node.form, node.operands, node.device, node.serial = form, (first, second), device, next(serials)
     node.buffer = node.claim = node.deferred = node.history = node.move_cost = None
-    node.age, node.fed_reduction, node.depth = 0, False, depth + 1
+    node.age = node.digest = 0
+    node.fed_reduction, node.depth = False, depth + 1
     node.source = source if source > 1 else form.size
     if depth >= DEEP or form.size > LARGE:
         node.origin = users_place(3)

@@ -202,6 +202,7 @@ class Node:
         "deferred",
         "depth",
         "device",
+        "digest",
         "fed_reduction",
         "form",
         "history",
@@ -232,6 +233,7 @@ class Node:
         self.claim: Any = None  # the flush that is computing it
         self.deferred: Deferred | None = None
         self.age = 0  # how many flushes, one on top of the other, have computed it without storing it
+        self.digest = 0  # of its formula, if it was live in such a flush; see `planner/ages.py`
         self.fed_reduction = False
         self.move_cost: float | None = None  # of moving an index map through it, once one has asked
         depth = source = place = 0

@@ -13,7 +13,9 @@ from .periods import in_program_order, is_loop
 ROOT = 1  # it must be stored
 HELD = 2  # something outside this graph refers to it: an array, another pending node, a NumPy view
 EXPANSION = 4
-AGE_SHIFT = 3  # the node's age lies above the other flags
+DIGEST_SHIFT = 3  # the node's digest lies above the other flags, and its age above that
+MAX_DIGEST = 0xFFFF
+AGE_SHIFT = DIGEST_SHIFT + MAX_DIGEST.bit_length()
 MAX_AGE = 4
 LOOP_DEPTH = 32  # a deeper formula may come from a loop
 
@@ -74,13 +76,15 @@ def outline_of(roots: Sequence[Node]) -> tuple[Outline, list[Node]]:
             for operand in node.operands:
                 operands += (index := position[operand],)
                 counts[index] -= 1
-            flags = node.age << AGE_SHIFT | (EXPANSION if form.size > 2 * node.source else 0)
+            flags = EXPANSION if form.size > 2 * node.source else 0
+            if node.age:
+                flags |= node.age << AGE_SHIFT | node.digest << DIGEST_SHIFT
             entries.append((form, operands, flags | HELD if count > _OURS else flags))
         elif (buffer := node.buffer) is None:
             entries.append((form, (), 0))
         else:
             is_held = count > _OURS or buffer.lender is not None or buffer.is_viewed()
-            entries.append((form, (), HELD if is_held else 0))
+            entries.append((form, (), node.digest << DIGEST_SHIFT | (HELD if is_held else 0)))
     entries.reverse()
     for root in roots:
         form, places, flags = entries[position[root]]

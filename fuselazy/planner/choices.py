@@ -520,7 +520,7 @@ def _is_spread_again(group: Group, access: Access) -> bool:
 
 def must_keep(estimates: Estimates, entry: int, uses: Uses, retained: bool) -> str | None:
     """Why the entry has to be in memory after the flush. `retained` means that it may be read again."""
-    (form, _, flags), age = estimates.outline[entry], estimates.ages[entry]
+    (form, _, flags), age = estimates.outline[entry], estimates.ages.highest[entry]
     if flags & ROOT:
         return "it was asked for"
     if not retained or estimates.is_free(entry):
@@ -534,6 +534,8 @@ def must_keep(estimates: Estimates, entry: int, uses: Uses, retained: bool) -> s
     is_glimpse = is_giant and times * GLIMPSE <= form.size
     if flags & HELD and age and not (is_glimpse and estimates.costs[entry] <= SHORT_FORMULA):
         return "it is live, and was computed once before"
+    if estimates.ages.recurs[entry] and not is_glimpse:
+        return "it is live, and its like in the last round of a loop was read again"
     if flags & HELD and times > 2 * form.size:
         return "it is live, and would be computed more than twice"
     return None

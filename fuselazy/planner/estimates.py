@@ -9,8 +9,9 @@ from collections.abc import Container, Sequence
 from ..graph.maps import gather_cost
 from ..graph.nodes import Form, Kind
 from ..graph.operations import OPERATIONS
-from ..graph.outline import AGE_SHIFT, EXPANSION, HELD, MAX_AGE, ROOT, Outline
+from ..graph.outline import EXPANSION, ROOT, Outline
 from ..graph.views import SHORT_AXIS, Shape
+from .ages import Ages
 
 MAX_UNROLL = 16  # copies of a loop's body
 
@@ -67,25 +68,23 @@ class Estimates:
         self.levels: list[int] = []  # how many reductions lie below it, one on the other
         self.depths: list[int] = []  # the same, but the stages of one reduction count once
         self.rounds: list[int] = []  # about how many of those lie between the expansions that it is built on
-        self.ages: list[int] = []  # the highest of the entry and of what it would compute again
         self.leaves: list[int] = []  # a bit for each input
         self.has_windows: list[bool] = []  # whether it may be made from sliding windows
         self.is_stepwise: list[bool] = []  # whether it only chooses between numbers, by where an element is
         # Up to two terms of an elementwise formula that could not be inlined along one flat axis.
         self.unflattened: list[tuple[int, ...]] = []
         self._operand_costs: list[int] = []  # what it adds to the cost of a reader
-        self._operand_ages: list[int] = []  # and to its age
         for entry, (form, operands, flags) in enumerate(outline):
             is_write = form.kind is Kind.ASSIGN and entry not in overlays
             is_stored = bool(flags & ROOT) or is_write or is_dedicated(form)
             self._add_costs(form, operands, is_stored, entry in overlays)
             self._add_depths(form, operands)
-            self._add_ages(operands, flags)
             self.nested_steps.append(1 if is_stored else self.steps_within(entry))
             self.leaves.append(self._leaves(entry))
             self.has_windows.append(self._has_windows(form, operands))
             self.is_stepwise.append(self._is_stepwise(form, operands))
             self.unflattened.append(() if is_stored else self._unflattened(entry))
+        self.ages = Ages(outline, [cost > STORE_COST for cost in self.costs])
 
     def _add_costs(self, form: Form, operands: Sequence[int], is_stored: bool, is_overlay: bool) -> None:
         cost = own_cost(form)
@@ -114,12 +113,6 @@ class Estimates:
         """Whether it is a reduction that has already left the pairs behind."""
         form, _, flags = self.outline[entry]
         return form.kind is Kind.REDUCE and not flags & EXPANSION
-
-    def _add_ages(self, operands: Sequence[int], flags: int) -> None:
-        age = max([flags >> AGE_SHIFT, *(self._operand_ages[each] for each in operands)])
-        is_kept = flags & ROOT or (flags & HELD and age >= (MAX_AGE if flags & EXPANSION else 1))
-        self.ages.append(age)
-        self._operand_ages.append(0 if is_kept else age)
 
     def steps_within(self, entry: int) -> int:
         """Of the loops that one element may take. What is broadcast to it is computed further out."""

@@ -98,6 +98,14 @@ class Group:
         return axes[::-1]
 
     @property
+    def innermost(self) -> int:
+        """Only on this axis does a store run exactly once, and after every load of its element.
+
+        It is the last outer axis. If there is none, it is the last of a lone reduction, as of a total.
+        """
+        return len(self.extents) - 1 if not self.outer and len(self.scopes) == 1 else self.outer - 1
+
+    @property
     def weight(self) -> int:
         return sum(self.weights.values())
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..graph.nodes import Kind
-from ..graph.outline import AGE_SHIFT, HELD, MAX_AGE, ROOT, Outline
+from ..graph.outline import HELD, ROOT, Outline
 from ..graph.views import View, contiguous, gaps
 from ..loops.ir import Kernel
 from . import choices, footprint, pieces
@@ -39,7 +39,7 @@ class Step(NamedTuple):
 
 class Plan(NamedTuple):
     steps: tuple[Step, ...]
-    ages: tuple[tuple[int, int], ...]  # entries that stay pending and live, with their new ages
+    ages: tuple[tuple[int, int, int], ...]  # entries that stay live, with their new ages and digests
     kept: tuple[int, ...]  # the entries that are stored only because others may read them
     retained: frozenset[int]  # the stored entries and the inputs that outlive the flush
 
@@ -71,10 +71,10 @@ def make_plan(outline: Outline, printed_share: Callable[[Kernel], float] | None 
         )
 
     ages = [
-        (entry, min(fusion.estimates.ages[entry] + 1, MAX_AGE))
-        for entry, (_, operands, flags) in enumerate(outline)
-        if operands and fusion.retained[entry] and entry not in fusion.reasons and not flags >> AGE_SHIFT
-        if not fusion.estimates.is_free(entry)
+        (entry, *change)
+        for entry, (_, operands, _) in enumerate(outline)
+        if operands and fusion.retained[entry] and not fusion.estimates.is_free(entry)
+        if (change := fusion.estimates.ages.after(entry, is_stored=entry in fusion.reasons))
     ]
     kept = [entry for entry in fusion.reasons if fusion.retained[entry] and not outline[entry][2] & ROOT]
     for number in range(1, len(steps)):
@@ -155,8 +155,7 @@ def _output(fusion: Fusion, group: Group, entry: int, spare: list[int]) -> Outpu
         return _assign_output(fusion, group, group.writes, spare)
     form = fusion.outline[entry][0]
     access = group.outputs[entry][0]
-    # Only in the innermost outer loop does a store run exactly once, and after every load of its element.
-    if access.home == group.outer - 1 and not group.dedicated and choices.may_take_over(group, form.size):
+    if access.home == group.innermost and not group.dedicated and choices.may_take_over(group, form.size):
         for donor in [each for each in spare if each not in group.gathered]:
             given = fusion.outline[donor][0]
             reads = group.reads.get(donor, [])

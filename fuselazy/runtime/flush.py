@@ -87,8 +87,8 @@ def _attempt(device: Device, roots: list[Node]) -> bool:
 def _take(plan: ReadyPlan, nodes: list[Node], claim: threading.Lock) -> dict[int, Any]:
     """Claim the outputs, and return just the nodes that the kernels need, so that the rest can die."""
     claims.append(claim)
-    for entry, age in plan.ages:
-        nodes[entry].age = age
+    for entry, age, digest in plan.ages:
+        nodes[entry].age, nodes[entry].digest = age, digest
     slots = {entry: nodes[entry] for entry in plan.deferred}
     for step, _, _ in plan.steps:
         for output in step.outputs:

@@ -33,7 +33,7 @@ class ReadyStep(NamedTuple):
 class ReadyPlan(NamedTuple):
     steps: tuple[ReadyStep, ...]
     sweeps: "dict[int, Sweep]"  # by the number of their first step
-    ages: tuple[tuple[int, int], ...]
+    ages: tuple[tuple[int, int, int], ...]
     kept: tuple[int, ...]
     deferred: tuple[int, ...] = ()  # entries to compute first; the rest is planned afterwards
     placement: Placement | None = None  # if it can also run at other places in its arrays
