@@ -151,11 +151,12 @@ def cost_to_move(root: Node) -> float:
                 seen[operand] = view.offset
             elif operand.buffer is not None and operand.form.size == root.form.size:
                 inputs.add(operand)
+                is_aged = is_aged or operand.digest > 0
             is_read_twice = is_read_twice or seen.get(operand, view.offset) != view.offset
         # Several gathers, or one that is read at several offsets, are a stencil, which would be multiplied.
         if gathers + is_read_twice > 1 or len(seen) > MAX_MOVED_NODES:
             return math.inf
-    # Built on what a flush has left pending, it is a loop's state, which is about to be stored anyway.
+    # Built on what outlived a flush, it is a loop's state, which is about to be stored anyway.
     return math.inf if is_aged and len(inputs) > 1 else cost
 
 
@@ -201,9 +202,12 @@ def _is_only(wrap: Wrap, wraps: Sequence[Wrap]) -> bool:
     return [each for each in wraps if each.axis == wrap.axis] == [wrap]
 
 
+_seen_through = functools.lru_cache(maxsize=FORMS_KEPT)(seen_through)
+
+
 def all_seen(view: View, inputs: Sequence[Operand]) -> list[Operand] | None:
     """A node's inputs, as they appear through a view of it."""
-    seen = [(operand, found) for operand, each in inputs if (found := seen_through(view, each))]
+    seen = [(operand, found) for operand, each in inputs if (found := _seen_through(view, each))]
     return seen if len(seen) == len(inputs) else None
 
 
