@@ -2,7 +2,7 @@
 
 import numpy
 import pytest
-from support import assert_same, computed, counting, lattice, squared_distances
+from support import assert_same, computed, counting, lattice, planned, squared_distances
 
 import fuselazy as np
 from fuselazy.planner import choices
@@ -96,3 +96,11 @@ def test_pairs_are_not_stored_for_the_columns_of_a_product(axes):
         return (squared_distances(x, x)[:, :, None].transpose(axes) * v[None].transpose(axes)).sum(1)
 
     assert stored_bytes(product, (200, 3), (200, 40)) < 4096
+
+
+def test_a_total_over_few_pairs_with_many_features_gives_the_lanes_to_the_rows():
+    hosts = lattice(4000, 10, dtype="f8"), lattice(5, 10, dtype="f8", seed=1)
+    total = squared_distances(*map(computed, hosts)).sum(keepdims=True)
+    (lowered,) = planned(total)
+    assert lowered.sizes[lowered.kernel.rows] == 4000
+    assert_same(total, squared_distances(*hosts).sum(keepdims=True))

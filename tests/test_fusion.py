@@ -420,3 +420,19 @@ def test_a_write_across_a_short_first_axis(source):
         return d
 
     agrees(program)
+
+
+@pytest.mark.parametrize(
+    ("terms", "kernels"),
+    [
+        (lambda np, x: np.exp(x[:, 0]), 1),
+        (lambda np, x: np.sin(x[:, 0]) * np.tanh(x[:, 1]) + np.cos(x[:, 2]), 2),
+        (lambda np, x: x.argmax(1), 2),
+        (lambda np, x: np.sin(x) * np.tanh(x) + np.cos(x), 1),
+    ],
+)
+def test_all_threads_compute_the_costly_terms_of_a_lone_scan(terms, kernels):
+    host = abs(random(40_000, 8)) / 9
+    got = terms(np, computed(host)).cumsum(0)
+    assert len(planned(got)) == kernels
+    assert_same(got, terms(numpy, host).cumsum(0), rtol=1e-13)

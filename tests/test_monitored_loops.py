@@ -104,3 +104,18 @@ def test_a_like_formula_on_other_data_is_not_stored():
     with counting() as used:
         second.sum()
     assert used.peak_bytes < 4096
+
+
+def test_a_stencil_with_short_rows_gets_a_kernel_of_its_own():
+    def channels(np, u):
+        while True:
+            u = u + 0.1 * (np.roll(u, 1, 0) + np.roll(u, 1, 1) - 2 * u)
+            yield u.max()
+
+    host = random(120, 120, 3)
+    ours, theirs = channels(np, computed(host)), channels(numpy, host)
+    for _ in range(3):
+        assert_same(next(ours), next(theirs))
+    with counting() as used:
+        assert_same(next(ours), next(theirs))
+    assert used.kernels_launched == 2

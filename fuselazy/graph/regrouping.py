@@ -27,14 +27,17 @@ def _may_regroup(name: str, dtype: DType, node: Node) -> bool:
     return not (reducer.indexed or reducer.serial) and (name == "float_sum" or not node.is_recorded)
 
 
-def _has_features(node: Node) -> bool:
-    """Whether an expansion has a reduction for each pair, as a distance has."""
-    stack, seen = [node], {node}
+def _has_features(root: Node) -> bool:
+    """Whether it has a reduction for each pair, as a distance has. Few pairs are no expansion themselves."""
+    stack, seen = [root], {root}
     while stack:
-        form = (node := stack.pop()).form
-        if form.kind is Kind.REDUCE and form.views[0].size > form.size:
+        node = stack.pop()
+        operands, form = node.operands, node.form  # together, since another thread may settle the node
+        is_reduction = form.kind is Kind.REDUCE and form.views[0].size > form.size
+        if is_reduction and (node.is_expansion or operands[0].is_expansion):
             return True
-        fresh = {each for each in node.operands if each.is_expansion} - seen
+        size = root.form.size if form.kind is Kind.APPLY and len(seen) < FLAT_SEARCH else 0
+        fresh = {each for each in operands if each.is_expansion or each.form.size == size} - seen
         stack += fresh
         seen |= fresh
     return False
@@ -46,7 +49,7 @@ def along_pairs(node: Node, view: View, axes: Shape) -> Shape:
     if len(long) < 2:
         return ()
     rows, others = view.shape[long[-2]], view.shape[long[-1]]
-    if not (others < SHORT_ROW <= rows or _has_features(node)):
+    if not ((node.is_expansion and others < SHORT_ROW <= rows) or _has_features(node)):
         return ()
     # Threads share the axis that is left.
     return (long[-2] if others > LOPSIDED * rows else max(axis for axis in axes if view.shape[axis] > 1),)
@@ -98,6 +101,6 @@ def first_axes(name: str, dtype: DType, node: Node, view: View, axes: Shape) -> 
     """Empty if they all go together."""
     if not _may_regroup(name, dtype, node):
         return ()
-    if first := along_pairs(node, view, axes) if node.is_expansion else _down_blocks(view, axes):
+    if first := along_pairs(node, view, axes) or (() if node.is_expansion else _down_blocks(view, axes)):
         return first
     return last if (last := _along_short_rows(view, axes)) and _keeps_rows_apart(node) else ()

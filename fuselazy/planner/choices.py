@@ -14,6 +14,7 @@ from ..graph.terms import BOOL, INT64, DType
 from ..graph.views import SHORT_AXIS as SHORT_AXIS
 from ..graph.views import SHORT_ROW, Shape, View
 from ..loops.analysis import Analysis
+from ..loops.joins import LONGEST_JOINED
 from .estimates import (
     LOAD_COST,
     MAX_UNROLL,
@@ -486,6 +487,7 @@ SHORT_FORMULA = 100
 SMALL_EXPRESSION = 8
 MANY_USES = 8
 LOOP_COST = 20  # to begin and end a reduction
+MIN_SHARED_TERM = 60  # the cost of a term that all threads compute before a scan
 MIN_SPREAD = 16  # times that one kernel would compute each element of an expansion
 MAX_SPREAD_BYTES = 64 << 20
 
@@ -516,6 +518,13 @@ def _is_spread_again(group: Group, access: Access) -> bool:
         for (_, at), scope in group.scope_of.items()
     )
     return repeats >= rows or spread[-1] >= group.outer or has_nested_loops
+
+
+def is_slow_in_total(estimates: Estimates, entry: int) -> bool:
+    """Whether a loop's state has short rows that do not merge. Only elementwise kernels join such rows."""
+    shape = estimates.outline[entry][0].shape
+    has_short_rows = len(shape) > 2 and shape[-1] <= LONGEST_JOINED
+    return estimates.ages.recurs[entry] and bool(estimates.unflattened[entry]) and has_short_rows
 
 
 def must_keep(estimates: Estimates, entry: int, uses: Uses, retained: bool) -> str | None:
@@ -557,6 +566,9 @@ class Inlining:
         is_long, is_giant = is_long_reduction(form), form.nbytes > MAX_STORED_EXPANSION
         if is_long and any(group.dedicated and _is_in_no_loop(group, access.home) for group, access in uses):
             return "its reader is a selection or a scan, beside which a kernel has no other loop"
+        lines = [math.prod(group.shape) for group, access in uses if self._is_in_scan(group, access)]
+        if lines and min(lines) <= SHORT_AXIS and (is_long or cost >= MIN_SHARED_TERM):
+            return "its reader is a scan of few lines, in which one thread would do all the work"
         # Past a few reductions, one built on the other, it is the state of a loop, and each would redo all.
         in_loop = estimates.rounds[entry] > MAX_AGE and not is_giant
         transient = _only_feeds_reductions(flags, uses) and not in_loop
@@ -578,6 +590,11 @@ class Inlining:
         if (times - form.size) * (cost + LOOP_COST * is_long) > form.size * STORE_COST + times * LOAD_COST:
             return f"each element would be computed {times / form.size:.3g} times"
         return None
+
+    def _is_in_scan(self, group: Group, access: Access) -> bool:
+        if not group.dedicated or access.home < group.outer:
+            return False
+        return any(self._estimates.outline[each][0].kind is Kind.SCAN for each in group.outputs)
 
     def _admit(self, group: Group, allowance: int) -> bool:
         """False if the group is full. One that has room only once it is rolled up is noted."""
@@ -605,7 +622,7 @@ class Inlining:
         has_pairs = outline[operand][2] & EXPANSION or self._estimates.nested_steps[operand] > 1
         if flags & EXPANSION or not has_pairs or home == TOP:
             return False
-        if home >= group.outer and any(outline[each][0].kind is Kind.SCAN for each in group.outputs):
+        if self._is_in_scan(group, access):
             return True
         axes = next(each for each in (range(group.outer), *group.scopes.values()) if home in each)
         later = group.extents[home + 1 : axes.stop]

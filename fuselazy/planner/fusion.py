@@ -413,6 +413,7 @@ class Fusion:
             if (
                 group.covers(access, size)
                 and not group.dedicated
+                and (group.outer or not choices.is_slow_in_total(self.estimates, entry))
                 and entry not in group.gathered
                 and not any(each.box for reader, each in uses if reader is group)
                 and not self._refuse_inlining(entry, [use for use in uses if use[0] is group])

@@ -7,6 +7,7 @@ import numpy
 
 from ..creation import CREATORS
 from ..elementwise import where
+from ..mapping import laid_out, miniature
 from ..operands import is_integer, is_lazy
 from ..parts import by_parts, copy_of_part, part_of
 from .table import routine
@@ -25,8 +26,11 @@ def _rounded(x: Any, decimals: int) -> Any:
 def around(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     if not is_lazy(a) or out is not None or not is_integer(decimals) or abs(decimals) > MAX_DECIMALS:
         return None
-    if a.dtype.kind == "b" or (a.dtype.kind in "iu" and decimals >= 0):
-        return None  # whether that is a copy depends on NumPy's version
+    if a.dtype.kind == "b":
+        return None
+    if a.dtype.kind in "iu" and decimals >= 0:
+        trial = miniature(a, a.dtype)  # whether it is copied depends on NumPy's version
+        return a if (rounded := trial.round(decimals)) is trial else laid_out(a, rounded)
     if a.dtype.kind != "c":
         return _rounded(a, int(decimals)).astype(a.dtype, "K" if not decimals or a.flags.fnc else "C")
     return by_parts(a, lambda part: _rounded(part, int(decimals)))
