@@ -25,6 +25,7 @@ from fuselazy.frontend.functions import LAZY  # noqa: E402
 from fuselazy.frontend.products import PRODUCTS  # noqa: E402
 from fuselazy.frontend.reductions import REDUCTIONS  # noqa: E402
 from fuselazy.frontend.routines.table import ROUTINES  # noqa: E402
+from fuselazy.frontend.threaded import draws  # noqa: E402
 from fuselazy.graph.operations import FUSED_UFUNCS  # noqa: E402
 from fuselazy.graph.terms import FUSED_DTYPES  # noqa: E402
 
@@ -344,7 +345,7 @@ def page():
     )
     parts += [
         f"{FALLBACKS}\n",
-        f"Everything else, with products of stored matrices of floats, which go to BLAS. From 262,144 elements on, all threads share the transforms of `fft` and the sorts and partitions, if there are several lines. They also copy out what a mask picks, and find the positions for `argwhere`, `nonzero` and `flatnonzero`. So that the bits stay NumPy's, one long `argsort` is quicker only if it is shuffled, has no NaN, and is either stable or of `float64` with no ties.\n\nThese are the functions of arrays in NumPy {numpy_version()} that do:\n",
+        f"Everything else, with products of stored matrices of floats, which go to BLAS. From 262,144 elements on, all threads share the transforms of `fft` and the sorts and partitions, if there are several lines. They also copy out what a mask picks, and find the positions for `argwhere`, `nonzero` and `flatnonzero`. So that the bits stay NumPy's, one long `argsort` is quicker only if it is shuffled, has no NaN, and is either stable or of `float64` with no ties.\n\nThe threads also share a draw of as many `float64` numbers from `default_rng`, if its parameters are single numbers: {_listed(sorted(draws.PARAMETERS))}. The numbers, and the generator's state afterwards, are NumPy's.\n\nThese are the functions of arrays in NumPy {numpy_version()} that do:\n",
     ]
     parts.append(_table(("Where", "Functions"), [(kind, _listed(names)) for kind, names in kinds.items()]))
     return "\n".join(parts)

@@ -1,4 +1,4 @@
-"""Transforms and sorts that the threads share give NumPy's very bits, layouts, errors and warnings."""
+"""What the threads share has NumPy's very bits, layouts, errors and warnings."""
 
 import platform
 import warnings
@@ -9,7 +9,7 @@ from support import assert_same, computed, counting, random
 
 import fuselazy as np
 from fuselazy.backends.cpu import threads
-from fuselazy.frontend.threaded import pieces, sorts, table
+from fuselazy.frontend.threaded import draws, pieces, sorts, table
 
 # Elsewhere NumPy's transforms use FMA, in one way for lines that share a vector and in another for the rest.
 IS_EXACT = platform.machine() in ("x86_64", "AMD64")
@@ -168,3 +168,50 @@ def test_a_line_with_long_runs_is_left_to_numpy(shared):
     host = numpy.arange(1000.0) % 300
     assert_same(np.argsort(computed(host), stable=True), numpy.argsort(host, stable=True))
     assert not shared
+
+
+@pytest.mark.parametrize("bits", ["PCG64", "PCG64DXSM"])
+@pytest.mark.parametrize("name", draws.PARAMETERS)
+def test_shared_random_numbers_and_the_state_after_them_are_numpys(name, bits, shared):
+    ours, theirs = (each.random.Generator(getattr(numpy.random, bits)(7)) for each in (np, numpy))
+    parameters = (0.5, 2)[: draws.PARAMETERS[name]]
+    got, want = ([each.integers(9, dtype="u4")] for each in (ours, theirs))  # which leaves half a word
+    with np.config(num_threads=3):
+        for generator, found in [(ours, got), (theirs, want)]:
+            found.append(getattr(generator, name)(*parameters, (601, 701)))
+            found.append(getattr(generator, name)(*parameters, size=4 * draws.PIECE))
+    assert_same(got, want)
+    assert ours.bit_generator.state == theirs.bit_generator.state
+    assert shared == [6, 4]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "normal(1e20, 1, N)",
+        "normal(1, 1e-15, N)",
+        "normal(np.nan, size=N)",
+        "normal(scale=-1, size=N)",
+        "normal(0, 1, N, size=N)",
+        "normal(np.arange(2), 1, (N, 2))",
+        "normal(mean=3, size=N)",
+        "normal(scale=3, size=(-N, -1))",
+        "normal(scale=3, size=np.array([N, 2]))",
+        "lognormal(900, 1, N)",
+        "random(N, 'f4')",
+        "random(N, out=np.empty(N))",
+        "random(float(N))",
+        "standard_exponential(N, method='inv')",
+    ],
+)
+def test_an_unusual_draw_gives_numpys_numbers_or_error(call):
+    def drawn(module):
+        generator = module.random.default_rng(3)
+        try:
+            answer = eval(f"generator.{call}", {"generator": generator, "np": module, "N": 300_000})
+        except (TypeError, ValueError) as error:
+            answer = str(error)
+        return answer, generator.random()
+
+    with np.config(num_threads=2):
+        assert_same(drawn(np), drawn(numpy))

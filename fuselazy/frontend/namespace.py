@@ -18,6 +18,7 @@ from .memory_report import memory_report
 from .routines.polynomials import SERIES, series, series_2d
 from .routines.table import ROUTINES, or_else
 from .selection import SELECTIONS
+from .threaded import draws
 from .ufuncs import Ufunc
 
 OWN_NAMES = {
@@ -113,11 +114,14 @@ def _generator_class(original: type) -> type:
     """A subclass that draws the same numbers, as our arrays."""
 
     def method(name: str) -> Callable[..., Any]:
+        whole = getattr(original, name)
+        run = draws.threaded(whole) if original is numpy.random.Generator else whole
+
         def draw(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             # NumPy's methods call each other, and must then see NumPy's arrays.
-            return fallback.call(getattr(self._twin, name), args, kwargs)
+            return fallback.call(run.__get__(self._twin), args, kwargs)
 
-        return _named_like(draw, getattr(original, name), "fuselazy.random", name)
+        return _named_like(draw, whole, "fuselazy.random", name)
 
     def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
         self._twin = original(*args, **kwargs)

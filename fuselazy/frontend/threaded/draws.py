@@ -1,0 +1,88 @@
+"""Long runs of random floats, with NumPy's very numbers, and its generator's very state afterwards.
+
+PCG64 can jump ahead by any number of words, but a normal number now and then takes more than one. So each
+piece starts at a word of its own, and soon falls into step with the true sequence. It runs on a little into
+the next piece, whose numbers then show where the two join.
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from ...graph.buffers import HostArray
+from ...settings import share_of
+from ..operands import integers_or_none, is_real_number
+from .pieces import MIN_SIZE, PIECE, PieceFailed, for_each
+
+# The methods that take about one word for each number, with how many parameters come before `size`.
+PARAMETERS = {
+    **dict.fromkeys(("random", "standard_normal", "standard_exponential"), 0),
+    **dict.fromkeys(("exponential", "rayleigh"), 1),
+    **dict.fromkeys(("uniform", "normal", "lognormal", "laplace", "logistic", "gumbel"), 2),
+}
+OUT_OF_STEP = 32  # numbers at the start of a piece that are not used
+COMPARED = 8
+
+
+def _place_in(earlier: HostArray, later: HostArray) -> int:
+    """Where the earlier piece has the first numbers that are used of the later one."""
+    wanted, start = later[OUT_OF_STEP : OUT_OF_STEP + COMPARED], len(earlier) * 7 // 8
+    places = start + numpy.flatnonzero(earlier[start:-COMPARED] == wanted[0])
+    if len(places) != 1 or (earlier[places[0] :][:COMPARED] != wanted).any():
+        raise PieceFailed  # as when a tiny scale leaves few distinct numbers
+    return int(places[0])
+
+
+def _fill(out: HostArray, draw: Callable[..., HostArray], bits: Any) -> None:
+    """`bits` changes only at the very end, so a failure or an interrupt loses no numbers."""
+    state, pieces = bits.state, out[: len(out) // PIECE * PIECE].reshape(-1, PIECE)
+    generators: dict[int, Any] = {}
+
+    def draw_piece(number: int) -> None:
+        own = type(bits)(0)
+        own.state = state
+        generator = numpy.random.Generator(own.advance(number * (PIECE - 2 * OUT_OF_STEP)))
+        pieces[number] = draw(generator, size=PIECE)
+        generators[number] = generator
+
+    for_each(draw_piece, range(len(pieces)))
+    first, *stops = *map(_place_in, pieces, pieces[1:]), PIECE
+    for piece, stop in zip(pieces[1:], stops):
+        out[first : first + stop - OUT_OF_STEP] = piece[OUT_OF_STEP:stop]
+        first += stop - OUT_OF_STEP
+    last = generators[len(pieces) - 1]
+    out[first:] = draw(last, size=len(out) - first)
+    bits.state = state | {"state": last.bit_generator.state["state"]}  # half a word may be waiting in it
+
+
+def _attempt(whole: Callable[..., Any], generator: Any, args: Any, kwargs: Any) -> HostArray | None:
+    count = PARAMETERS[whole.__name__]
+    sizes = (*args[count:], kwargs["size"]) if "size" in kwargs else args[count:]
+    shape = integers_or_none(sizes[0]) if len(sizes) == 1 else None
+    if not shape or min(shape) < 1 or math.prod(shape) < MIN_SIZE or share_of("num_threads") < 2:
+        return None
+    bits, named = generator.bit_generator, {name: each for name, each in kwargs.items() if name != "size"}
+    if type(bits) not in (numpy.random.PCG64, numpy.random.PCG64DXSM):
+        return None
+    if not all(map(is_real_number, (*args[:count], *named.values()))):
+        return None
+    with contextlib.suppress(PieceFailed), bits.lock:
+        out = numpy.empty(shape)
+        _fill(out.reshape(-1), lambda own, size: whole(own, *args[:count], size=size, **named), bits)
+        return out
+    return None
+
+
+def threaded(whole: Callable[..., Any]) -> Callable[..., Any]:
+    """A method of NumPy's `Generator`, which the threads share if they can."""
+
+    @functools.wraps(whole)
+    def draw(generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        answer = _attempt(whole, generator, args, kwargs) if args or kwargs else None
+        return whole(generator, *args, **kwargs) if answer is None else answer
+
+    return draw if whole.__name__ in PARAMETERS else whole
