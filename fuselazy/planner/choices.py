@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..graph.access import TOP, Access, seen_through
 from ..graph.nodes import CPU, SHARED_ASSIGN, Form, Kind, Node
@@ -56,6 +56,7 @@ EXPANSION_ALLOWANCE = 3  # an expansion may go further, since storing it is so m
 HUGE_ALLOWANCE = 12  # for one that is too large to store, once sharing multiplies its text
 UNROLLED_ALLOWANCE = 5
 ROLLED_ALLOWANCE = 12  # for a kernel whose back end prints the rounds of a user's loop only once
+PART_WEIGHT = MAX_WEIGHT * 3 // 4  # of a long loop; a value that is read in several ways weighs more
 MAX_STACKED = 24  # copies of a loop's body, for the parts of a stack
 
 
@@ -198,23 +199,31 @@ def runs_across(view: View, kept: int) -> bool:
     return not long_axes or abs(min(long_axes)[2]) >= kept
 
 
-def slides(outline: Outline, entry: int) -> bool:
-    """Whether a reduction's pending terms, as `windows * weights`, come from sliding windows."""
+def _sources(
+    outline: Outline, entry: int, varies: Callable[[View], bool], opens: Callable[[int, View], bool]
+) -> list[View]:
+    """How a reduction reads what its terms are made from, as far as that `varies` in the wanted way.
+
+    The search goes through each elementwise operation whose flags and view `opens` accepts.
+    """
     form, operands, _ = outline[entry]
-    kept, readings, found = len(form.results), [(operands[0], form.views[0])], False
-    if not kept:
-        return False
+    kept, readings, found = len(form.results), [(operands[0], form.views[0])], []
     for operand, view in itertools.islice(readings, OPERAND_SEARCH):
         form, operands, flags = outline[operand]
-        if not (any(view.strides[:kept]) and any(view.strides[kept:])):
+        if not (varies(view) and any(view.strides[kept:])):
             continue
-        if form.kind is Kind.APPLY and not flags & ROOT and view.is_nested:
+        if form.kind is Kind.APPLY and not flags & ROOT and opens(flags, view):
             readings += [(each, seen_through(view, own) or view) for each, own in zip(operands, form.views)]
-        elif runs_across(view, kept):
-            return False
         else:
-            found = True
+            found.append(view)
     return found
+
+
+def slides(outline: Outline, entry: int) -> bool:
+    """Whether a reduction's pending terms, as `windows * weights`, come from sliding windows."""
+    kept = len(outline[entry][0].results)
+    views = _sources(outline, entry, lambda view: any(view.strides[:kept]), lambda _, view: view.is_nested)
+    return bool(views) and not any(runs_across(view, kept) for view in views)
 
 
 def has_few_heavy_columns(estimates: Estimates, entry: int) -> bool:
@@ -223,17 +232,15 @@ def has_few_heavy_columns(estimates: Estimates, entry: int) -> bool:
     Not if the pairs have features, which such lanes would load at a stride.
     """
     form, operands, _ = estimates.outline[entry]
-    kept, readings = len(form.results), [(operands[0], form.views[0])]
     column = max([axis for axis, n in enumerate(form.results) if n > SHORT_AXIS], default=None)
     if column is None or form.results[column] >= MANY_ROWS or estimates.costs[operands[0]] < MIN_HEAVY_COST:
         return False
-    for operand, view in itertools.islice(readings, OPERAND_SEARCH):
-        below, operands, flags = estimates.outline[operand]
-        if view.strides[column] and any(view.strides[kept:]):
-            if below.kind is not Kind.APPLY or flags & (EXPANSION | ROOT) != EXPANSION:
-                return False
-            readings += [(each, seen_through(view, own) or view) for each, own in zip(operands, below.views)]
-    return math.prod(reduced_shape(form)[-1:]) >= MANY_COLUMNS
+    return math.prod(reduced_shape(form)[-1:]) >= MANY_COLUMNS and not _sources(
+        estimates.outline,
+        entry,
+        lambda view: view.strides[column] != 0,
+        lambda flags, _: flags & EXPANSION > 0,
+    )
 
 
 def is_short_in_lanes(group: Group, access: Access, shape: Shape) -> bool:
@@ -486,6 +493,7 @@ GLIMPSE = 64
 SHORT_FORMULA = 100
 SMALL_EXPRESSION = 8
 MANY_USES = 8
+MANY_PAIRS = 16  # for each element of a loop's state, whose store then costs little beside them
 LOOP_COST = 20  # to begin and end a reduction
 MIN_SHARED_TERM = 60  # the cost of a term that all threads compute before a scan
 MIN_SPREAD = 16  # times that one kernel would compute each element of an expansion

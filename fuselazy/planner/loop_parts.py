@@ -8,12 +8,10 @@ from typing import NamedTuple
 from ..graph.nodes import Form, Kind
 from ..graph.outline import EXPANSION, ROOT, Outline
 from ..graph.periods import round_starts
-from .choices import MAX_WEIGHT, SHORT_AXIS
+from .choices import MANY_PAIRS, MAX_WEIGHT, PART_WEIGHT, SHORT_AXIS
 from .estimates import is_long_reduction, own_cost
 
 MIN_STEPS = 16  # most flushes have fewer, and need no closer look
-PART_WEIGHT = MAX_WEIGHT * 3 // 4  # a value that is read in several ways weighs more in its kernel
-MANY_PAIRS = 16  # for each element of a value, whose store then costs little beside them
 
 
 class Parts(NamedTuple):
