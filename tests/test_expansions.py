@@ -68,11 +68,26 @@ def between_shapes(x):
     return abs(d[:, None] - d).max((2, 3))
 
 
+def within_each(x, radii):
+    return (squared_distances(x, x)[:, None] < 9 * radii[:, None]).sum((1, 2))
+
+
+def separable(x, y, k):
+    return (numpy.floor_divide(x[:, None, None], k + 1) * numpy.floor_divide(y[:, None], k + 1)).sum(-1)
+
+
+def at_most(x, radii):
+    return (squared_distances(x, x) * radii[:, None, None]).max(2).argmin(1)
+
+
 @pytest.mark.any_device
 @pytest.mark.parametrize(
     ("program", "shapes", "elements"),
     [
         (pairs_within, [(200, 8), (20,)], 200 * 200),
+        (within_each, [(200, 8), (20,)], 200 * 200),
+        (at_most, [(200, 8), (20,)], 200 * 200),
+        (separable, [(200,), (300,), (200,)], 200 * 200),
         (triples, [(120, 3)], 120 * 120),
         (between_shapes, [(20, 45, 3)], 20 * 45 * 45),
     ],
@@ -96,6 +111,11 @@ def test_pairs_are_not_stored_for_the_columns_of_a_product(axes):
         return (squared_distances(x, x)[:, :, None].transpose(axes) * v[None].transpose(axes)).sum(1)
 
     assert stored_bytes(product, (200, 3), (200, 40)) < 4096
+
+
+def test_many_pairs_are_not_stored_for_as_many_columns_as_rows():
+    x, y, v = (computed(lattice(*shape, dtype="f8")) for shape in [(32, 3), (20_000, 3), (20_000, 32)])
+    assert len(planned((np.exp(-squared_distances(x, y))[:, :, None] * v).sum(1))) == 1
 
 
 def test_a_total_over_few_pairs_with_many_features_gives_the_lanes_to_the_rows():

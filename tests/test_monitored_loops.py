@@ -98,12 +98,40 @@ def test_a_total_that_stores_the_state_does_so_in_place():
     assert used.peak_bytes < 4096
 
 
+def read_twice():
+    doubled = computed(random(SIZE)) * 2
+    doubled.sum(), doubled.max()
+    return doubled
+
+
 def test_a_like_formula_on_other_data_is_not_stored():
-    first, second = (np.exp(computed(random(SIZE, seed=seed))) for seed in range(2))
-    first.sum(), first.max()
+    first, second = read_twice(), computed(random(SIZE, seed=1)) * 2
     with counting() as used:
-        second.sum()
+        (second - first).sum()
     assert used.peak_bytes < 4096
+
+
+def test_a_like_formula_of_another_size_is_not_stored():
+    part = read_twice()[1:] * 2
+    with counting() as used:
+        part.sum()
+    assert used.peak_bytes < 4096
+
+
+def test_only_one_value_is_taken_for_the_next_round():
+    first = read_twice()
+    others = [first * number for number in range(9)]
+    with counting() as used:
+        sum(others[:4]).sum()
+        for each in others[4:]:
+            each.sum()
+    assert first.nbytes <= used.peak_bytes < 2 * first.nbytes
+
+
+def test_a_stencil_reads_a_state_that_follows_from_stored_rounds():
+    first, other = read_twice(), computed(random(SIZE, seed=1))
+    state = first + other
+    assert len(np.explain(laplacian(np, state)).kernels) == 2
 
 
 def test_a_stencil_with_short_rows_gets_a_kernel_of_its_own():

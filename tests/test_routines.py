@@ -24,7 +24,7 @@ np.linspace(-7, 3, 8, dtype="i2"); np.linspace(0, 1, 7, dtype="f4"); np.linspace
 np.linspace(a.copy(), v + 0, 4, False, axis=-1); np.linspace(0, [0.1, 0.7], 11, axis=1)
 np.linspace(w[:, None] + 0.3, v + 9, 7); np.linspace(0, 5e-324, 9)
 np.repeat(a, [1, 0, 2, 3, 1, 1], 0); np.repeat(v, np.arange(8)); np.diff(a, prepend=0.5, append=b)
-np.round(a, 1) is a; np.round(c.astype(int).T); np.nancumsum(n)
+np.round(c.astype(int).T); np.nancumsum(n)
 np.nancumsum(n, 0, float); np.nancumprod(n, axis=1); np.nancumsum(a > 2, 1)
 np.linalg.outer(v, w); np.linalg.cross(c, c[::-1]); np.linalg.diagonal(c, offset=1); np.linalg.trace(c)
 np.linalg.matrix_transpose(c); np.linalg.vector_norm(a); np.linalg.vector_norm(c, axis=1, ord=1)

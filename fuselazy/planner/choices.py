@@ -497,7 +497,8 @@ MANY_PAIRS = 16  # for each element of a loop's state, whose store then costs li
 LOOP_COST = 20  # to begin and end a reduction
 MIN_SHARED_TERM = 60  # the cost of a term that all threads compute before a scan
 MIN_SPREAD = 16  # times that one kernel would compute each element of an expansion
-MAX_SPREAD_BYTES = 64 << 20
+MAX_OPTIONAL_BYTES = 64 << 20  # of a value that is stored only to gain time
+MAX_FACTOR_BYTES = 4 << 20
 
 
 def is_index_arithmetic(form: Form) -> bool:
@@ -508,24 +509,23 @@ def _only_feeds_reductions(flags: int, uses: Uses) -> bool:
     return bool(flags & EXPANSION) and all(access.home >= group.outer for group, access in uses)
 
 
-def _is_spread_again(group: Group, access: Access) -> bool:
-    """Whether an expansion is broadcast into a far larger one, as distances are for a sum over triples.
-
-    The columns of `K @ V` do not count, since they share each block of `K`, unless they outnumber its rows.
-    """
-    own = dict(access.steps)
-    spread = [
-        axis for axis in group.path(access.home) if axis not in own and group.extents[axis] > SHORT_AXIS
-    ]
-    repeats = math.prod(group.extents[axis] for axis in spread)
+def _most_spread_bytes(group: Group, access: Access) -> int:
+    """Of an expansion that is stored since it is broadcast again, as distances are for a sum over triples."""
+    own, extents = dict(access.steps), group.extents
+    spread = [axis for axis in group.path(access.home) if axis not in own and extents[axis] > SHORT_AXIS]
+    repeats = math.prod(extents[axis] for axis in spread)
     if repeats < MIN_SPREAD:
-        return False
-    rows = math.prod(group.extents[axis] for axis in own if axis < group.outer)
-    has_nested_loops = any(  # which have no tiles
+        return 0
+    # The columns of `K @ V` share each block of `K`, if the kernel has rows beside them and only one loop.
+    rows = math.prod(extents[axis] for axis in own if axis < group.outer)
+    has_nested_loops = any(
         scope.parent >= group.outer and has_loop(scope.shape) and spread[-1] in dict(at.steps)
         for (_, at), scope in group.scope_of.items()
     )
-    return repeats >= rows or spread[-1] >= group.outer or has_nested_loops
+    if spread[-1] >= group.outer or rows == 1 or has_nested_loops:
+        return MAX_OPTIONAL_BYTES
+    # Only one factor can be shared so. If `V` is an expansion too, the one with fewer rows is stored.
+    return MAX_FACTOR_BYTES if rows <= repeats else 0
 
 
 def is_slow_in_total(estimates: Estimates, entry: int) -> bool:
@@ -549,9 +549,10 @@ def must_keep(estimates: Estimates, entry: int, uses: Uses, retained: bool) -> s
         return "it is a reduction that may be read again"
     times = sum(group.times(access) for group, access in uses)
     is_glimpse = is_giant and times * GLIMPSE <= form.size
-    if flags & HELD and age and not (is_glimpse and estimates.costs[entry] <= SHORT_FORMULA):
+    is_short_glimpse = is_glimpse and estimates.costs[entry] <= SHORT_FORMULA
+    if flags & HELD and age and not is_short_glimpse:
         return "it is live, and was computed once before"
-    if estimates.ages.recurs[entry] and not is_glimpse:
+    if estimates.ages.recurs[entry] and not is_short_glimpse:
         return "it is live, and its like in the last round of a loop was read again"
     if flags & HELD and times > 2 * form.size:
         return "it is live, and would be computed more than twice"
@@ -575,7 +576,8 @@ class Inlining:
         if is_long and any(group.dedicated and _is_in_no_loop(group, access.home) for group, access in uses):
             return "its reader is a selection or a scan, beside which a kernel has no other loop"
         lines = [math.prod(group.shape) for group, access in uses if self._is_in_scan(group, access)]
-        if lines and min(lines) <= SHORT_AXIS and (is_long or cost >= MIN_SHARED_TERM):
+        is_costly = is_long or cost >= MIN_SHARED_TERM
+        if lines and min(lines) <= SHORT_AXIS and is_costly and form.nbytes <= MAX_OPTIONAL_BYTES:
             return "its reader is a scan of few lines, in which one thread would do all the work"
         # Past a few reductions, one built on the other, it is the state of a loop, and each would redo all.
         in_loop = estimates.rounds[entry] > MAX_AGE and not is_giant
@@ -587,7 +589,7 @@ class Inlining:
             allowance = HUGE_ALLOWANCE
         if not all(self._admit(group, allowance) for group, _ in uses):
             return "its reader's kernel is full"
-        is_spread = form.nbytes <= MAX_SPREAD_BYTES and any(itertools.starmap(_is_spread_again, uses))
+        is_spread = transient and any(form.nbytes <= _most_spread_bytes(*use) for use in uses)
         if (transient and not is_spread) or is_offset:
             return None
         if estimates.is_stepwise[entry]:  # in memory, lanes would not be seen to agree

@@ -72,8 +72,8 @@ def make_plan(outline: Outline, printed_share: Callable[[Kernel], float] | None 
 
     ages = [
         (entry, *change)
-        for entry, (_, operands, _) in enumerate(outline)
-        if operands and fusion.retained[entry] and not fusion.estimates.is_free(entry)
+        for entry in range(len(outline))
+        if fusion.retained[entry] and not fusion.estimates.is_free(entry)
         if (change := fusion.estimates.ages.after(entry, is_stored=entry in fusion.reasons))
     ]
     kept = [entry for entry in fusion.reasons if fusion.retained[entry] and not outline[entry][2] & ROOT]
