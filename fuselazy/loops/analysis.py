@@ -45,6 +45,7 @@ class Analysis:
         self.parents = list(range(-1, kernel.outer - 1))
         for loop in kernel.loops:
             self.parents += [loop.parent, *loop.axes[:-1]]
+        self.anchors = {loop.parent for loop in kernel.loops}  # the axes on which loops hang
         self.tally = kernel.selection if kernel.selection and kernel.selection.order == TALLY else None
         self._known_varying: dict[int, list[int]] = {}
         self.homes: list[int] = []

@@ -40,6 +40,18 @@ class Index(NamedTuple):
     def home(self) -> int:
         return self.steps[-1][0] if self.steps else TOP
 
+    @property
+    def last_step(self) -> int | Size:
+        """The stride on its home."""
+        return self.steps[-1][1]
+
+    def moves_on(self, axis: int | None) -> bool:
+        return axis in dict(self.steps)
+
+    def runs_along(self, axis: int) -> bool:
+        """Whether that is its home, and the elements there lie side by side."""
+        return self.steps[-1:] == ((axis, 1),)
+
 
 def strides_of(at: Index, sizes: Sequence[int]) -> dict[int, int]:
     return {axis: number_of(step, sizes) for axis, step in at.steps}
@@ -112,7 +124,8 @@ class Reduce(NamedTuple):
         return tuple([value for term in self.terms for value in term])
 
 
-Value = Load | Gather | Position | Constant | Literal | Cast | Apply | Reduce
+Leaf = Load | Gather | Position | Constant  # each back end has its own way to get these
+Value = Leaf | Literal | Cast | Apply | Reduce
 
 
 def operands_of(value: Value) -> tuple[int, ...]:
@@ -217,6 +230,10 @@ class Kernel(NamedTuple):
     windows: bool = False  # whether its outermost loops go through windows that overlap
     # Costly values, each with its equal in an earlier pass over a row.
     repeats: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def stored_values(self) -> list[int]:
+        return [store.value for store in self.stores]
 
     @property
     def upright(self) -> int | None:

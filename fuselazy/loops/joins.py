@@ -59,7 +59,7 @@ def _has_like_rows(analysis: Analysis, inner: dict[int, Value], changing: set[in
     used = {each for number, value in inner.items() if number not in cuts for each in operands_of(value)}
     if any(isinstance(inner.get(number), Position) for number in used | results_of(analysis.kernel)):
         return False
-    if any(column - 1 in dict(position.at.steps) for position in cuts.values()):
+    if any(position.at.moves_on(column - 1) for position in cuts.values()):
         return False
     if any(changing.intersection(operands_of(inner[number])) for number in analysis.uniform(column)):
         return False
@@ -83,17 +83,17 @@ def find_join(analysis: Analysis) -> Join | None:
     loads = {number: value for number, value in inner.items() if isinstance(value, Load)}
     gathers = [value for value in inner.values() if isinstance(value, Gather) and value.at.home >= axis]
     accesses: list[Load | Gather | Store] = [*loads.values(), *gathers, *kernel.stores]
-    if any(each.at.steps[-1:] != ((column, 1),) for each in accesses):
+    if not all(each.at.runs_along(column) for each in accesses):
         return None
-    if any(axis not in dict(each.at.steps) for each in gathers):  # only a plain load is written out
+    if not all(each.at.moves_on(axis) for each in gathers):  # only a plain load is written out
         return None
     pitches = [(each.buffer, step) for each in accesses for at, step in each.at.steps if at == axis]
     read = [each for value in inner.values() for each in operands_of(value)]
     join = Join(
         axis,
         pitches=tuple(dict.fromkeys(pitches)),
-        of_columns=tuple([number for number, load in loads.items() if axis not in dict(load.at.steps)]),
-        of_rows=tuple(sorted(changing.intersection([*read, *(store.value for store in kernel.stores)]))),
+        of_columns=tuple([number for number, load in loads.items() if not load.at.moves_on(axis)]),
+        of_rows=tuple(sorted(changing.intersection(read + kernel.stored_values))),
         has_cut_rows=bool(analysis.cuts(column)),
     )
     count = len(join.of_columns) + len(join.of_rows)

@@ -47,7 +47,7 @@ class AxisPrinter(RepeatPrinter):
     def _flattened(self, axes: Sequence[int]) -> Sequence[int]:
         """The leading axes that one counter should run through. LLVM takes seconds over a deep nest."""
         leading = axes[: 1 - MAX_NEST]
-        is_free = not any(loop.parent in leading[:-1] for loop in self.kernel.loops)
+        is_free = self.schedule.anchors.isdisjoint(leading[:-1])
         return leading if len(leading) > 1 and is_free else axes[:1]
 
     @contextlib.contextmanager
@@ -110,11 +110,7 @@ class AxisPrinter(RepeatPrinter):
         start = place.enter(axis, self.zero)
         fronts: dict[tuple[int, DType], Vector] = {}
         for value in self.kernel.values if self.target.tuning.prefetches_streams else ():
-            if (
-                isinstance(value, Gather)
-                and value.at.steps[-1:] == ((axis, 1),)
-                and value.shift in start.values
-            ):
+            if isinstance(value, Gather) and value.at.runs_along(axis) and value.shift in start.values:
                 front = self._offset(start, value.at)[0] + start.values[value.shift]
                 if front.lanes == 1:
                     key = value.buffer, value.dtype
@@ -218,7 +214,7 @@ class AxisPrinter(RepeatPrinter):
                 hurry_if(index + width <= stop)
                 at = place.enter(axis, opaque(index), Lanes(width))
                 with builder.hastily(width, self.schedule.usual_dtype) as doubts:
-                    self._compute(at, [store.value for store in self.kernel.stores])
+                    self._compute(at, self.kernel.stored_values)
                 hurry_if(~doubts.get().any())
                 body(at)
                 reached.set(index + width)

@@ -63,7 +63,7 @@ class BandPrinter(ReductionPrinter):
                 index = (row + place_in_square) * pitch + (column - left)
                 memory.store(turned, builder.element(self.regions[load], dtype, index), 1, Lanes(side))
 
-    def _leaf(self, place: Place, value: ir.Constant | ir.Position | ir.Load | ir.Gather) -> Vector:
+    def _leaf(self, place: Place, value: ir.Leaf) -> Vector:
         if not isinstance(value, ir.Load) or value not in place.bands or value.at.home != place.vector_axis:
             return super()._leaf(place, value)
         builder, (is_used, row) = self.builder, place.bands[value]

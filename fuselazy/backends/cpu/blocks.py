@@ -53,7 +53,7 @@ class BlockPrinter(AxisPrinter):
                 return self._entry(place, block, index - self.sizes[block.at.offset.slot])
         return None
 
-    def _leaf(self, place: Place, value: ir.Constant | ir.Position | ir.Load | ir.Gather) -> Vector:
+    def _leaf(self, place: Place, value: ir.Leaf) -> Vector:
         entry = self._in_block(place, value) if isinstance(value, ir.Load) else None
         return super()._leaf(place, value) if entry is None else entry.get()
 

@@ -33,7 +33,7 @@ def find_crossing(kernel: Kernel, target: Target, is_cut: bool, widest: int) -> 
     loads = {number: value for number, value in enumerate(kernel.values) if isinstance(value, Load)}
     found: dict[int, list[int]] = {}
     for number, load in loads.items():
-        if inner == load.at.home > 0 and isinstance(load.at.steps[-1][1], Size):
+        if inner == load.at.home > 0 and isinstance(load.at.last_step, Size):
             for axis in [axis for axis, stride in load.at.steps if stride == 1]:
                 found.setdefault(axis, []).append(number)
     if not found:
@@ -41,7 +41,7 @@ def find_crossing(kernel: Kernel, target: Target, is_cut: bool, widest: int) -> 
     axis, turned = max(found.items(), key=lambda item: len(item[1]))
     side = MAX_SQUARE // 2 if all(loads[number].dtype.itemsize == 8 for number in turned) else MAX_SQUARE
     in_bands = not is_cut and all(store.at.home == inner for store in kernel.stores)
-    along_rows = {load.buffer for load in loads.values() if load.at.steps[-1:] == ((inner, 1),)}
+    along_rows = {load.buffer for load in loads.values() if load.at.runs_along(inner)}
     is_mirrored = in_bands and any(loads[number].buffer in along_rows for number in turned)
     tile = (8 * side, 8 * side) if target.tuning.turns_tall_tiles else (side, widest)
     return Crossing(axis, turned[:MAX_TURNED] if in_bands else [], side, is_mirrored, *tile)
@@ -53,11 +53,11 @@ def find_banded(analysis: Analysis, vector_axis: int | None) -> dict[Load, int]:
     if not kernel.loops or kernel.rows is not None or kernel.selection or kernel.running:
         return {}
     with_lanes = {vector_axis, *(loop.axes[-1] for loop in kernel.loops if loop.across)}
-    needed = analysis.needed([store.value for store in kernel.stores], dict(kernel.repeats))
+    needed = analysis.needed(kernel.stored_values, dict(kernel.repeats))
     found = [
         (load, parents[load.at.home])
         for load in map(kernel.values.__getitem__, needed)
         if isinstance(load, Load) and load.at.home in with_lanes
-        if isinstance(load.at.steps[-1][1], Size) and (parents[load.at.home], 1) in load.at.steps
+        if isinstance(load.at.last_step, Size) and (parents[load.at.home], 1) in load.at.steps
     ]
     return dict(found[:MAX_BANDS])

@@ -122,7 +122,7 @@ class CutRowPrinter(AxisPrinter):
     ) -> tuple[str, memory.Stride | None]:
         """All the accesses to a buffer share one index, since a stencil has too many for one each."""
         buffer, at, _ = access
-        if self._rows is not None and access in place.origins and self._rows.join.axis in dict(at.steps):
+        if self._rows is not None and access in place.origins and at.moves_on(self._rows.join.axis):
             pitch = self._stride(dict(self._rows.join.pitches)[buffer])
             place = place.enter(self._rows.join.column, self._from_top(place, pitch))
         return super()._pointer_to(place, access, dtype)

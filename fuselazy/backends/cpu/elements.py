@@ -193,7 +193,7 @@ class ElementPrinter(Printer):
                 # A block of long rows would push this one out of the first cache.
                 memory.prefetch(builder, pointer, nbytes, distance + earlier * BETWEEN_TRIES, level=2)
         else:  # down a short column. Next come the columns beside it, or after short rows the next table.
-            pitch = self._stride(at.steps[-1][1]) * builder.literal(itemsize)
+            pitch = self._stride(at.last_step) * builder.literal(itemsize)
             distance = (pitch < SHORT_PITCH).where(pitch * self.sizes[at.home], tuning.next_columns)
             is_streamed = any(store.at == at for store in self.streamed)
             with builder.when(self._streams_nothing) if is_streamed else contextlib.nullcontext():
@@ -217,7 +217,7 @@ class ElementPrinter(Printer):
                 row = builder.element(self.buffers[store.buffer], dtype, first)
                 memory.prefetch(builder, row, width * dtype.itemsize, 0, level=2)
 
-    def _leaf(self, place: Place, value: ir.Constant | ir.Position | ir.Load | ir.Gather) -> Vector:
+    def _leaf(self, place: Place, value: ir.Leaf) -> Vector:
         if isinstance(value, ir.Constant):
             return self._constant(value)
         if isinstance(value, ir.Load):
@@ -240,7 +240,7 @@ class ElementPrinter(Printer):
 
     def _finish(self, place: Place, homes: Sequence[int]) -> None:
         """Compute what these outer axes can, and make their stores."""
-        self._compute(place, [store.value for store in self.kernel.stores])
+        self._compute(place, self.kernel.stored_values)
         self._store(place, homes)
 
     def _store(self, place: Place, homes: Sequence[int]) -> None:

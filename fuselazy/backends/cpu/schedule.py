@@ -59,7 +59,7 @@ class Schedule(Widths):
             and kernel.selection is None
             and not kernel.windows  # they stay in cache with no tile or prefetch
             and not self._reads_along_rows(main.axes[-1])
-            and not any(loop.parent in main.axes[:-1] for loop in kernel.loops)
+            and self.anchors.isdisjoint(main.axes[:-1])
             and (not self.has_columns or self.kernel.short_rows or self._common_to_columns)
         )
         self.may_have_short_columns = bool(
@@ -79,7 +79,7 @@ class Schedule(Widths):
     def _reads_along_rows(self, axis: int) -> bool:
         """Whether each lane has a row of its own, as for a product. Tiles would cut those into scraps."""
         loads = [each.at for each in self.kernel.values if isinstance(each, Load) and each.at.home == axis]
-        steps = {at.steps[-1][1] for at in loads if self.vector_axis in dict(at.steps)}
+        steps = {at.last_step for at in loads if at.moves_on(self.vector_axis)}
         return steps == {1} and self.kernel.rows is None and not self.kernel.running
 
     def loop_results(self, loop: int) -> list[int]:
@@ -115,7 +115,7 @@ class Schedule(Widths):
             (step.slot, load.dtype.itemsize)
             for load in self.kernel.values
             if isinstance(load, Load) and load.at.home == axis and (self.vector_axis, 1) in load.at.steps
-            if isinstance(step := load.at.steps[-1][1], Size)
+            if isinstance(step := load.at.last_step, Size)
         }
 
     def has_crowded_rows(self, sizes: Sequence[Any]) -> Any:
@@ -133,7 +133,7 @@ class Schedule(Widths):
 
     @property
     def row_stores(self) -> list[Store]:
-        return [store for store in self.kernel.stores if store.at.steps[-1:] == ((self.kernel.outer - 1, 1),)]
+        return [store for store in self.kernel.stores if store.at.runs_along(self.kernel.outer - 1)]
 
     @property
     def stores_by_halves(self) -> bool:
@@ -158,12 +158,11 @@ class Schedule(Widths):
     def copies(self, loop: int) -> int:
         """Of the body of a loop that each row does by itself. Counting would take much of a light one."""
         axis = self.kernel.loops[loop].axes[-1]
-        is_innermost = all(other.parent != axis for other in self.kernel.loops)
         selects = self.kernel.selection is not None and loop == self.main_loop
         is_light = (
             self.kernel.rows is not None and not self.kernel.short_rows and self.costs[axis] <= LIGHT_BODY
         )
-        return COPIES if is_light and is_innermost and not selects else 1
+        return COPIES if is_light and axis not in self.anchors and not selects else 1
 
     @property
     def has_queues(self) -> bool:
@@ -237,7 +236,7 @@ class Schedule(Widths):
             number: cuts
             for number, loop in enumerate(kernel.loops)
             if not loop.across and not (self.is_tiled and number == self.main_loop)
-            if all(other.parent != loop.axes[-1] for other in kernel.loops)
+            if loop.axes[-1] not in self.anchors
             if (cuts := chain_cuts(self, number))
         }
 
@@ -297,7 +296,7 @@ class Schedule(Widths):
         if kernel.selection or kernel.running or any(store.at.home > axis for store in kernel.stores):
             return []
         looped = {number for each in self.reductions for number in each if self.homes[number] == axis}
-        work = self.needed([store.value for store in kernel.stores], looped)
+        work = self.needed(kernel.stored_values, looped)
         if sum(cost_of(kernel.values[n]) for n in work if self.homes[n] == axis) < POSTPONED_COST:
             return []
         read = {each for number in work for each in operands_of(kernel.values[number])}

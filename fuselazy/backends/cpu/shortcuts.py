@@ -50,7 +50,7 @@ def _subtract_rows_last(kernel: Kernel) -> Kernel:
     for number, value in enumerate(values):
         if isinstance(value, Apply) and value.operation == "subtract" and number not in signed:
             first = values[value.operands[0]]
-            if value.dtype.kind == "f" and isinstance(first, Load) and kernel.rows in dict(first.at.steps):
+            if value.dtype.kind == "f" and isinstance(first, Load) and first.at.moves_on(kernel.rows):
                 values[number] = value._replace(operands=value.operands[::-1])
     return kernel._replace(values=tuple(values))
 

@@ -42,7 +42,7 @@ class SkippingPrinter(ElementPrinter):
         inputs = {each for number in inside for each in operands_of(self.kernel.values[number])} - inside
         super()._compute(place, inputs)
         loads = [value.at for each in inside if isinstance(value := self.kernel.values[each], Gather)]
-        moves = any(place.vector_axis in dict(at.steps) for at in loads)
+        moves = any(at.moves_on(place.vector_axis) for at in loads)
         lanes = place.lanes.width if moves else max(known[each].lanes for each in inputs)
         results = {number: self._holder(known[other], lanes) for number, other in gate.results.items()}
         if scalar is None:
@@ -60,7 +60,7 @@ class SkippingPrinter(ElementPrinter):
         known, width, (at, mask, limit, kept) = place.values, place.lanes.width, halo
         super()._compute(place, [*kept.values(), mask, limit])
         results = {number: self._holder(known[other], width) for number, other in kept.items()}
-        first, step = self._offset(place, at)[0], self._stride(at.steps[-1][1])
+        first, step = self._offset(place, at)[0], self._stride(at.last_step)
         is_clear = OPERATIONS["in_row"].formula(first, known[mask], known[limit] - step * (width - 1))
         self._replace_if(~is_clear, place, results, {})
 

@@ -29,7 +29,7 @@ class StraighteningPrinter(AxisPrinter):
         pointer = self.builder.element(self.regions[load], load.dtype, index)
         return InMemory(self.builder, load.dtype, pointer, place.lanes)
 
-    def _leaf(self, place: Place, value: ir.Constant | ir.Position | ir.Load | ir.Gather) -> Vector:
+    def _leaf(self, place: Place, value: ir.Leaf) -> Vector:
         if isinstance(value, ir.Load) and value in place.straightened:
             return self._copy_of(place, value).get()
         return super()._leaf(place, value)

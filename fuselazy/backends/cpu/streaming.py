@@ -20,9 +20,7 @@ def streamed_stores(schedule: Schedule) -> list[Store]:
         return []
     if (rows := schedule.kernel.upright) is not None:
         return [store for store in schedule.kernel.stores if store.at.steps[-2:-1] == ((rows, 1),)]
-    if schedule.vector_axis != axis or schedule.kernel.rows is not None:
-        return []
-    if any(loop.parent == axis for loop in schedule.kernel.loops):
+    if schedule.vector_axis != axis or schedule.kernel.rows is not None or axis in schedule.anchors:
         return []
     return schedule.row_stores if schedule.target.tuning.streams_after_passes or not schedule.reread else []
 

@@ -53,7 +53,7 @@ class TransposePrinter(AxisPrinter):
                 self._tile(around, crossing, rows, (column, minimum(column + crossing.width, edge)))
             with builder.count(*rows) as index:
                 at = around.enter(crossing.axis, index)
-                self._compute(at, [store.value for store in self.kernel.stores])
+                self._compute(at, self.kernel.stored_values)
                 self._vectors(at, inner, (edge, right), self._element)
 
     def _tile(self, place: Place, crossing: Crossing, rows: Span, columns: Span) -> None:
@@ -79,7 +79,7 @@ class TransposePrinter(AxisPrinter):
                 self._turn(at, load, self.regions[number], rows[1] - rows[0], ahead)
         with builder.count(*rows) as row:
             around = place.enter(axis, row)
-            self._compute(around, [store.value for store in self.kernel.stores])
+            self._compute(around, self.kernel.stored_values)
             with each_vector(around) as at:
                 later = row + (crossing.height if crossing.is_low else ROWS_AHEAD)
                 self._prefetch_row(at.enter(axis, later), axis)
@@ -91,17 +91,16 @@ class TransposePrinter(AxisPrinter):
             return 2 * memory.CACHE_LINE
         load = self.kernel.values[number]
         assert isinstance(load, ir.Load)
-        pitch = self._stride(load.at.steps[-1][1]) * self.builder.literal(load.dtype.itemsize)
+        pitch = self._stride(load.at.last_step) * self.builder.literal(load.dtype.itemsize)
         return maximum(pitch * self._square_side(place, load.dtype), self.builder.literal(AHEAD))
 
     def _element(self, place: Place) -> None:
-        self._compute(place, [store.value for store in self.kernel.stores])
-        self._store(place, [self.kernel.outer - 1])
+        self._finish(place, [self.kernel.outer - 1])
 
     def _prefetch_row(self, place: Place, axis: int) -> None:
         def fetch(access: ir.Load | ir.Store, value: ir.Value) -> None:
             first, stride = self._offset(place, access.at)
-            if isinstance(stride, int) and axis in dict(access.at.steps):
+            if isinstance(stride, int) and access.at.moves_on(axis):
                 pointer = self.builder.element(self.buffers[access.buffer], value.dtype, first)
                 nbytes = place.lanes.width * stride * value.dtype.itemsize
                 memory.prefetch(self.builder, pointer, nbytes, distance=0, level=2)

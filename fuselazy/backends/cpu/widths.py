@@ -65,7 +65,7 @@ class Widths(Analysis):
             loop.across and loop.parent == innermost for loop in kernel.loops
         ):
             self.vector_axis = innermost if kernel.outer else None
-        if kernel.running and kernel.running[0].at.steps[-1][1] == len(kernel.running):
+        if kernel.running and kernel.running[0].at.last_step == len(kernel.running):
             self.vector_axis = None  # one line at a time is read and written in order
 
     def width(self, axis: int) -> int:
@@ -179,10 +179,10 @@ class Widths(Analysis):
         kernel, target = self.kernel, self.target
         if target.has_masks or not target.masks_words or kernel.selection or self.width(axis) == WIDEST:
             return False
-        if axis == kernel.rows or self.crossing or any(loop.parent == axis for loop in kernel.loops):
+        if axis == kernel.rows or self.crossing or axis in self.anchors:
             return False
         costs = self._operation_costs(axis)
-        taps = Counter(each.buffer for each in accesses(kernel) if each.at.steps[-1:] == ((axis, 1),))
+        taps = Counter(each.buffer for each in accesses(kernel) if each.at.runs_along(axis))
         is_chain = max(costs, default=0) >= LONG_CHAIN or max(taps.values(), default=0) >= MANY_TAPS
         return is_chain and sum(costs) <= HUGE_BODY and not self._goes_by_lanes(axis)
 
@@ -196,7 +196,7 @@ class Widths(Analysis):
         """Whether some load or store takes its elements one at a time."""
         kernel, varying = self.kernel, self.varying(axis)
         made = [each for each in accesses(kernel) if each not in self.straightened]
-        steps = [each.at.steps[-1][1] for each in made if each.at.home == axis]
+        steps = [each.at.last_step for each in made if each.at.home == axis]
         gathers = [each for each in made if isinstance(each, Gather)]
         is_picked = any(each.shift in varying or each.guard in varying for each in gathers)
         return is_picked or not all(isinstance(step, int) for step in steps)
@@ -227,18 +227,18 @@ class Widths(Analysis):
             return []
         if not has_only_passes(kernel, column - 1):
             return []
-        if any(store.at.home >= column and store.at.steps[-1][1] != 1 for store in kernel.stores):
+        if any(store.at.home >= column and store.at.last_step != 1 for store in kernel.stores):
             return []  # strided stores would still take most of the time
         loads = [v for n, v in enumerate(kernel.values) if isinstance(v, Load) and n not in self._spared]
-        strided = [load for load in loads if load.at.home >= column and load.at.steps[-1][1] != 1]
-        return [load for load in strided if column - 1 not in dict(load.at.steps)][:MAX_STRAIGHTENED]
+        strided = [load for load in loads if load.at.home >= column and load.at.last_step != 1]
+        return [load for load in strided if not load.at.moves_on(column - 1)][:MAX_STRAIGHTENED]
 
     @functools.cached_property
     def _spared(self) -> set[int]:
         """What a row that is not very long never computes, since it is looked up or serves only what is."""
         if not self.kernel.repeats:
             return set()
-        needed = self.needed([store.value for store in self.kernel.stores], dict(self.kernel.repeats))
+        needed = self.needed(self.kernel.stored_values, dict(self.kernel.repeats))
         return set(range(len(self.kernel.values))).difference(needed)
 
     @functools.cached_property
@@ -246,7 +246,7 @@ class Widths(Analysis):
         kernel = self.kernel
         if kernel.rows is not None or kernel.repeats:  # other code takes values from the midst of these
             return []
-        found = find_rounds(self, self.needed([store.value for store in kernel.stores], ()))
+        found = find_rounds(self, self.needed(kernel.stored_values, ()))
         return [each for each in found if not self.cuts(self.homes[each.body[0]])]
 
     def printed_share(self) -> float:
@@ -255,7 +255,7 @@ class Widths(Analysis):
         return 1 - sum(map(costs.__getitem__, self._unprinted(self._lane_axes))) / max(sum(costs.values()), 1)
 
     def _printed_cost(self, axis: int) -> int:
-        needed = set(self.needed([store.value for store in self.kernel.stores], ())) - self._unprinted({axis})
+        needed = set(self.needed(self.kernel.stored_values, ())) - self._unprinted({axis})
         values = [self.kernel.values[number] for number in needed if self.homes[number] == axis]
         return sum(LIGHT_BODY if _is_scalar_power(value) else cost_of(value) for value in values)  # a call
 

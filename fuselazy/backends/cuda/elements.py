@@ -63,7 +63,7 @@ class ElementPrinter(Printer):
             return f"!{place.values[read.guard]} ? {zero} : {call}"
         return call
 
-    def _leaf(self, place: Place, value: ir.Constant | ir.Position | ir.Load | ir.Gather) -> Scalar:
+    def _leaf(self, place: Place, value: ir.Leaf) -> Scalar:
         if isinstance(value, ir.Constant):
             return self.builder.value(value.dtype, from_bits(value.dtype, f"a.constant{value.slot}"))
         if isinstance(value, ir.Position):

@@ -59,7 +59,7 @@ class _Printer(SelectionPrinter, TallyPrinter):
         ):
             self._main_loop(self._enter(place, schedule.outer[0], "item"), schedule.main_loop)
             return
-        wanted = [store.value for store in self.kernel.stores]
+        wanted = self.kernel.stored_values
         if any(store.at.home == ir.TOP for store in self.kernel.stores):
             self._compute(place, wanted)
             self._store(place, [ir.TOP])
@@ -89,7 +89,7 @@ class _Printer(SelectionPrinter, TallyPrinter):
     def _outer_segment(self, place: Place, depth: int) -> None:
         if depth == len(self.schedule.outer):
             return
-        segment, wanted = self.schedule.outer[depth], [store.value for store in self.kernel.stores]
+        segment, wanted = self.schedule.outer[depth], self.kernel.stored_values
         with self._each_count(segment) as count:
             self._visit(place, segment, count, wanted, lambda at: self._outer_segment(at, depth + 1))
 

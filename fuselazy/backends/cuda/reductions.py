@@ -237,8 +237,7 @@ class ReductionPrinter(PackPrinter):
     def _is_light(self, segment: Segment) -> bool:
         """Whether to unroll it, so that a thread which loads single elements has several on their way."""
         axis = segment.axes[-1]
-        has_inner_loop = any(loop.parent == axis for loop in self.kernel.loops)
-        is_plain = segment.width == 1 and not has_inner_loop
+        is_plain = segment.width == 1 and axis not in self.schedule.anchors
         return is_plain and self.schedule.costs[axis] < LIGHT_BODY
 
     def _merge_team(self, variables: Sequence[Variable], merge: Callable[[list[Scalar]], None]) -> None:

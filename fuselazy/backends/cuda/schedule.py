@@ -64,7 +64,6 @@ class Schedule(Analysis):
     def __init__(self, kernel: Kernel) -> None:
         kernel = rewritten(kernel, [*SHARED_RULES, _swapping_search])
         super().__init__(kernel)
-        self.anchors = {loop.parent for loop in kernel.loops}
         runs = self._cut(range(kernel.outer))
         if kernel.outer == 0 or TOP in self.anchors:
             runs.insert(0, ())
@@ -172,7 +171,7 @@ class Schedule(Analysis):
         return {
             number: value
             for number, value in enumerate(self.kernel.values)
-            if isinstance(value, Load | Gather) and value.at.steps[-1:] == ((axis, 1),)
+            if isinstance(value, Load | Gather) and value.at.runs_along(axis)
             if all(self.homes[each] < axis or each in uniform for each in operands_of(value))
         }
 
@@ -187,7 +186,7 @@ class Schedule(Analysis):
         varying = self.varying(axes[-1])
         packs = sum(isinstance(values[number], Load | Gather) for number in varying) + len(stores)
         is_long = packs > MAX_PACKS or len(varying) > MAX_PACKED_VALUES
-        if not packed or is_long or any(store.at.steps[-1][1] != 1 for store in stores):
+        if not packed or is_long or any(store.at.last_step != 1 for store in stores):
             return Segment(axes, 1, shared)
         sizes = [each.dtype.itemsize for each in packed]
         width = min(pack_bytes // min(sizes), MAX_PACK_BYTES // max(sizes), BLOCK)
@@ -196,9 +195,9 @@ class Schedule(Analysis):
 
     def _crossed(self) -> int | None:
         """An outer axis along which a transposed operand runs."""
-        for steps in (each.at.steps for each in accesses(self.kernel)):
-            if steps and steps[-1][0] == self.kernel.outer - 1 and isinstance(steps[-1][1], Size):
-                for axis, stride in steps:
+        for at in (each.at for each in accesses(self.kernel)):
+            if at.steps and at.home == self.kernel.outer - 1 and isinstance(at.last_step, Size):
+                for axis, stride in at.steps:
                     if stride == 1:
                         return axis
         return None
