@@ -11,7 +11,7 @@ from ...graph.operations import OPERATIONS
 from ...graph.terms import DType
 from ...loops.ir import Gather, Load
 from . import memory
-from .elements import STREAM_AHEAD, Place
+from .elements import STREAM_AHEAD, Place, Span
 from .gathers import steps_until_change
 from .memory import ONE_LANE, Lanes
 from .repeats import RepeatPrinter
@@ -54,22 +54,20 @@ class AxisPrinter(RepeatPrinter):
     def _scalars(self, place: Place, axes: Sequence[int]) -> Iterator[Place]:
         """One loop through all the indices of these axes."""
         if len(axes) == 1:
-            with self.builder.count(*self.ranges[axes[0]]) as index:
+            with self.builder.count(*self.box[axes[0]]) as index:
                 kernel = self.kernel  # in pairs and in scans, a loop of scalars may be the innermost
                 may_be_hot = bool(kernel.loops and (kernel.rows is not None or kernel.running))
                 yield place.enter(axes[0], index if may_be_hot else opaque(index))
             return
-        lengths = [self.ranges[axis][1] - self.ranges[axis][0] for axis in axes]
+        lengths = [self.box[axis][1] - self.box[axis][0] for axis in axes]
         with self.builder.count(self.zero, functools.reduce(operator.mul, lengths)) as count:
             for axis, length in zip(reversed(axes), reversed(lengths)):
                 higher = count / length
-                place = place.enter(axis, self.ranges[axis][0] + (count - higher * length))
+                place = place.enter(axis, self.box[axis][0] + (count - higher * length))
                 count = higher
             yield place
 
-    def _vectors(
-        self, place: Place, axis: int, span: tuple[Vector, Vector], body: Callable[[Place], None]
-    ) -> None:
+    def _vectors(self, place: Place, axis: int, span: Span, body: Callable[[Place], None]) -> None:
         builder = self.builder
         if not self.schedule.cuts(axis):
             self._uncut_vectors(place, axis, span, body)
@@ -89,9 +87,7 @@ class AxisPrinter(RepeatPrinter):
             )
 
     @contextlib.contextmanager
-    def _parts(
-        self, place: Place, axis: int, span: tuple[Vector, Vector], has_slopes: bool
-    ) -> Iterator[Part]:
+    def _parts(self, place: Place, axis: int, span: Span, has_slopes: bool) -> Iterator[Part]:
         """A loop from cut to cut. Unless parts may have slopes, each step of one is a part of its own."""
         reached = self.builder.variable(span[0])
         with self.builder.repeat() as go_on_if:
@@ -142,9 +138,7 @@ class AxisPrinter(RepeatPrinter):
                 sloped.append(((index < start) | (index >= stop)) & (slope != 0))
         return steps, functools.reduce(operator.or_, sloped) if sloped else None
 
-    def _uncut_vectors(
-        self, place: Place, axis: int, span: tuple[Vector, Vector], body: Callable[[Place], None]
-    ) -> None:
+    def _uncut_vectors(self, place: Place, axis: int, span: Span, body: Callable[[Place], None]) -> None:
         builder, width = self.builder, self.schedule.width(axis)
         start, stop = span
         if axis == self.kernel.upright:
@@ -189,7 +183,7 @@ class AxisPrinter(RepeatPrinter):
                 origins[access.buffer, access.at, shift] = builder.result(f"freeze ptr {pointer}")
         return place._replace(origins={**origins, **place.origins})
 
-    def _until_aligned(self, place: Place, axis: int, span: tuple[Vector, Vector]) -> Vector:
+    def _until_aligned(self, place: Place, axis: int, span: Span) -> Vector:
         """The elements before a long row's stores stop straddling cache lines."""
         stores = self.schedule.row_stores
         if self.kernel.loops or not stores:  # the order of a sum must not depend on addresses
@@ -202,9 +196,7 @@ class AxisPrinter(RepeatPrinter):
         lanes = min(self.schedule.width(axis), self.target.vector_bytes // dtype.itemsize)
         return (stop - start >= ALIGNED_ROW).where((0 - address) / dtype.itemsize & (lanes - 1), 0)
 
-    def _hasty_vectors(
-        self, place: Place, axis: int, span: tuple[Vector, Vector], body: Callable[[Place], None]
-    ) -> None:
+    def _hasty_vectors(self, place: Place, axis: int, span: Span, body: Callable[[Place], None]) -> None:
         """A wide body with no rare cases. A masked one takes over where there are any, and at the end."""
         builder, stop, width = self.builder, span[1], self.schedule.hasty_width(axis)
         reached = builder.variable(span[0])
@@ -229,9 +221,7 @@ class AxisPrinter(RepeatPrinter):
                 self.skips = True
 
     @contextlib.contextmanager
-    def _masked_vectors(
-        self, place: Place, axis: int, span: tuple[Vector, Vector], width: int
-    ) -> Iterator[Place]:
+    def _masked_vectors(self, place: Place, axis: int, span: Span, width: int) -> Iterator[Place]:
         with self.builder.count(*span, width) as index:
             yield place.enter(
                 axis, index, Lanes(width, minimum(span[1] - index, self.builder.literal(width)))

@@ -32,12 +32,12 @@ class BandPrinter(ReductionPrinter):
     def _band(self, place: Place, load: ir.Load, rows: int) -> Band:
         """Fill it if this row is its first. The last one reaches back, so that it is whole."""
         builder = self.builder
-        dtype, (left, right) = memory.in_memory(load.dtype), self.ranges[load.at.home]
+        dtype, (left, right) = memory.in_memory(load.dtype), self.box[load.at.home]
         line = CACHE_LINE // dtype.itemsize
         pitch = (right - left + (line - 1)) & -line | line  # an odd number of lines shares out the cache
         fits = (pitch <= BAND_BYTES // BAND_ROWS // dtype.itemsize) & (right - left >= LONG_ROW)
         is_used = fits & (self.sizes[rows] >= BAND_ROWS) & ~self._in_phase(Phase.FINISH)
-        passed = (place.indices[rows] - self.ranges[rows][0]) & (BAND_ROWS - 1)
+        passed = (place.indices[rows] - self.box[rows][0]) & (BAND_ROWS - 1)
         top = minimum(place.indices[rows] - passed, self.sizes[rows] - BAND_ROWS)
         with builder.when(is_used & (passed == 0)):
             self._fill(place.enter(rows, top), load, pitch)
@@ -47,7 +47,7 @@ class BandPrinter(ReductionPrinter):
     def _fill(self, place: Place, load: ir.Load, pitch: Vector) -> None:
         builder = self.builder
         dtype, (axis, step) = memory.in_memory(load.dtype), load.at.steps[-1]
-        (left, right), stride = self.ranges[axis], self._stride(step)
+        (left, right), stride = self.box[axis], self._stride(step)
         side = min(MAX_SQUARE, self.target.vector_bytes // dtype.itemsize)
         with (
             builder.count(left, right, side) as start,

@@ -15,7 +15,7 @@ from ...graph.terms import BOOL, INT64, DType
 from ...loops import ir
 from ...loops.analysis import Phase
 from ..printing import States, all_variables, get_state, set_state
-from .elements import AHEAD, InMemory, Lead, Place, Table
+from .elements import AHEAD, InMemory, Lead, Place, Span, Table
 from .memory import Lanes
 from .reductions import ReductionPrinter
 from .schedule import TILE, TILE_LANES
@@ -65,9 +65,7 @@ class ColumnPrinter(ReductionPrinter):
             self._each_column(inner, add_rows, is_hot=True)
         self._each_column(place, finish)
 
-    def _reduce_rows(
-        self, place: Place, loop: int, rows: tuple[Vector, Vector], span: tuple[Vector, Vector]
-    ) -> None:
+    def _reduce_rows(self, place: Place, loop: int, rows: Span, span: Span) -> None:
         """A block, or half of one. The second half takes up the first's states, so sums keep their bits."""
         builder, states = self.builder, self._saved_states(place, loop)
         if not self.schedule.pitches:
@@ -88,7 +86,7 @@ class ColumnPrinter(ReductionPrinter):
     def _each_column(self, place: Place, body: Callable[[Place], None], is_hot: bool = False) -> None:
         """Where masks are cheap, only a hot loop is worth the time to compile two bodies."""
         column = self.kernel.outer - 1
-        (left, right), width = self.ranges[column], self.schedule.width(column)
+        (left, right), width = self.box[column], self.schedule.width(column)
         if self.schedule.has_columns:
             with self._scalars(place, [column]) as at:
                 body(at)
@@ -111,7 +109,7 @@ class ColumnPrinter(ReductionPrinter):
     def _in_scratch(self, place: Place, region: str, like: States) -> States:
         builder, column, has_columns = self.builder, self.kernel.outer - 1, self.schedule.has_columns
         starts = itertools.count(0, TILE_LANES if has_columns else TILE)
-        index = (place.indices[column] - self.ranges[column][0]) * (place.lanes.width if has_columns else 1)
+        index = (place.indices[column] - self.box[column][0]) * (place.lanes.width if has_columns else 1)
         lanes = place.lanes if self.schedule.cuts(column) and not has_columns else Lanes(place.lanes.width)
 
         def saved(dtype: DType) -> InMemory:
@@ -133,7 +131,7 @@ class ColumnPrinter(ReductionPrinter):
     def _into_next_block(self, place: Place, load: ir.Load, step: int, top: Vector) -> Lead:
         """If the rows adjoin, go through the next block in order. `step` is the bytes between columns."""
         assert place.vector_axis is not None
-        (left, right), (axis, stride) = self.ranges[place.vector_axis], load.at.steps[-1]
+        (left, right), (axis, stride) = self.box[place.vector_axis], load.at.steps[-1]
         pitch = self._stride(stride) * self.builder.literal(load.dtype.itemsize)
         block = maximum(pitch * BLOCK, self.builder.literal(AHEAD))
         if place.lanes.used is not None:  # the rows may be so short that more arithmetic would show

@@ -36,7 +36,7 @@ class CutRowPrinter(AxisPrinter):
 
     def _cut_rows(self, place: Place, rows: Rows, body: Callable[[Place], None]) -> None:
         builder, column = self.builder, rows.join.column
-        (left, right), length = self.ranges[column], self.sizes[column]
+        (left, right), length = self.box[column], self.sizes[column]
         self._rows, has_many = rows, rows.stop - rows.top > 1
         # The first turn passes over the parts before the main one, and the second goes back for them.
         passed = builder.variable(left)

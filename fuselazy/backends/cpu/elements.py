@@ -29,12 +29,14 @@ SHORT_PITCH = 4096
 BETWEEN_TRIES = 1024
 CACHED_ROW = 1 << 16  # bytes
 
+Span = tuple[Vector, Vector]  # a start and a stop
+
 
 class Table(NamedTuple):
     """A value for a vector of rows, at each index of some axes, in scratch memory."""
 
     axes: Sequence[int]
-    spans: Sequence[tuple[Vector, Vector]]
+    spans: Sequence[Span]
 
 
 class InMemory(NamedTuple):
@@ -97,7 +99,8 @@ class ElementPrinter(Printer):
         self.zero = self.builder.literal(0)
         self.buffers = [self._pointer(len(Header) + number) for number in range(kernel.buffers)]
         self.sizes = [self._argument(self.schedule.first_size + number) for number in range(kernel.sizes)]
-        self.ranges = {axis: (self.zero, self.sizes[axis]) for axis in range(len(self.schedule.parents))}
+        # The part of each axis that a task has.
+        self.box = {axis: (self.zero, self.sizes[axis]) for axis in range(len(self.schedule.parents))}
         self.streamed, self.unstreamed = streamed_stores(self.schedule), self._argument(Header.UNSTREAMED)
         self.regions = {}
         pointer = "%scratch"

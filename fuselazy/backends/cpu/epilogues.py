@@ -18,7 +18,7 @@ class EpiloguePrinter(ReductionPrinter):
         if not postponed or axis not in homes:
             super()._finish(place, homes)
             return
-        (start, stop), row = self.ranges[axis], place.indices[axis]
+        (start, stop), row = self.box[axis], place.indices[axis]
         first = row - ((row - start) & (POSTPONED_ROWS - 1))
         self._compute(place, postponed)
         for number in postponed:

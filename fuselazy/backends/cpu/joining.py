@@ -23,7 +23,7 @@ class JoiningPrinter(CutRowPrinter):
     def _joined_rows(self, place: Place, join: Join, body: Callable[[Place], None]) -> None:
         """The index along the first row runs on through a whole group."""
         builder, column = self.builder, join.column
-        (start, stop), (left, right), length = self.ranges[join.axis], self.ranges[column], self.sizes[column]
+        (start, stop), (left, right), length = self.box[join.axis], self.box[column], self.sizes[column]
         are_grouped = join.is_used(self.sizes) & (right - left == length)
         if join.has_cut_rows:  # what goes past the caches is not to be stored twice
             are_grouped &= self._streams_nothing

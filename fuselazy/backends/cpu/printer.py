@@ -10,7 +10,7 @@ from ...loops.analysis import Phase
 from .bands import BandPrinter
 from .blocks import BlockPrinter
 from .columns import ColumnPrinter
-from .elements import Place
+from .elements import Place, Span
 from .entry import SIGNATURE, Header, taking_tasks
 from .epilogues import EpiloguePrinter
 from .joining import JoiningPrinter
@@ -63,16 +63,16 @@ class _Printer(
             count = (extent + chunk - 1) / chunk
             higher = task / count
             start = (task - higher * count) * chunk
-            self.ranges[axis] = start, minimum(start + chunk, extent)
+            self.box[axis] = start, minimum(start + chunk, extent)
             task = higher
 
     def _in_plane(self) -> contextlib.AbstractContextManager[None]:
         """Move the box along the first axis. In a last plane that is cut short, it may then be empty."""
         if not self.kernel.outer:
             return contextlib.nullcontext()
-        start, stop = (bound + self._argument(Header.FIRST) for bound in self.ranges[0])
-        self.ranges[0] = start, minimum(stop, minimum(self.sizes[0], self._argument(Header.STOP)))
-        return self.builder.when(start < self.ranges[0][1])
+        start, stop = (bound + self._argument(Header.FIRST) for bound in self.box[0])
+        self.box[0] = start, minimum(stop, minimum(self.sizes[0], self._argument(Header.STOP)))
+        return self.builder.when(start < self.box[0][1])
 
     def _outer_level(self, place: Place, entered: Sequence[int]) -> None:
         """One iteration of some outer axes, or the whole task for `TOP`."""
@@ -101,9 +101,9 @@ class _Printer(
                 self._outer_level(at, axes)
 
     @contextlib.contextmanager
-    def _runs(self, axis: int) -> Iterator[tuple[Vector, Vector]]:
+    def _runs(self, axis: int) -> Iterator[Span]:
         """This task's range of an axis, cut where the rows begin to visit other spans."""
-        start, stop = self.ranges[axis]
+        start, stop = self.box[axis]
         if self.kernel.ranges is None:
             yield start, stop
             return

@@ -15,7 +15,7 @@ from ..printing import States, all_variables, get_state, set_state
 from . import memory
 from .axes import AxisPrinter
 from .builder import Variable
-from .elements import Place
+from .elements import Place, Span
 from .entry import Header
 from .vectors import Vector
 
@@ -83,7 +83,7 @@ class ReductionPrinter(AxisPrinter):
         if not self.schedule.may_be_one_block(loop):
             return self._whole_loop(place, loop)
         # The total of one block is that block's sum, so a short loop can skip the work of keeping a total.
-        builder, span = self.builder, self.ranges[self.kernel.loops[loop].axes[-1]]
+        builder, span = self.builder, self.box[self.kernel.loops[loop].axes[-1]]
         sums = {n: Variable(builder, value.dtype, place.lanes.width) for n, value in reductions.items()}
         with builder.when(span[1] <= BLOCK):
             self._run_block(place, loop, span, running := self._begin_block(place, loop, {}))
@@ -108,13 +108,13 @@ class ReductionPrinter(AxisPrinter):
 
     def _later(self, place: Place, axis: int, index: Vector) -> Place:
         """Past its end, the loop repeats its last iteration, so that no load leaves its array."""
-        return place.enter(axis, minimum(index, self.ranges[axis][1] - 1))
+        return place.enter(axis, minimum(index, self.box[axis][1] - 1))
 
     def _start_ahead(self, place: Place, loop: int) -> Ahead:
         """Compute what the first iterations would have got from those before them."""
         axis, ahead = self.kernel.loops[loop].axes[-1], []
         for lead, number in enumerate(self.schedule.ahead.get(loop, ())):
-            self._compute(at := self._later(place, axis, self.ranges[axis][0] + lead), [number])
+            self._compute(at := self._later(place, axis, self.box[axis][0] + lead), [number])
             ahead.append((number, self.builder.variable(at.values[number])))
         return ahead
 
@@ -125,9 +125,7 @@ class ReductionPrinter(AxisPrinter):
             self._compute(at, [number])
             variable.set(at.values[number])
 
-    def _reduce_until_decided(
-        self, place: Place, loop: int, span: tuple[Vector, Vector], states: States
-    ) -> None:
+    def _reduce_until_decided(self, place: Place, loop: int, span: Span, states: States) -> None:
         """A bool that has left its first value never returns to it."""
         reached, firsts = self.builder.variable(span[0]), all_variables(self._new_states(loop, 1))
         with self.builder.repeat() as go_on_if:
@@ -151,9 +149,9 @@ class ReductionPrinter(AxisPrinter):
             yield place
 
     @contextlib.contextmanager
-    def _spans(self, loop: int) -> Iterator[tuple[Vector, Vector]]:
+    def _spans(self, loop: int) -> Iterator[Span]:
         """What this task visits of a loop's last axis."""
-        start, stop = self.ranges[self.kernel.loops[loop].axes[-1]]
+        start, stop = self.box[self.kernel.loops[loop].axes[-1]]
         if self.kernel.ranges is None or loop != self.schedule.main_loop:
             yield start, stop
             return
@@ -162,7 +160,7 @@ class ReductionPrinter(AxisPrinter):
             yield maximum(start, self._from_ranges(span)), minimum(stop, self._from_ranges(span + 1))
 
     @contextlib.contextmanager
-    def _blocks(self, loop: int) -> Iterator[tuple[Vector, Vector]]:
+    def _blocks(self, loop: int) -> Iterator[Span]:
         """The ranges of a loop's last axis that are reduced in one go."""
         _, axes, across, _ = self.kernel.loops[loop]
         with self._spans(loop) as (start, stop):
@@ -173,9 +171,7 @@ class ReductionPrinter(AxisPrinter):
             else:
                 yield start, stop
 
-    def _each_element(
-        self, place: Place, loop: int, span: tuple[Vector, Vector], body: Callable[[Place], None]
-    ) -> None:
+    def _each_element(self, place: Place, loop: int, span: Span, body: Callable[[Place], None]) -> None:
         _, axes, across, _ = self.kernel.loops[loop]
         if across:
             self._vectors(place, axes[-1], span, body)
@@ -208,9 +204,7 @@ class ReductionPrinter(AxisPrinter):
             running[number] = [self._holder(each, width) for each in first]
         return running
 
-    def _run_block(
-        self, place: Place, loop: int, span: tuple[Vector, Vector], running: States, ahead: Ahead = ()
-    ) -> None:
+    def _run_block(self, place: Place, loop: int, span: Span, running: States, ahead: Ahead = ()) -> None:
         _, axes, across, _ = self.kernel.loops[loop]
         axis, reductions, width = axes[-1], self.schedule.reductions[loop], self._block_width(place, loop)
 
@@ -255,9 +249,7 @@ class ReductionPrinter(AxisPrinter):
                 )
             body(one)
 
-    def _reduce_block(
-        self, place: Place, loop: int, span: tuple[Vector, Vector], states: States, ahead: Ahead = ()
-    ) -> None:
+    def _reduce_block(self, place: Place, loop: int, span: Span, states: States, ahead: Ahead = ()) -> None:
         self._run_block(place, loop, span, running := self._begin_block(place, loop, states), ahead)
         self._end_block(loop, running, states)
 

@@ -15,7 +15,7 @@ class StraighteningPrinter(AxisPrinter):
         """Call it outside the loop over the rows."""
         loads = self.schedule.straightened
         for axis in sorted({load.at.home for load in loads}):
-            (start, stop), width = self.ranges[axis], self.schedule.width(axis)
+            (start, stop), width = self.box[axis], self.schedule.width(axis)
             rest = stop - ((stop - start) & (width - 1))
             for first, end, lanes in (start, rest, Lanes(width)), (rest, stop, ONE_LANE):
                 with self.builder.count(first, end, lanes.width) as index:
@@ -25,7 +25,7 @@ class StraighteningPrinter(AxisPrinter):
         return place._replace(straightened=frozenset(loads))
 
     def _copy_of(self, place: Place, load: ir.Load) -> InMemory:
-        index = place.indices[load.at.home] - self.ranges[load.at.home][0]
+        index = place.indices[load.at.home] - self.box[load.at.home][0]
         pointer = self.builder.element(self.regions[load], load.dtype, index)
         return InMemory(self.builder, load.dtype, pointer, place.lanes)
 

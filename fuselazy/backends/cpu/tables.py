@@ -76,7 +76,7 @@ class TablePrinter(RollingPrinter):
     def _pack(self, place: Place, number: int, axes: Sequence[int]) -> Place:
         """Lay out a load feature by feature, for a vector of rows."""
         builder, load, width = self.builder, self.kernel.values[number], place.lanes.width
-        table = Table(axes, [self.ranges[axis] for axis in axes])
+        table = Table(axes, [self.box[axis] for axis in axes])
         assert isinstance(load, ir.Load) and place.vector_axis is not None
         if len(axes) != 1 or (axes[0], 1) not in load.at.steps:
             return self._tabulate(place, [number], table)

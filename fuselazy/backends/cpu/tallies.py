@@ -31,7 +31,7 @@ class TallyPrinter(ReductionPrinter):
 
         self._compute(place, self.schedule.loop_results(loop))
         with builder.when(~self._in_phase(Phase.FINISH)), self._leading_axes(place, loop) as inner:
-            self._each_element(inner, loop, self.ranges[self.kernel.loops[loop].axes[-1]], visit)
+            self._each_element(inner, loop, self.box[self.kernel.loops[loop].axes[-1]], visit)
 
         def saved(split: Vector, slot: Vector) -> str:
             return builder.element(self._pointer(Header.PARTIALS), FLOAT64, split * count + slot)

@@ -12,13 +12,11 @@ from ...loops import ir
 from . import memory
 from .axes import AxisPrinter
 from .crossings import Crossing
-from .elements import AHEAD, Place, Table
+from .elements import AHEAD, Place, Span, Table
 from .memory import Lanes
 from .vectors import Vector
 
 ROWS_AHEAD = 2
-
-Span = tuple[Vector, Vector]
 
 
 class TransposePrinter(AxisPrinter):
@@ -28,19 +26,19 @@ class TransposePrinter(AxisPrinter):
             self._bands(place, crossing)
             return
         axes = crossing.axis, self.kernel.outer - 1
-        rows, columns = (self.ranges[axis] for axis in axes)
+        rows, columns = (self.box[axis] for axis in axes)
         height, width = (self._argument(self.schedule.first_chunk + axis) for axis in axes)
         has_image = (height == width) & (self.sizes[axes[0]] == self.sizes[axes[1]]) & (rows[0] != columns[0])
         count = has_image.where((rows[0] < columns[0]).where(self.zero + 2, 0), 1)
         with self.builder.count(self.zero, count) as turn:
             for axis, own, other in zip(axes, (rows, columns), (columns, rows)):
-                self.ranges[axis] = (turn == 0).where(own[0], other[0]), (turn == 0).where(own[1], other[1])
+                self.box[axis] = (turn == 0).where(own[0], other[0]), (turn == 0).where(own[1], other[1])
             self._bands(place, crossing)
 
     def _bands(self, place: Place, crossing: Crossing) -> None:
         """What whole vectors leave over goes row by row, and so does a band that is too low for a square."""
         builder, inner = self.builder, self.kernel.outer - 1
-        (top, bottom), (left, right) = self.ranges[crossing.axis], self.ranges[inner]
+        (top, bottom), (left, right) = self.box[crossing.axis], self.box[inner]
         right_edge = left + ((right - left) & -self.schedule.width(inner))
         others = [axis for axis in range(inner) if axis != crossing.axis]
         with (

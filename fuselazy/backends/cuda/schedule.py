@@ -64,7 +64,7 @@ class Schedule(Analysis):
     def __init__(self, kernel: Kernel) -> None:
         kernel = rewritten(kernel, [*SHARED_RULES, _swapping_search])
         super().__init__(kernel)
-        runs = self._cut(range(kernel.outer))
+        runs = self._runs(range(kernel.outer))
         if kernel.outer == 0 or TOP in self.anchors:
             runs.insert(0, ())
         is_shared = kernel.upright is None  # a team would go down a column, whose elements lie apart
@@ -139,7 +139,8 @@ class Schedule(Analysis):
         is_paired = rows is not None and rows != axis and self.is_inside(axis, rows) and not segment.shared
         return inner[0] if is_paired and len(inner) == 1 and not self.kernel.loops[inner[0]].across else None
 
-    def _cut(self, axes: Sequence[int]) -> list[tuple[int, ...]]:
+    def _runs(self, axes: Sequence[int]) -> list[tuple[int, ...]]:
+        """The axes of each segment."""
         ends = [place + 1 for place, axis in enumerate(axes) if axis in self.anchors or axis == axes[-1]]
         return [tuple(axes[start:end]) for start, end in zip([0, *ends], ends)]
 
@@ -148,7 +149,7 @@ class Schedule(Analysis):
         if self.tally is not None and number == self.main_loop:
             return [Segment(axes, 1, True)]
         # One thread takes a loop that must not be split, in the same order in every kernel.
-        *leading, last = self._cut(axes) if splittable else [(axis,) for axis in axes]
+        *leading, last = self._runs(axes) if splittable else [(axis,) for axis in axes]
         # The team goes to the innermost loop that runs along memory.
         inner_wants_it = any(
             loop.across and loop.splittable and self.is_inside(loop.parent, axes[-1])
