@@ -165,6 +165,16 @@ class Builder:
             f"getelementptr {type_name(BYTE if dtype == BOOL else dtype)}, ptr {pointer}, {index}"
         )
 
+    def word(self, pointer: str, number: int) -> str:
+        """The address of one in a list of 64-bit words, such as the arguments."""
+        return self.element(pointer, INT64, self.literal(number))
+
+    def load_pointer(self, address: str) -> str:
+        return self.result(f"load ptr, ptr {address}")
+
+    def load_atomic(self, address: str, ordering: str = "monotonic") -> Vector:
+        return self.value(INT64, 1, f"load atomic i64, ptr {address} {ordering}, align 8")
+
     def _call_text(self, name: str, returns: str, arguments: Sequence[object]) -> str:
         listed = [str(argument) for argument in arguments]
         types = [text[: text.index(">") + 1] if text[0] == "<" else text.split()[0] for text in listed]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from ...graph.formulas import maximum, minimum
 from ...graph.reducers import BLOCK
-from ...graph.terms import BOOL, INT64, DType
+from ...graph.terms import BOOL, DType
 from ...loops import ir
 from ...loops.analysis import Phase
 from ..printing import States, all_variables, get_state, set_state
@@ -113,7 +113,7 @@ class ColumnPrinter(ReductionPrinter):
         lanes = place.lanes if self.schedule.cuts(column) and not has_columns else Lanes(place.lanes.width)
 
         def saved(dtype: DType) -> InMemory:
-            row = builder.element(self.regions[region], INT64, builder.literal(next(starts)))
+            row = builder.word(self.regions[region], next(starts))
             return InMemory(builder, dtype, builder.element(row, dtype, index), lanes)
 
         return {n: [saved(v.get().dtype) for v in state] for n, state in like.items()}

@@ -117,10 +117,10 @@ class ElementPrinter(Printer):
         return self.builder.literal(value, dtype)
 
     def _word(self, number: int) -> str:
-        return self.builder.element("%arguments", INT64, self.builder.literal(number))
+        return self.builder.word("%arguments", number)
 
     def _argument(self, number: int) -> Vector:
-        return memory.load(self.builder, INT64, self._word(number), 1, ONE_LANE)
+        return memory.load(self.builder, INT64, self._word(number))
 
     def _constant(self, value: ir.Constant) -> Vector:
         builder, dtype = self.builder, memory.in_memory(value.dtype)
@@ -132,7 +132,7 @@ class ElementPrinter(Printer):
         )
 
     def _pointer(self, number: int) -> str:
-        return self.builder.result(f"load ptr, ptr {self._word(number)}")
+        return self.builder.load_pointer(self._word(number))
 
     def _stride(self, step: int | ir.Size) -> memory.Stride:
         return ir.number_of(step, self.sizes)

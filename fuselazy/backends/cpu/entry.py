@@ -37,7 +37,7 @@ class Header(enum.IntEnum):
 def taking_tasks(builder: Builder) -> Iterator[Vector]:
     """The function's whole body, around the code for one task. Yields the task's number."""
     next_task, done, count, cancelled = (
-        builder.element("%arguments", INT64, builder.literal(word))
+        builder.word("%arguments", word)
         for word in (Header.NEXT_TASK, Header.DONE_TASKS, Header.TASKS, Header.CANCELLED)
     )
     zero, tasks = builder.literal(0), builder.value(INT64, 1, f"load i64, ptr {count}")
@@ -46,15 +46,12 @@ def taking_tasks(builder: Builder) -> Iterator[Vector]:
     with builder.repeat() as go_on_if:
         task = builder.value(INT64, 1, f"atomicrmw add ptr {next_task}, i64 1 monotonic")
         go_on_if(task < tasks)
-        with builder.when(
-            builder.value(INT64, 1, f"load atomic i64, ptr {cancelled} monotonic, align 8") == 0
-        ):
+        with builder.when(builder.load_atomic(cancelled) == 0):
             yield task
         builder.result(f"atomicrmw add ptr {done}, i64 1 release")
         taken.set(taken.get() + 1)
         builder.leave_if((taken.get() == turn) & (task + 1 < tasks), zero)
     with builder.count(zero, (turn == 0).where(zero, SPINS)):
-        finished = builder.value(INT64, 1, f"load atomic i64, ptr {done} acquire, align 8")
-        builder.leave_if(finished == tasks, builder.literal(1))
+        builder.leave_if(builder.load_atomic(done, "acquire") == tasks, builder.literal(1))
         builder.pause()
     builder.emit("ret i64 0")

@@ -21,7 +21,7 @@ def _each_lane(dtype: DType, base: str, offsets: Vector, lanes: Lanes, guard: Ve
 
     def element(lane: Vector) -> Vector:
         pointer = builder.element(base, dtype, offsets.lane(lane))
-        load = functools.partial(memory.load, builder, dtype, pointer, 1, ONE_LANE)
+        load = functools.partial(memory.load, builder, dtype, pointer)
         return load() if guard is None else _guarded(guard.lane(lane), dtype, 1, load)
 
     if lanes.width > MAX_UNROLLED_LANES or guard is not None:

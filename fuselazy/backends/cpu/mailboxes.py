@@ -51,10 +51,8 @@ def mailbox_text(target: Target) -> str:
     An offer returns the state that it found. A watcher gets `threads.posts` in the place of scratch.
     """
     builder = Builder(target, {})
-    words = [builder.element("%arguments", INT64, builder.literal(word)) for word in range(_Word.USED)]
-
-    def read(pointer: str) -> Vector:
-        return builder.value(INT64, 1, f"load atomic i64, ptr {pointer} monotonic, align 8")
+    words = [builder.word("%arguments", word) for word in range(_Word.USED)]
+    read = builder.load_atomic
 
     def turns(old: Vector, new: _State) -> Vector:
         pair = builder.result(f"cmpxchg ptr {words[_Word.STATE]}, {old}, i64 {new:d} acq_rel monotonic")
@@ -77,7 +75,7 @@ def mailbox_text(target: Target) -> str:
         state = read(words[_Word.STATE])
         with builder.when(state == _State.OFFERED), builder.when(turns(state, _State.BUSY)):
             kernel, arguments, scratch = (
-                builder.result(f"load ptr, ptr {word}") for word in words[_Word.CALL : _Word.OFFER]
+                builder.load_pointer(word) for word in words[_Word.CALL : _Word.OFFER]
             )
             builder.result(f"call i64 {kernel}(ptr {arguments}, ptr {scratch}, i64 0)")
             release(_State.WAITING)
@@ -88,7 +86,7 @@ def mailbox_text(target: Target) -> str:
         pauses.set(pauses.get() + 1)
         builder.pause()
         with builder.when(((pauses.get() & (PAUSES_PER_YIELD - 1)) == 0) & (read(words[_Word.YIELD]) != 0)):
-            builder.result(f"call i32 {builder.result(f'load ptr, ptr {words[_Word.YIELD]}')}()")
+            builder.result(f"call i32 {builder.load_pointer(words[_Word.YIELD])}()")
     builder.emit("unreachable")
     return builder.module(SIGNATURE, "nounwind")
 

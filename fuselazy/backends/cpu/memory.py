@@ -56,7 +56,7 @@ def lane_by_lane(
     results = [builder.variable(builder.literal(0, in_memory(dtype)), lanes.width) for dtype in dtypes]
     with builder.count(builder.literal(0), lanes.in_use(builder)) as lane:
         for result, value in zip(results, compute(lane)):
-            store(value, builder.element(result.pointer, value.dtype, lane), 1, ONE_LANE)
+            store(value, builder.element(result.pointer, value.dtype, lane))
     return [result.get().cast(dtype) for result, dtype in zip(results, dtypes)]
 
 
@@ -207,7 +207,7 @@ def _first_lane(builder: Builder, dtype: DType, pointer: str) -> str:
     return builder.result(f"freeze ptr {pointer}") if dtype.itemsize == 1 else pointer
 
 
-def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: Lanes) -> Vector:
+def load(builder: Builder, dtype: DType, pointer: str, stride: Stride = 1, lanes: Lanes = ONE_LANE) -> Vector:
     if dtype == BOOL:
         return load(builder, BYTE, pointer, stride, lanes).cast(BOOL)
     width, whole = lanes.width, lanes.used is None
@@ -222,7 +222,7 @@ def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: La
         return _load_interleaved(builder, dtype, pointer, stride, lanes)
 
     def element(first: str, lane: Vector) -> Vector:
-        return load(builder, dtype, builder.element(first, dtype, lane * stride), 1, ONE_LANE)
+        return load(builder, dtype, builder.element(first, dtype, lane * stride))
 
     def in_a_loop() -> Vector:
         return lane_by_lane(builder, lanes, [dtype], lambda lane: [element(pointer, lane)])[0]
@@ -247,7 +247,9 @@ def load(builder: Builder, dtype: DType, pointer: str, stride: Stride, lanes: La
     return unrolled()
 
 
-def store(value: Vector, pointer: str, stride: Stride, lanes: Lanes, may_mask: bool = True) -> None:
+def store(
+    value: Vector, pointer: str, stride: Stride = 1, lanes: Lanes = ONE_LANE, may_mask: bool = True
+) -> None:
     builder, width, whole = value.builder, lanes.width, lanes.used is None
     dtype = in_memory(value.dtype)
     value = value.cast(dtype).splat(width)
@@ -285,9 +287,9 @@ def _store_one_by_one(value: Vector, pointer: str, stride: Stride, lanes: Lanes)
     if lanes.used is None and width <= MAX_UNROLLED_LANES:
         first = _first_lane(builder, dtype, pointer)
         for lane in map(builder.literal, range(width)):
-            store(value.lane(lane), builder.element(first, dtype, lane * stride), 1, ONE_LANE)
+            store(value.lane(lane), builder.element(first, dtype, lane * stride))
     else:
         spilled = builder.variable(value)
         with builder.count(builder.literal(0), lanes.in_use(builder)) as lane:
-            element = load(builder, dtype, builder.element(spilled.pointer, dtype, lane), 1, ONE_LANE)
-            store(element, builder.element(pointer, dtype, lane * stride), 1, ONE_LANE)
+            element = load(builder, dtype, builder.element(spilled.pointer, dtype, lane))
+            store(element, builder.element(pointer, dtype, lane * stride))

@@ -13,7 +13,7 @@ from ...graph.buffers import HostArray, address_of
 from ...graph.formulas import minimum
 from ...graph.terms import BOOL, BYTE, INT64, DType
 from . import memory
-from .builder import Builder, Variable
+from .builder import Builder
 from .compiler import Function
 from .entry import SIGNATURE
 from .memory import ONE_LANE, Lanes
@@ -53,9 +53,9 @@ class _Printer:
     def __init__(self, target: Target) -> None:
         self.builder = builder = Builder(target, {})
         self._zero = builder.literal(0)
-        words = [builder.element("%arguments", INT64, builder.literal(word)) for word in _Word]
-        self._numbers = [Variable(builder, INT64, 1, word).get() for word in words]
-        self._pointers = [builder.result(f"load ptr, ptr {word}") for word in words]
+        words = [builder.word("%arguments", word) for word in _Word]
+        self._numbers = [memory.load(builder, INT64, word) for word in words]
+        self._pointers = [builder.load_pointer(word) for word in words]
         self._list = builder.stack(f"[{STRETCH + GROUP} x i8]")
 
     def _load(self, pointer: str, dtype: DType, index: Vector, lanes: Lanes = ONE_LANE) -> Vector:

@@ -58,7 +58,7 @@ class ReductionPrinter(AxisPrinter):
     def _from_ranges(self, index: Vector) -> Vector:
         assert self.kernel.ranges is not None
         pointer = self.builder.element(self.buffers[self.kernel.ranges.buffer], INT64, index)
-        return memory.load(self.builder, INT64, pointer, 1, memory.ONE_LANE)
+        return memory.load(self.builder, INT64, pointer)
 
     def _new_states(self, loop: int, width: int) -> States:
         return {
@@ -244,9 +244,7 @@ class ReductionPrinter(AxisPrinter):
             one = place.enter(axis, at.indices[axis] + lane)
             for number, vector in waiting.items():
                 pointer = builder.element(vector.pointer, vector.dtype, lane)
-                one.values[number] = memory.load(
-                    builder, at.values[number].dtype, pointer, 1, memory.ONE_LANE
-                )
+                one.values[number] = memory.load(builder, at.values[number].dtype, pointer)
             body(one)
 
     def _reduce_block(self, place: Place, loop: int, span: Span, states: States, ahead: Ahead = ()) -> None:

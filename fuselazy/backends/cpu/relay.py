@@ -72,26 +72,23 @@ def relay_text(target: Target) -> str:
     builder = Builder(target, {})
     zero = builder.literal(0)
 
-    def at(pointer: str, index: int) -> str:
-        return builder.element(pointer, INT64, builder.literal(index))
-
     def word(pointer: str, index: int) -> Vector:
-        return memory.load(builder, INT64, at(pointer, index), 1, memory.ONE_LANE)
+        return memory.load(builder, INT64, builder.word(pointer, index))
 
     def address(pointer: str, index: int) -> str:
-        return builder.result(f"load ptr, ptr {at(pointer, index)}")
+        return builder.load_pointer(builder.word(pointer, index))
 
     def span(table: _Word, row: Vector, stage: Vector) -> list[Vector]:
         marks, stages = address("%arguments", table), word("%arguments", _Word.STAGES)
         pointers = [builder.element(marks, INT32, each * stages + stage) for each in (row, row + 1)]
-        return [memory.load(builder, INT32, each, 1, memory.ONE_LANE).cast(INT64) for each in pointers]
+        return [memory.load(builder, INT32, each).cast(INT64) for each in pointers]
 
     def put(value: Vector, pointer: str, index: int) -> None:
-        memory.store(value, at(pointer, index), 1, memory.ONE_LANE)
+        memory.store(value, builder.word(pointer, index))
 
     def run(call: str, start: Vector, stop: Vector) -> None:
         with builder.when(start < stop):
-            arguments, tasks = at(call, _Call.ARGUMENTS), word(call, _Call.TASKS_PER_SLICE)
+            arguments, tasks = builder.word(call, _Call.ARGUMENTS), word(call, _Call.TASKS_PER_SLICE)
             put(start * tasks, arguments, Header.NEXT_TASK)
             put(stop * tasks, arguments, Header.TASKS)
             builder.result(f"call i64 {address(call, _Call.FUNCTION)}(ptr {arguments}, ptr %scratch, i64 0)")

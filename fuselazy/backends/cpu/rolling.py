@@ -38,7 +38,7 @@ class RollingPrinter(SkippingPrinter):
         steps = {b - a for a, b in itertools.pairwise(slots)}
         slot = index * steps.pop() + slots[0] if len(steps) == 1 else self.builder.looked_up(slots, index)
         pointer = self.builder.element(self._word(first), INT64, slot)
-        return memory.load(self.builder, dtype, pointer, 1, memory.ONE_LANE)
+        return memory.load(self.builder, dtype, pointer)
 
     def _input(self, place: Place, numbers: Sequence[int]) -> Callable[[Vector], Vector]:
         """How to get, from the index of a round, its own of these values."""

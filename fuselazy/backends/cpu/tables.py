@@ -12,7 +12,7 @@ from ...loops import ir
 from . import memory
 from .crossings import MAX_SQUARE
 from .elements import Place, Table
-from .memory import ONE_LANE, Lanes
+from .memory import Lanes
 from .rolling import RollingPrinter
 from .vectors import Vector
 
@@ -133,7 +133,7 @@ class TablePrinter(RollingPrinter):
             builder.count(self.zero, is_whole.where(0, place.lanes.in_use(builder))) as lane,
             builder.count(self.zero, length) as index,
         ):
-            memory.store(column(index, lane, 1), target(index, lane), 1, ONE_LANE)
+            memory.store(column(index, lane, 1), target(index, lane))
 
     def _compute(self, place: Place, wanted: Iterable[int]) -> None:  # type: ignore[override]
         for number, table in place.tables.items():

@@ -38,12 +38,12 @@ class TallyPrinter(ReductionPrinter):
 
         splits = self._in_phase(Phase.FINISH).where(self._argument(Header.SPLITS), 0)
         with builder.count(self.zero, splits) as split, builder.count(self.zero, count) as slot:
-            self._add(slot * copies, self._number_at(saved(split, slot)))
+            self._add(slot * copies, memory.load(builder, FLOAT64, saved(split, slot)))
         assert tally.values is not None
         with builder.count(self.zero, count) as slot:
             total = builder.variable(nothing)
             with builder.count(slot * copies, (slot + 1) * copies) as copy:
-                total.set(total.get() + self._number_at(self._sum_at(copy)))
+                total.set(total.get() + memory.load(builder, FLOAT64, self._sum_at(copy)))
             with builder.when(self._in_phase(Phase.PARTIAL)):
                 memory.overwrite(total.get(), saved(self.split, slot))
             with builder.when(~self._in_phase(Phase.PARTIAL)):
@@ -52,12 +52,9 @@ class TallyPrinter(ReductionPrinter):
     def _sum_at(self, slot: Vector) -> str:
         return self.builder.element(self.regions["values"], FLOAT64, slot.cast(INT64))
 
-    def _number_at(self, pointer: str) -> Vector:
-        return memory.load(self.builder, FLOAT64, pointer, 1, memory.ONE_LANE)
-
     def _add(self, slot: Vector, amount: Vector) -> None:
         pointer = self._sum_at(slot)
-        memory.overwrite(self._number_at(pointer) + amount, pointer)
+        memory.overwrite(memory.load(self.builder, FLOAT64, pointer) + amount, pointer)
 
     def _add_lanes(self, at: Place, places: Vector, amounts: Vector, count: Vector, copies: Vector) -> None:
         builder, width, copies = self.builder, at.lanes.width, copies.cast(INT32)
