@@ -61,7 +61,7 @@ class BandPrinter(ReductionPrinter):
                 memory.prefetch(builder, pointer, 1, stride * (COLUMNS_AHEAD * dtype.itemsize), level=2)
             for place_in_square, turned in enumerate(memory.turned(columns)):
                 index = (row + place_in_square) * pitch + (column - left)
-                memory.store(turned, builder.element(self.regions[load], dtype, index), 1, Lanes(side))
+                self._in_region(load, dtype, index, Lanes(side)).set(turned)
 
     def _leaf(self, place: Place, value: ir.Leaf) -> Vector:
         if not isinstance(value, ir.Load) or value not in place.bands or value.at.home != place.vector_axis:

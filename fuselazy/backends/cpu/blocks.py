@@ -34,16 +34,17 @@ class BlockPrinter(AxisPrinter):
         has_squares = self._has_squares(place, block.dtype, length)
         with builder.when(has_squares):
             ahead = stride * (place.lanes.width * block.dtype.itemsize)
-            self._turn(place, ir.Load(*block[:3]), self.regions[block], length, ahead)
+            self._turn(
+                place, ir.Load(block.dtype, block.buffer, block.at), self.regions[block], length, ahead
+            )
         with builder.count(self.zero, has_squares.where(self.zero, length)) as index:
             pointer = builder.element(self.buffers[block.buffer], block.dtype, first + index)
-            self._entry(place, block, index).set(
-                memory.load(builder, block.dtype, pointer, stride, place.lanes)
-            )
+            entry = self._entry(place, block, index)
+            entry.set(memory.load(builder, block.dtype, pointer, stride, place.lanes))
 
     def _entry(self, place: Place, block: ir.Block, index: Vector) -> InMemory:
-        pointer = self.builder.element(self.regions[block], block.dtype, index * place.lanes.width)
-        return InMemory(self.builder, block.dtype, pointer, Lanes(place.lanes.width))
+        width = place.lanes.width
+        return self._in_region(block, block.dtype, index * width, Lanes(width))
 
     def _in_block(self, place: Place, access: ir.Load | ir.Store) -> InMemory | None:
         for block in self.kernel.blocks:

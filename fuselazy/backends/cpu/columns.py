@@ -132,7 +132,7 @@ class ColumnPrinter(ReductionPrinter):
         """If the rows adjoin, go through the next block in order. `step` is the bytes between columns."""
         assert place.vector_axis is not None
         (left, right), (axis, stride) = self.box[place.vector_axis], load.at.steps[-1]
-        pitch = self._stride(stride) * self.builder.literal(load.dtype.itemsize)
+        pitch = self._pitch(stride, load.dtype.itemsize)
         block = maximum(pitch * BLOCK, self.builder.literal(AHEAD))
         if place.lanes.used is not None:  # the rows may be so short that more arithmetic would show
             return Lead(block, self.zero)

@@ -100,7 +100,7 @@ class CutRowPrinter(AxisPrinter):
                 for store, origin in written.items():
                     dtype = self.kernel.values[store.value].dtype
                     own = InMemory(builder, dtype, builder.element(origin, dtype, index), ONE_LANE)
-                    kept = own._replace(pointer=builder.element(self.regions[store], dtype, count.get()))
+                    kept = self._in_region(store, dtype, count.get(), ONE_LANE)
                     source, target = (own, kept) if saves else (kept, own)
                     target.set(source.get())
                 count.set(count.get() + 1)

@@ -17,7 +17,7 @@ from .entry import Header
 from .gathers import gather
 from .memory import ONE_LANE, Lanes
 from .schedule import Schedule
-from .scratch import scratch_regions
+from .scratch import Region, scratch_regions
 from .streaming import streamed_stores
 from .target import Target
 from .vectors import Vector, type_name
@@ -124,15 +124,20 @@ class ElementPrinter(Printer):
 
     def _constant(self, value: ir.Constant) -> Vector:
         builder, dtype = self.builder, memory.in_memory(value.dtype)
-        word = builder.once(
-            f"getelementptr i64, ptr %arguments, i64 {self.schedule.first_constant + value.slot}"
-        )
-        return Vector(builder, dtype, 1, builder.once(f"load {type_name(dtype)}, ptr {word}")).cast(
-            value.dtype
-        )
+        number = self.schedule.first_constant + value.slot
+        word = builder.once(f"getelementptr i64, ptr %arguments, i64 {number}")
+        loaded = builder.once(f"load {type_name(dtype)}, ptr {word}")
+        return Vector(builder, dtype, 1, loaded).cast(value.dtype)
 
     def _pointer(self, number: int) -> str:
         return self.builder.load_pointer(self._word(number))
+
+    def _in_region(self, region: Region, dtype: DType, index: Vector, lanes: Lanes) -> InMemory:
+        return InMemory(self.builder, dtype, self.builder.element(self.regions[region], dtype, index), lanes)
+
+    def _pitch(self, step: int | ir.Size, itemsize: int) -> Vector:
+        """A stride in bytes."""
+        return self._stride(step) * self.builder.literal(itemsize)
 
     def _stride(self, step: int | ir.Size) -> memory.Stride:
         return ir.number_of(step, self.sizes)
@@ -196,7 +201,7 @@ class ElementPrinter(Printer):
                 # A block of long rows would push this one out of the first cache.
                 memory.prefetch(builder, pointer, nbytes, distance + earlier * BETWEEN_TRIES, level=2)
         else:  # down a short column. Next come the columns beside it, or after short rows the next table.
-            pitch = self._stride(at.last_step) * builder.literal(itemsize)
+            pitch = self._pitch(at.last_step, itemsize)
             distance = (pitch < SHORT_PITCH).where(pitch * self.sizes[at.home], tuning.next_columns)
             is_streamed = any(store.at == at for store in self.streamed)
             with builder.when(self._streams_nothing) if is_streamed else contextlib.nullcontext():
@@ -207,7 +212,7 @@ class ElementPrinter(Printer):
         builder, width, passes = self.builder, place.lanes.width, self.schedule.reread[at]
         fits = self.sizes[at.home] <= CACHED_ROW // itemsize
         if at.home == passes[self.target.tuning.prefetching_pass]:
-            next_row = self._stride(at.steps[-2][1]) * builder.literal(itemsize)
+            next_row = self._pitch(at.steps[-2][1], itemsize)
             memory.prefetch(builder, pointer, width * itemsize, fits.where(next_row, 0), level=2)
         is_first_load = next(each for each in self.schedule.reread if each.home == at.home) == at
         if not is_first_load or at.home != passes[-2] or self.streamed:
@@ -231,9 +236,8 @@ class ElementPrinter(Printer):
             base, stride = self._pointer_to(place, access, value.dtype)
             shift = self.zero if value.shift is None or access in place.origins else place.values[value.shift]
             guard = None if value.guard is None else place.values[value.guard]
-            return gather(
-                value.dtype, base, stride if place.lanes.width > 1 else None, place.lanes, shift, guard
-            )
+            lane_stride = stride if place.lanes.width > 1 else None
+            return gather(value.dtype, base, lane_stride, place.lanes, shift, guard)
         first, stride = self._offset(place, value.at)
         if stride is None or place.lanes.width == 1:
             return first.cast(value.dtype)

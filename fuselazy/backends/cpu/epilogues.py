@@ -36,6 +36,4 @@ class EpiloguePrinter(ReductionPrinter):
 
     def _waiting(self, place: Place, number: int, first: Vector) -> InMemory:
         dtype, index = self.kernel.values[number].dtype, place.indices[self.kernel.outer - 1] - first
-        return InMemory(
-            self.builder, dtype, self.builder.element(self.regions[number], dtype, index), place.lanes
-        )
+        return self._in_region(number, dtype, index, place.lanes)

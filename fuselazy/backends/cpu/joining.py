@@ -61,8 +61,7 @@ class JoiningPrinter(CutRowPrinter):
                 self._uncut_vectors(at, column, (left, right + (rows - 1) * length), body)
 
     def _written_out(self, number: int, index: Vector, width: int) -> InMemory:
-        builder, dtype = self.builder, self.kernel.values[number].dtype
-        return InMemory(builder, dtype, builder.element(self.regions[number], dtype, index), Lanes(width))
+        return self._in_region(number, self.kernel.values[number].dtype, index, Lanes(width))
 
     def _repeat_row(self, number: int, source: str, rows: Vector, length: Vector) -> None:
         """Whole vectors are stored. What they spill past a row is overwritten by the next."""

@@ -46,6 +46,11 @@ class ReductionPrinter(AxisPrinter):
             return self.builder.literal(False, BOOL)
         return self._argument(Header.PHASE) == phase.value
 
+    def _saved_splits(self) -> contextlib.AbstractContextManager[Vector]:
+        """A loop over the parts whose states are to be merged. Only the finishing phase has any."""
+        splits = self._in_phase(Phase.FINISH).where(self._argument(Header.SPLITS), 0)
+        return self.builder.count(self.zero, splits)
+
     def _partial(self, place: Place, variable: Vector, split: Vector, dtype: DType) -> str:
         """An address in the partial states, which lie by variable, split and result, with lanes last."""
         position, count = split, self._argument(Header.SPLITS)
@@ -279,8 +284,7 @@ class ReductionPrinter(AxisPrinter):
             with builder.when(self._in_phase(Phase.PARTIAL)):
                 for variable, pointer in self._partials(place, states, self.split):
                     memory.store(variable.get(), pointer, 1, place.lanes)
-            finishing = self._in_phase(Phase.FINISH)
-            with builder.count(self.zero, finishing.where(self._argument(Header.SPLITS), 0)) as split:
+            with self._saved_splits() as split:
                 parts = self._partials(place, states, split)
                 saved = [memory.load(builder, v.dtype, pointer, 1, place.lanes) for v, pointer in parts]
                 self._merge(loop, states, saved)

@@ -31,7 +31,7 @@ class RepeatPrinter(TablePrinter):
             index, lanes = index * lanes.width, Lanes(lanes.width)
         else:
             index = self._fits(number).where(index, 0)
-        return InMemory(self.builder, dtype, self.builder.element(self.regions[number], dtype, index), lanes)
+        return self._in_region(number, dtype, index, lanes)
 
     def _recall(self, place: Place, later: int, earlier: int) -> Vector:
         """A row that would not stay in the cache is computed again."""

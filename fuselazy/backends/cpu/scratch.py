@@ -20,7 +20,8 @@ LARGEST_GROUP = JOINED_ROWS * LONGEST_JOINED  # elements
 STRAIGHTENED_ROW = 2048  # elements; a task has no more of a row
 POSTPONED_ROWS = 64  # a power of two
 
-Regions = dict[str | int | Load | Store | Block, Any]  # the bytes for a name, a value's number or an access
+Region = str | int | Load | Store | Block  # each is for a name, a value's number or an access
+Regions = dict[Region, Any]  # their bytes
 
 
 def _tables(schedule: Schedule, sizes: Sequence[Any], width: int) -> Regions:
@@ -53,7 +54,7 @@ def scratch_regions(schedule: Schedule, sizes: Sequence[Any]) -> Regions:
             lanes = 1 if schedule.vector_axis is None else schedule.width(schedule.vector_axis)
             # With queues the places are rounded up to a power of two, and as many wait behind them.
             regions["positions"] = regions["values"] = places * lanes * 8 * (4 if schedule.has_queues else 1)
-    if not schedule.kernel.short_rows:
+    if not kernel.short_rows:
         regions |= dict.fromkeys(schedule.kept, KEPT_ROW)
     regions |= dict.fromkeys(schedule.banded, BAND_BYTES)
     regions |= {

@@ -14,7 +14,6 @@ from ..selection import Before, insert_sorted, replace_root, sort_heap
 from . import memory
 from .builder import Flags, Variable
 from .elements import InMemory, Place
-from .entry import Header
 from .memory import ONE_LANE, Lanes
 from .network import merge_by_network
 from .reductions import ReductionPrinter
@@ -72,8 +71,7 @@ class SelectionPrinter(ReductionPrinter):
         with self._queues(place, empty) if has_queues else contextlib.nullcontext(self._offer) as offer:
             with builder.when(~self._in_phase(Phase.FINISH)):
                 self._scan(place, loop, offer)
-            splits = self._in_phase(Phase.FINISH).where(self._argument(Header.SPLITS), 0)
-            with builder.count(self.zero, splits) as split, builder.count(self.zero, count) as slot:
+            with self._saved_splits() as split, builder.count(self.zero, count) as slot:
                 pointers = [self._partial(place, 2 * slot + n, split, each) for n, each in enumerate(dtypes)]
                 saved = [memory.load(builder, each, at, 1, place.lanes) for each, at in zip(dtypes, pointers)]
                 offer(place, tuple(saved), order.before)

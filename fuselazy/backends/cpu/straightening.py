@@ -26,8 +26,7 @@ class StraighteningPrinter(AxisPrinter):
 
     def _copy_of(self, place: Place, load: ir.Load) -> InMemory:
         index = place.indices[load.at.home] - self.box[load.at.home][0]
-        pointer = self.builder.element(self.regions[load], load.dtype, index)
-        return InMemory(self.builder, load.dtype, pointer, place.lanes)
+        return self._in_region(load, load.dtype, index, place.lanes)
 
     def _leaf(self, place: Place, value: ir.Leaf) -> Vector:
         if isinstance(value, ir.Load) and value in place.straightened:

@@ -11,7 +11,7 @@ from ...graph.terms import DType
 from ...loops import ir
 from . import memory
 from .crossings import MAX_SQUARE
-from .elements import Place, Table
+from .elements import InMemory, Place, Table
 from .memory import Lanes
 from .rolling import RollingPrinter
 from .vectors import Vector
@@ -20,13 +20,12 @@ SMALL_SQUARE = 4
 
 
 class TablePrinter(RollingPrinter):
-    def _in_table(self, place: Place, number: int, table: Table) -> str:
+    def _in_table(self, place: Place, number: int, table: Table) -> InMemory:
         index = self.zero
         for axis, (start, stop) in zip(*table):
             index = index * (stop - start) + (place.indices[axis] - start)
-        return self.builder.element(
-            self.regions[number], self.kernel.values[number].dtype, index * place.lanes.width
-        )
+        width = place.lanes.width
+        return self._in_region(number, self.kernel.values[number].dtype, index * width, Lanes(width))
 
     def _tabulate(self, place: Place, numbers: Sequence[int], table: Table) -> Place:
         """Fill a table for each of these values, and return a place where they are looked up."""
@@ -38,7 +37,7 @@ class TablePrinter(RollingPrinter):
                 at = at.enter(axis, nest.enter_context(self.builder.count(*span)))
             self._compute(at, numbers)
             for number in numbers:
-                memory.store(at.values[number], self._in_table(at, number, table), 1, Lanes(at.lanes.width))
+                self._in_table(at, number, table).set(at.values[number])
         return place._replace(tables={**place.tables, **dict.fromkeys(numbers, table)})
 
     def _square_side(self, place: Place, dtype: DType) -> int:
@@ -138,15 +137,12 @@ class TablePrinter(RollingPrinter):
     def _compute(self, place: Place, wanted: Iterable[int]) -> None:  # type: ignore[override]
         for number, table in place.tables.items():
             if number not in place.values and all(axis in place.indices for axis in table.axes):
-                dtype, pointer = self.kernel.values[number].dtype, self._in_table(place, number, table)
-                place.values[number] = memory.load(self.builder, dtype, pointer, 1, Lanes(place.lanes.width))
+                place.values[number] = self._in_table(place, number, table).get()
         super()._compute(place, wanted)
 
     def _put(self, place: Place, store: ir.Store, value: Vector) -> None:
         if store not in self.schedule.unpacked:
             super()._put(place, store, value)
             return
-        index = place.indices[store.at.home] * place.lanes.width
-        memory.store(
-            value, self.builder.element(self.regions[store], value.dtype, index), 1, Lanes(place.lanes.width)
-        )
+        width = place.lanes.width
+        self._in_region(store, value.dtype, place.indices[store.at.home] * width, Lanes(width)).set(value)

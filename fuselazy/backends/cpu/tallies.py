@@ -36,8 +36,7 @@ class TallyPrinter(ReductionPrinter):
         def saved(split: Vector, slot: Vector) -> str:
             return builder.element(self._pointer(Header.PARTIALS), FLOAT64, split * count + slot)
 
-        splits = self._in_phase(Phase.FINISH).where(self._argument(Header.SPLITS), 0)
-        with builder.count(self.zero, splits) as split, builder.count(self.zero, count) as slot:
+        with self._saved_splits() as split, builder.count(self.zero, count) as slot:
             self._add(slot * copies, memory.load(builder, FLOAT64, saved(split, slot)))
         assert tally.values is not None
         with builder.count(self.zero, count) as slot:

@@ -89,7 +89,7 @@ class TransposePrinter(AxisPrinter):
             return 2 * memory.CACHE_LINE
         load = self.kernel.values[number]
         assert isinstance(load, ir.Load)
-        pitch = self._stride(load.at.last_step) * self.builder.literal(load.dtype.itemsize)
+        pitch = self._pitch(load.at.last_step, load.dtype.itemsize)
         return maximum(pitch * self._square_side(place, load.dtype), self.builder.literal(AHEAD))
 
     def _element(self, place: Place) -> None:
