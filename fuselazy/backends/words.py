@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-_MASK = (1 << 64) - 1
+EVERY_BIT = (1 << 64) - 1
 
 
 def as_words(numbers: Iterable[int]) -> list[int]:
     """A negative number becomes its two's complement."""
-    return [number & _MASK for number in numbers]
+    return [number & EVERY_BIT for number in numbers]

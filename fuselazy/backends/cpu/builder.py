@@ -63,10 +63,9 @@ class Builder:
         self.has_fma = target.has_fma
         self.has_masks = target.has_masks
         self.masks_words = target.masks_words
-        self.is_avx2 = target.masks_words and not target.has_masks  # and no more
+        self.is_avx2 = target.is_avx2
         # Without the instructions LLVM would call a run-time library that we do not have.
-        self.converts_halves = target.has("f16c") or target.triple.startswith(("aarch64", "arm64"))
-        self._is_x86 = target.triple.startswith("x86_64")
+        self.converts_halves = target.has("f16c") or target.is_arm
         self.functions = functions  # the primitives that take more than an instruction
         self.doubts: Flags | None = None
         self._lines: list[str] = []
@@ -189,7 +188,7 @@ class Builder:
 
     def pause(self) -> None:
         """In a loop that waits, so that a thread which shares the core has it to itself."""
-        if self._is_x86:
+        if self._target.is_x86:
             self.call_void("llvm.x86.sse2.pause")
 
     def _enter(self, label: str, branch: str | None = None) -> None:

@@ -40,7 +40,7 @@ def compiler_version() -> str:
 def _new_machine(target: Target) -> Any:
     # The JIT's default model spends an instruction on the address of every constant. The small one needs
     # code and data close together, which `load` ensures, and stubs for calls, which x86-64 ELF has.
-    near = target.triple.startswith("x86_64") and "linux" in target.triple
+    near = target.is_x86 and "linux" in target.triple
     model = {"reloc": "pic", "codemodel": "small"} if near else {}
     return (
         _llvm()

@@ -11,7 +11,7 @@ from ...graph.buffers import address_of
 from ...loops.analysis import Phase
 from ...settings import share_of
 from ..progress import progress
-from ..words import as_words
+from ..words import EVERY_BIT, as_words
 from . import mailboxes, target, threads
 from .compiler import Function
 from .entry import Header
@@ -27,11 +27,10 @@ TURN_WORK = 200_000_000
 _TASKS, _PHASE = Header.TASKS.value, Header.PHASE.value
 _PARTIALS, _UNSTREAMED = Header.PARTIALS.value, Header.UNSTREAMED.value
 _FINISH = Phase.FINISH.value
-_EVERY_BIT = (1 << 64) - 1
 
 
 def header(tasks: int, phase: Phase, splits: int = 1) -> "array[int]":
-    return array("Q", [0, 0, tasks, phase, splits, 0, 0, _EVERY_BIT, 0, _EVERY_BIT >> 1])
+    return array("Q", [0, 0, tasks, phase, splits, 0, 0, EVERY_BIT, 0, EVERY_BIT >> 1])
 
 
 class Template(NamedTuple):
@@ -43,7 +42,7 @@ class Template(NamedTuple):
     turn: int  # how many tasks the calling thread takes before Python gets to see any signal
     scratch_bytes: int
     partial_bytes: int = 0
-    unstreamed: int = _EVERY_BIT
+    unstreamed: int = EVERY_BIT
 
     def arguments(self, addresses: list[int], constants: list[int]) -> list["array[int]"]:
         rest = array("Q", addresses) + self.numbers + array("Q", constants)
@@ -65,7 +64,7 @@ def template_of(schedule: Schedule, sizes: Sequence[int], tasks: Tasks) -> Templ
         turn=min(max(1, TURN_WORK * count // tasks.work), count),
         scratch_bytes=sum(scratch_regions(schedule, sizes).values()),
         partial_bytes=tasks.partial_bytes,
-        unstreamed=target.host().vector_bytes - 1 if should_stream(schedule, sizes) else _EVERY_BIT,
+        unstreamed=target.host().vector_bytes - 1 if should_stream(schedule, sizes) else EVERY_BIT,
     )
 
 

@@ -44,7 +44,7 @@ class _Printer(
                 self._outer_level(Place({ir.TOP: self.zero}, {}), [ir.TOP])
         bits = 8 * self.target.vector_bytes
         attributes = f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
-        if self.target.triple.startswith("x86_64"):
+        if self.target.is_x86:
             # Else a spilled vector may lie across two pages, by where the thread's stack happens to begin.
             attributes += ' "stackrealign"'
             # Only for a CPU that runs in order does LLVM interleave the chains, and not finish each in turn.

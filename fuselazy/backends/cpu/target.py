@@ -66,6 +66,14 @@ class Target(NamedTuple):
         return _enabled(self.features).issuperset(names)
 
     @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def has_masks(self) -> bool:
         """Whether a masked load or store of any dtype is one instruction."""
         return self.has("avx512f", "avx512bw", "avx512dq", "avx512vl")
@@ -76,8 +84,13 @@ class Target(NamedTuple):
         return self.has("avx2")
 
     @property
+    def is_avx2(self) -> bool:
+        """And no more."""
+        return self.masks_words and not self.has_masks
+
+    @property
     def has_fma(self) -> bool:
-        return self.has("fma") or self.triple.startswith(("aarch64", "arm64"))
+        return self.has("fma") or self.is_arm
 
     @property
     def tuning(self) -> Tuning:

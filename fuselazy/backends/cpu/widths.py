@@ -176,8 +176,8 @@ class Widths(Analysis):
 
         So does a wide stencil, whose sum is one chain and whose addresses do not fit in the registers.
         """
-        kernel, target = self.kernel, self.target
-        if target.has_masks or not target.masks_words or kernel.selection or self.width(axis) == WIDEST:
+        kernel = self.kernel
+        if not self.target.is_avx2 or kernel.selection or self.width(axis) == WIDEST:
             return False
         if axis == kernel.rows or self.crossing or axis in self.anchors:
             return False
