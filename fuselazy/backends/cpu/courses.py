@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy
 
+from ..rounding import ceil_div
 from .launch import PARALLEL_WORK
 from .stages import Layout, Stage
 from .wavefront import Counts, Front, Pass
@@ -30,7 +31,7 @@ class Marks(NamedTuple):
 class Course:
     def __init__(self, largest: Layout, threads: int, least_slice: int, by_strips: bool) -> None:
         nbytes, plane = largest
-        slabs, strips = SLABS_PER_THREAD * threads, -(-plane // STRIP_BYTES)
+        slabs, strips = SLABS_PER_THREAD * threads, ceil_div(plane, STRIP_BYTES)
         self._slab_bytes = nbytes // slabs
         self._strips = Front(1, strips, plane) if by_strips else None
         bands = min(nbytes // (plane if by_strips else max(BAND_BYTES, 2 * least_slice)), MAX_BANDS)

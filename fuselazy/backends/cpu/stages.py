@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...loops import ir
+from ..rounding import ceil_div
 from . import target
 from .launch import PARALLEL_WORK, Template, template_of
 from .memory import CACHE_LINE
@@ -51,7 +52,7 @@ def stage_of(
         return None
     whole = sizes[0] if kernel.outer or kernel.loops else 1  # a kernel of one element has no axes
     length = _plane_length(schedule, sizes, planes) if kernel.outer and planes != nbytes else whole
-    count = -(-whole // length)
+    count = ceil_div(whole, length)
     extents = (length, *sizes[1:]) if count > 1 else sizes
     tasks, slot = _cut(schedule, extents, least_slice)
     if tasks.splits > 1 and count > 1:
@@ -60,7 +61,7 @@ def stage_of(
     if schedule.chunked:
         axis = schedule.chunked[slot]
         chunk = min(tasks.chunks[slot], extents[axis])
-        slices = -(-extents[axis] // chunk)
+        slices = ceil_div(extents[axis], chunk)
     within = Pass(slices, Slicing(kernel, sizes, axis, chunk, length).reaches(nbytes, planes))
     if any(reach.step > MAX_SLICE_BYTES for reach in within.reaches):
         return None
@@ -103,5 +104,5 @@ def _cut(schedule: Schedule, extents: Sequence[int], least_slice: int) -> tuple[
     if axis == kernel.outer - 1 and not kernel.loops and stride >= CACHE_LINE:
         # Along a boundary, whole vectors would span many rows, and hold back every later stage by as much.
         chunk = max(1, max(SKIPPING_BYTES, least_slice) // stride)
-        tasks = tasks._replace(chunks=[*[1] * axis, chunk], outer_count=-(-extents[axis] // chunk))
+        tasks = tasks._replace(chunks=[*[1] * axis, chunk], outer_count=ceil_div(extents[axis], chunk))
     return tasks, kernel.outer if tasks.splits > 1 else axis

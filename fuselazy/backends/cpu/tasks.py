@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...loops.ir import TOP, Gather, Kernel, Load, Size
+from ..rounding import ceil_div, round_up
 from .crossings import BAND_ROWS
 from .memory import CACHE_LINE
 from .schedule import JOINED_ROWS, TILE, TILE_LANES, Schedule
@@ -40,8 +41,9 @@ class Tasks(NamedTuple):
     work: int  # in the units of `Operation.cost`
 
 
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+def _even_chunk(length: int, most: int) -> int:
+    """Of the fewest chunks that cover a length, with none longer than `most`."""
+    return ceil_div(length, ceil_div(length, most))
 
 
 def cut_into_tasks(schedule: Schedule, extents: Sequence[int], most: int = MAX_TASK) -> Tasks:
@@ -55,7 +57,7 @@ def cut_into_tasks(schedule: Schedule, extents: Sequence[int], most: int = MAX_T
         if loop.parent < outer - 1:  # each task repeats this reduction, so make that a small part of it
             size = max(size, 4 * extents[loop.axes[0]] * elements[loop.axes[0]])
     chunks = _outer_chunks(schedule, extents, size // elements[outer - 1])
-    outer_count = math.prod(map(_ceil_div, extents, chunks))
+    outer_count = math.prod(map(ceil_div, extents, chunks))
 
     wanted = 1
     selection = schedule.kernel.selection
@@ -77,14 +79,14 @@ def cut_into_tasks(schedule: Schedule, extents: Sequence[int], most: int = MAX_T
         wanted = max(1, min(wanted, length // (least * extents[selection.k.slot])))
     splits = 1
     for axis in schedule.split_axes:
-        chunk = _ceil_div(extents[axis], max(1, wanted // splits))
+        chunk = ceil_div(extents[axis], max(1, wanted // splits))
         if axis == schedule.split_axes[-1]:
             unit = schedule.width(axis) if axis == schedule.kernel.rows else WIDEST
-            chunk = _ceil_div(chunk, unit) * unit
+            chunk = round_up(chunk, unit)
         elif axis in schedule.banded.values():
-            chunk = _ceil_div(chunk, BAND_ROWS) * BAND_ROWS
+            chunk = round_up(chunk, BAND_ROWS)
         chunks.append(chunk)
-        splits *= _ceil_div(extents[axis], chunk)
+        splits *= ceil_div(extents[axis], chunk)
     stored = schedule.stored_bytes * math.prod(extents[:outer])  # even a fill is worth sharing
     if _skips_lines(schedule, extents):
         stored = CACHE_LINE * math.prod(extents[:outer])
@@ -148,7 +150,7 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
             continue
         if axis == outer - 1 and schedule.has_columns:
             most = TILE_LANES // schedule.width(axis - 1) if schedule.is_tiled else n
-            chunks[axis] = _ceil_div(n, _ceil_div(n, most))
+            chunks[axis] = _even_chunk(n, most)
             iterations //= chunks[axis]
             continue
         if axis == schedule.vector_axis:
@@ -159,14 +161,14 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
                     chunk = min(chunk, max(WIDEST, 4 * iterations))
             if schedule.straightened:
                 most = n if schedule.kernel.loops else STRAIGHTENED_ROW
-                chunks[axis] = _ceil_div(n, _ceil_div(n, most) * WIDEST) * WIDEST
+                chunks[axis] = round_up(_even_chunk(n, most), WIDEST)
                 iterations = max(chunk // chunks[axis], ROWS_PER_COPY)
                 continue
             if chunk < n:
                 unit = schedule.most_lanes(axis) if axis == schedule.kernel.rows else WIDEST
-                chunk = _ceil_div(_ceil_div(n, _ceil_div(n, chunk)), unit) * unit
+                chunk = round_up(_even_chunk(n, chunk), unit)
         elif axis in schedule.banded.values():
-            chunk = _ceil_div(chunk, BAND_ROWS) * BAND_ROWS
+            chunk = round_up(chunk, BAND_ROWS)
         elif axis == outer - 2 and chunk > JOINED_ROWS and schedule.joins_rows(extents):
             chunk -= chunk % JOINED_ROWS
         chunks[axis] = max(chunks[axis], min(n, chunk))

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from ..rounding import ceil_div, round_up
 from .memory import CACHE_LINE
 
 RIM_SHARE = 4  # a pass that is all in the rim has at most this part of its largest buffer, or a slab
@@ -46,7 +47,7 @@ class Reach(NamedTuple):
         """The first slice that begins at or after each limit."""
         if not self.step:
             return numpy.where(self.low >= limit, 0, _FAR)
-        return -((self.low - limit) // self.step)
+        return ceil_div(limit - self.low, self.step)
 
 
 class Pass(NamedTuple):
@@ -135,10 +136,10 @@ class Front:
         if buffer not in self._passes:  # only the rim uses it
             return None
         ends = [numpy.where(at > 0, each.high + (at - 1) * each.step, 0) for each, at in self._passes[buffer]]
-        high = -(-numpy.max(ends, axis=0)[:, 1:] // CACHE_LINE) * CACHE_LINE
+        high = round_up(numpy.max(ends, axis=0)[:, 1:], CACHE_LINE)
         low = self._ahead[buffer, False][1:].reshape(high.shape) // CACHE_LINE * CACHE_LINE
         # From `first` to `last` the bytes are a slab's own: no seam and no other slab reaches them.
-        first = -(-self._behind[buffer, False][:, None] // CACHE_LINE) * CACHE_LINE
+        first = round_up(self._behind[buffer, False][:, None], CACHE_LINE)
         last = low[:, -1:].clip(max=nbytes)
         windows = high[:, 1:] - low[:, :-1]  # during the next band
         is_free = (first <= low[:, :-1]) & (high[:, 1:] <= last) & (windows > 0)

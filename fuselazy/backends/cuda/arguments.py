@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ...graph.terms import INT64, DType
 from ...loops.analysis import Phase
 from ...loops.ir import Gather, Kernel, Load
+from ..rounding import ceil_div
 from ..words import as_words
 from .builder import memory_type
 from .schedule import Schedule, Segment
@@ -74,7 +75,7 @@ def struct_text(schedule: Schedule) -> str:
 def divisor(value: int, index_bits: int) -> list[int]:
     """The preamble's `Divisor`, exact for every index that is not negative."""
     shift = (value - 1).bit_length()
-    return [value, -(-(1 << index_bits - 1 + shift) // value), shift]
+    return [value, ceil_div(1 << index_bits - 1 + shift, value), shift]
 
 
 def fixed_words(

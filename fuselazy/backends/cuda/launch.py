@@ -11,6 +11,7 @@ import numpy
 from ...loops.analysis import Phase
 from ...loops.ir import TOP
 from ..progress import progress
+from ..rounding import ceil_div, round_up
 from .arguments import fixed_words
 from .driver import Driver
 from .schedule import WARP, Schedule
@@ -32,7 +33,7 @@ class Template:
         # A long kernel goes in slices, each of which fills the GPU, so that Python can hear an interrupt.
         by_work = SLICE_WORK * count // schedule.work(sizes, schedule.costs)[TOP]
         length = min(max(by_work, FULL_GRID // tasks.team, count // MAX_SLICES, 1), MAX_TASKS)
-        length += -length % schedule.threads  # a block that shares tiles must stay whole
+        length = round_up(length, schedule.threads)  # a block that shares tiles must stay whole
         phase = Phase.PARTIAL if tasks.merging_team else Phase.WHOLE
         runs = [
             (phase, range(start, min(start + length, count)), tasks.team) for start in range(0, count, length)
@@ -44,7 +45,7 @@ class Template:
         self.launches = []
         for phase, taken, team in runs:
             threads = team if team > WARP else schedule.threads  # such a team needs the block's barrier
-            blocks = -(-len(taken) * team // (threads * schedule.turns))
+            blocks = ceil_div(len(taken) * team, threads * schedule.turns)
             words = array("Q", fixed_words(schedule, sizes, tasks, phase, taken, team))
             self.launches.append(((blocks,), (threads,), words))
 

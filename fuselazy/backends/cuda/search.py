@@ -9,6 +9,7 @@ import numpy
 from ...graph.terms import DType
 from ..cpu.search import arguments
 from ..progress import progress
+from ..rounding import ceil_div
 from .compiler import hand_written
 from .driver import Driver
 
@@ -55,7 +56,7 @@ def launch(driver: Driver, function: Any, words: "array[int]", count: int, work:
         for first in range(0, count, length):
             stop = min(first + length, count)
             packed = numpy.frombuffer(words + array("q", [first, stop]), [("words", "i8", (len(words) + 2,))])
-            function((-(-(stop - first) // THREADS),), (THREADS,), (packed,), 0, driver.stream)
+            function((ceil_div(stop - first, THREADS),), (THREADS,), (packed,), 0, driver.stream)
             if count > length:
                 driver.wait()
                 report(stop)

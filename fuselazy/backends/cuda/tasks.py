@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ...graph.reducers import BLOCK
 from ...loops.ir import Index, Kernel, Position, accesses, number_of
+from ..rounding import ceil_div, round_up
 from .schedule import BUNDLE, PATCH, THREADS, TILE, WARP, Schedule, Segment
 
 PATCH_ROWS = 32
@@ -58,14 +59,14 @@ def lead_of(segment: Segment, sizes: Sequence[int]) -> int:
 
 def lengths_of(schedule: Schedule, segment: Segment, extents: Sequence[int]) -> list[int]:
     """Of its axes, in packs, bundles or patches, and with rows padded to whole blocks."""
-    lengths = [-(-extents[a] // BUNDLE) if a == schedule.column else extents[a] for a in segment.axes]
+    lengths = [ceil_div(extents[a], BUNDLE) if a == schedule.column else extents[a] for a in segment.axes]
     if schedule.staged and segment == schedule.outer[0]:
-        lengths[-1] += -lengths[-1] % schedule.threads
+        lengths[-1] = round_up(lengths[-1], schedule.threads)
     if lengths:
-        lengths[-1] = -(-(lengths[-1] + lead_of(segment, extents)) // segment.width)
+        lengths[-1] = ceil_div(lengths[-1] + lead_of(segment, extents), segment.width)
     if segment.crossed is not None:
         wide, place = 1 << patch_shift(schedule, extents), segment.axes.index(segment.crossed)
-        lengths[-1], lengths[place] = -(-lengths[-1] // wide), -(-lengths[place] // (PATCH // wide))
+        lengths[-1], lengths[place] = ceil_div(lengths[-1], wide), ceil_div(lengths[place], PATCH // wide)
     return lengths
 
 
