@@ -50,48 +50,67 @@ def cut_into_tasks(schedule: Schedule, extents: Sequence[int], most: int = MAX_T
     """A task aims at `most` elements or fewer, unless that could change how a reduction is split."""
     outer = schedule.kernel.outer
     elements = schedule.work(extents, dict.fromkeys(schedule.costs, 1))
-    size = min(max(MIN_TASK, elements[TOP] // MAX_TASKS), MAX_TASK if schedule.split_axes else most)
-    if outer == 1 and not schedule.kernel.loops:
-        size = min(size, FLAT_TASK)
-    for loop in schedule.kernel.loops:
-        if loop.parent < outer - 1:  # each task repeats this reduction, so make that a small part of it
-            size = max(size, 4 * extents[loop.axes[0]] * elements[loop.axes[0]])
+    size = _task_size(schedule, extents, elements, most)
     chunks = _outer_chunks(schedule, extents, size // elements[outer - 1])
     outer_count = math.prod(map(ceil_div, extents, chunks))
-
-    wanted = 1
-    selection = schedule.kernel.selection
-    states = (
-        schedule.states if selection is None else extents[selection.k.slot] * (1 if schedule.tally else 2)
-    )
-    state_bytes = math.prod(extents[:outer]) * states * 8
+    splits = 1
     if schedule.split_axes:
-        box = math.prod(chunks) * elements[outer - 1]
-        for_threads = (
-            min(2 * FEW_TASKS // outer_count, box // (4 * MIN_TASK)) if outer_count < FEW_TASKS else 1
-        )
-        if not outer and len(schedule.split_axes) == 1 and selection is None:
-            for_threads = max(for_threads, box // FLAT_TASK)
-        wanted = max(1, min(max(for_threads, box // (4 * MAX_TASK)), MAX_PARTIAL_BYTES // state_bytes))
+        wanted = _wanted_splits(schedule, extents, outer_count, box=math.prod(chunks) * elements[outer - 1])
+        for axis in schedule.split_axes:
+            chunks.append(_split_chunk(schedule, axis, ceil_div(extents[axis], max(1, wanted // splits))))
+            splits *= ceil_div(extents[axis], chunks[-1])
+    partial_bytes = splits * _state_bytes(schedule, extents) if splits > 1 else 0
+    return Tasks(chunks, outer_count, splits, partial_bytes, _work(schedule, extents))
+
+
+def _task_size(schedule: Schedule, extents: Sequence[int], elements: dict[int, int], most: int) -> int:
+    """`elements` has those in one iteration of each axis."""
+    kernel = schedule.kernel
+    size = min(max(MIN_TASK, elements[TOP] // MAX_TASKS), MAX_TASK if schedule.split_axes else most)
+    if kernel.outer == 1 and not kernel.loops:
+        return min(size, FLAT_TASK)
+    for loop in kernel.loops:
+        if (
+            loop.parent < kernel.outer - 1
+        ):  # each task repeats this reduction, so make that a small part of it
+            size = max(size, 4 * extents[loop.axes[0]] * elements[loop.axes[0]])
+    return size
+
+
+def _state_bytes(schedule: Schedule, extents: Sequence[int]) -> int:
+    """What one part of the main loop saves, for all the results."""
+    kernel, words = schedule.kernel, schedule.states
+    if kernel.selection is not None:
+        words = extents[kernel.selection.k.slot] * (1 if schedule.tally else 2)
+    return math.prod(extents[: kernel.outer]) * words * 8
+
+
+def _wanted_splits(schedule: Schedule, extents: Sequence[int], outer_count: int, box: int) -> int:
+    """Of the main loop, where there are so many boxes, each with so many elements."""
+    selection = schedule.kernel.selection
+    wanted = min(2 * FEW_TASKS // outer_count, box // (4 * MIN_TASK)) if outer_count < FEW_TASKS else 1
+    if not schedule.kernel.outer and len(schedule.split_axes) == 1 and selection is None:
+        wanted = max(wanted, box // FLAT_TASK)
+    wanted = min(max(wanted, box // (4 * MAX_TASK)), MAX_PARTIAL_BYTES // _state_bytes(schedule, extents))
     if selection is not None:  # each part fills its places anew, so it needs many more elements than that
         length = math.prod(extents[axis] for axis in schedule.split_axes)
         least = ELEMENTS_PER_SUM if schedule.tally else ELEMENTS_PER_PLACE
-        wanted = max(1, min(wanted, length // (least * extents[selection.k.slot])))
-    splits = 1
-    for axis in schedule.split_axes:
-        chunk = ceil_div(extents[axis], max(1, wanted // splits))
-        if axis == schedule.split_axes[-1]:
-            unit = schedule.width(axis) if axis == schedule.kernel.rows else WIDEST
-            chunk = round_up(chunk, unit)
-        elif axis in schedule.banded.values():
-            chunk = round_up(chunk, BAND_ROWS)
-        chunks.append(chunk)
-        splits *= ceil_div(extents[axis], chunk)
-    stored = schedule.stored_bytes * math.prod(extents[:outer])  # even a fill is worth sharing
-    if _skips_lines(schedule, extents):
-        stored = CACHE_LINE * math.prod(extents[:outer])
-    work = schedule.work(extents, schedule.costs)[TOP] + stored // 4
-    return Tasks(chunks, outer_count, splits, splits * state_bytes if splits > 1 else 0, work)
+        wanted = min(wanted, length // (least * extents[selection.k.slot]))
+    return max(1, wanted)
+
+
+def _split_chunk(schedule: Schedule, axis: int, least: int) -> int:
+    """It is made of whole vectors, or whole bands."""
+    if axis == schedule.split_axes[-1]:
+        return round_up(least, schedule.width(axis) if axis == schedule.kernel.rows else WIDEST)
+    return round_up(least, BAND_ROWS) if axis in schedule.banded.values() else least
+
+
+def _work(schedule: Schedule, extents: Sequence[int]) -> int:
+    """Stores count too, since even a fill is worth sharing."""
+    each = CACHE_LINE if _skips_lines(schedule, extents) else schedule.stored_bytes
+    stored = each * math.prod(extents[: schedule.kernel.outer])
+    return schedule.work(extents, schedule.costs)[TOP] + stored // 4
 
 
 def _skips_lines(schedule: Schedule, sizes: Sequence[int]) -> bool:

@@ -29,9 +29,9 @@ MAX_NARROW = 1 << 30  # for indices of 32 bits. The rest of their range is for a
 class Tasks(NamedTuple):
     counts: dict[Segment, int]
     team: int
-    parts: int
-    merging_team: int  # of the second launch, or 0 if there is none
-    partial_bytes: int
+    parts: int = 1
+    merging_team: int = 0  # of the second launch, or 0 if there is none
+    partial_bytes: int = 0
     index_bits: int = 64
 
 
@@ -77,37 +77,52 @@ def _tables(counts: dict[Segment, int], slots: int, elements: int) -> Tasks:
     return Tasks(counts, WARP, tables, WARP, 8 * slots * tables)
 
 
+def _state_words(schedule: Schedule, places: int) -> int:
+    """What a task saves of the main loop."""
+    if places or schedule.main_loop is None:
+        return 2 * places
+    return len(schedule.state_dtypes(schedule.main_loop)) * (1 if schedule.column is None else BUNDLE)
+
+
+def _shortest_part(schedule: Schedule, parted: Segment, places: int) -> int:
+    """In elements for each thread."""
+    least = 1 if parted.axes[-1] in schedule.anchors else MIN_ELEMENTS
+    if schedule.staged:
+        least = TILE
+    if places or schedule.kernel.rows is not None:  # the saved states must be small beside the pairs
+        return max(least, _state_words(schedule, places) * ELEMENTS_PER_STATE)
+    return least
+
+
 def _cut(schedule: Schedule, extents: Sequence[int]) -> Tasks:
+    kernel, parted = schedule.kernel, schedule.parted
     counts = {segment: math.prod(lengths_of(schedule, segment, extents)) for segment in schedule.segments}
     if schedule.outer[0].crossed is not None:
         counts[schedule.outer[0]] *= PATCH
-    if schedule.tally is not None and schedule.parted is not None:
-        return _tables(counts, extents[schedule.tally.k.slot], counts[schedule.parted])
-    tasks, selection = counts[schedule.outer[0]], schedule.kernel.selection
+    if schedule.tally is not None and parted is not None:
+        return _tables(counts, extents[schedule.tally.k.slot], counts[parted])
+
+    tasks, selection = counts[schedule.outer[0]], kernel.selection
     places = 0 if selection is None else extents[selection.k.slot]
     longest = max((count for segment, count in counts.items() if segment.shared), default=1)
     team = _team_for(longest // max(1, places * ELEMENTS_PER_PLACE), tasks)
-    if schedule.parted is None:
-        return Tasks(counts, team, 1, 0, 0)
-    steps = counts[schedule.parted] // (team if schedule.parted.shared else 1)
-    if schedule.kernel.ranges is not None:
-        steps = extents[schedule.kernel.ranges.longest.slot]
-    least = TILE if schedule.staged else 1 if schedule.parted.axes[-1] in schedule.anchors else MIN_ELEMENTS
-    states = 2 * places
-    if schedule.main_loop is not None and not places:
-        states = len(schedule.state_dtypes(schedule.main_loop)) * (1 if schedule.column is None else BUNDLE)
-    if places or schedule.kernel.rows is not None:  # the saved states must be small beside the pairs
-        least = max(least, states * ELEMENTS_PER_STATE)
-    parts = min(FULL_GRID // (tasks * team), steps * schedule.parted.width // least)
+    if parted is None:
+        return Tasks(counts, team)
+
+    steps = counts[parted] // (team if parted.shared else 1)
+    if kernel.ranges is not None:
+        steps = extents[kernel.ranges.longest.slot]
+    parts = min(FULL_GRID // (tasks * team), steps * parted.width // _shortest_part(schedule, parted, places))
     if schedule.main_loop is None:
         # Each part repeats the reductions, so make them the smaller share of its work.
         repeated = sum(counts[segments[-1]] for segments in schedule.loops)
-        return Tasks(counts, team, max(1, min(parts, counts[schedule.parted] // (2 * repeated))), 0, 0)
-    state_bytes = tasks * states * 8
+        return Tasks(counts, team, parts=max(1, min(parts, counts[parted] // (2 * repeated))))
+
+    state_bytes = tasks * _state_words(schedule, places) * 8
     parts = max(1, min(parts, MAX_PARTIAL_BYTES // state_bytes))
     heap_bytes = parts * team * state_bytes if selection and not selection.capacity else 0
     if parts == 1:
-        return Tasks(counts, team, 1, 0, heap_bytes)
+        return Tasks(counts, team, partial_bytes=heap_bytes)
     merging_team = min(_team_for(parts, tasks), schedule.threads)
     return Tasks(counts, team, parts, merging_team, parts * state_bytes + heap_bytes)
 
