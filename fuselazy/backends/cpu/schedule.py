@@ -17,6 +17,7 @@ from ...loops.ir import (
     Kernel,
     Lie,
     Load,
+    Loop,
     Reduce,
     Size,
     Store,
@@ -37,7 +38,7 @@ TILE = 1024  # columns whose states stay in cache during a column reduction
 TILE_LANES = 16 * TILE  # the same in a pairwise kernel, where each column has a vector of rows
 SHORT_COLUMN = 32  # elements; it needs no tiles, and is too short to be split
 SHORT_CROWDED_COLUMN = 12
-COPIES = 4
+UNROLL = 4
 JOINED_ROWS = 16  # a group has a multiple of them, so that it is made of whole cache lines
 POSTPONED_COST = 12  # of the work after the loops of a row
 ALIGNED_ROW = 256  # elements; a shorter one would lose more by its masked start than it gains
@@ -51,17 +52,7 @@ class Schedule(Widths):
         self.split_axes = main.axes if main and main.splittable else ()
         self.chunked = [*range(kernel.outer), *self.split_axes]
         self.has_columns = self.vector_axis not in (None, innermost)  # a scalar axis inside the rows
-        # A tile runs the leading axes of its loop outside the columns, so no other loop may hang on them.
-        self.is_tiled = bool(
-            main
-            and self.vector_axis is not None
-            and kernel.rows != innermost
-            and kernel.selection is None
-            and not kernel.windows  # they stay in cache with no tile or prefetch
-            and not self._reads_along_rows(main.axes[-1])
-            and self.anchors.isdisjoint(main.axes[:-1])
-            and (not self.has_columns or self.kernel.short_rows or self._common_to_columns)
-        )
+        self.is_tiled = main is not None and self._goes_by_tiles(main)
         self.may_have_short_columns = bool(
             main and self.is_tiled and kernel.rows is None and len(main.axes) == 1
         )
@@ -75,6 +66,18 @@ class Schedule(Widths):
         self.first_size = len(Header) + kernel.buffers
         self.first_chunk = self.first_size + kernel.sizes
         self.first_constant = self.first_chunk + len(self.chunked)
+
+    def _goes_by_tiles(self, main: Loop) -> bool:
+        kernel = self.kernel
+        if self.vector_axis is None or kernel.rows == kernel.outer - 1 or kernel.selection is not None:
+            return False
+        # Windows stay in cache with no tile or prefetch.
+        if kernel.windows or self._reads_along_rows(main.axes[-1]):
+            return False
+        # A tile runs the leading axes of its loop outside the columns, so no other loop may hang on them.
+        if not self.anchors.isdisjoint(main.axes[:-1]):
+            return False
+        return bool(not self.has_columns or kernel.short_rows or self._common_to_columns)
 
     def _reads_along_rows(self, axis: int) -> bool:
         """Whether each lane has a row of its own, as for a product. Tiles would cut those into scraps."""
@@ -99,8 +102,10 @@ class Schedule(Widths):
     @property
     def is_interleaved(self) -> bool:
         """Whether LLVM must keep independent chains side by side."""
-        if self.ahead or not self.target.tuning.interleaves_chains:
-            return bool(self.ahead)
+        if self.ahead:
+            return True
+        if not self.target.tuning.interleaves_chains:
+            return False
         if self.target.has_masks:
             return bool(self._levels) and any(value.dtype == FLOAT64 for value in self.kernel.values)
         return bool(self._levels) or any(self.is_hasty(a) or self.is_doubled(a) for a in self._lane_axes)
@@ -157,12 +162,10 @@ class Schedule(Widths):
 
     def copies(self, loop: int) -> int:
         """Of the body of a loop that each row does by itself. Counting would take much of a light one."""
-        axis = self.kernel.loops[loop].axes[-1]
-        selects = self.kernel.selection is not None and loop == self.main_loop
-        is_light = (
-            self.kernel.rows is not None and not self.kernel.short_rows and self.costs[axis] <= LIGHT_BODY
-        )
-        return COPIES if is_light and axis not in self.anchors and not selects else 1
+        kernel, axis = self.kernel, self.kernel.loops[loop].axes[-1]
+        selects = kernel.selection is not None and loop == self.main_loop
+        is_light = kernel.rows is not None and not kernel.short_rows and self.costs[axis] <= LIGHT_BODY
+        return UNROLL if is_light and axis not in self.anchors and not selects else 1
 
     @property
     def has_queues(self) -> bool:
@@ -189,12 +192,9 @@ class Schedule(Widths):
         """Whether a light sum over features gets a second body, for when they are few."""
         _, axes, across, _ = self.kernel.loops[loop]
         only_sums = all(value.reducer == "float_sum" for value in self.reductions[loop].values())
-        return (
-            only_sums
-            and len(axes) == 1
-            and not across
-            and (self.copies(loop) > 1 or bool(self.kernel.blocks))
-        )
+        if not only_sums or len(axes) > 1 or across:
+            return False
+        return self.copies(loop) > 1 or bool(self.kernel.blocks)
 
     @functools.cached_property
     def gates(self) -> list[Gate]:
@@ -222,13 +222,7 @@ class Schedule(Widths):
     def ahead(self) -> dict[int, tuple[int, ...]]:
         """For each loop over pairs, the values that it computes before their iteration."""
         kernel = self.kernel
-        if (
-            kernel.rows is None
-            or kernel.ranges
-            or kernel.selection
-            or kernel.repeats
-            or self.kernel.short_rows
-        ):
+        if kernel.rows is None or kernel.ranges or kernel.selection or kernel.repeats or kernel.short_rows:
             return {}
         if self.gates:  # what is computed ahead cannot be skipped
             return {}
@@ -243,8 +237,10 @@ class Schedule(Widths):
     @functools.cached_property
     def packed(self) -> dict[int, list[int]]:
         """The loads that a vector of rows repeats, with their inner axes. They are repacked first."""
+        if self.kernel.blocks:
+            return {}
         rows, packed = self.kernel.rows, {}
-        for number, value in enumerate(() if self.kernel.blocks else self.kernel.values):
+        for number, value in enumerate(self.kernel.values):
             if self.kernel.short_rows and number in self._spared:
                 continue
             if isinstance(value, Load) and rows in self.dependencies[number] and rows != value.at.home:

@@ -58,15 +58,18 @@ class Widths(Analysis):
             self.main_loop = None
         self.target = target
         self._known_widths: dict[int, int] = {}
-        innermost = kernel.outer - 1
-        # The outer axis that is vectorised: the rows, or the innermost unless a reduction wants the lanes.
-        self.vector_axis = kernel.rows if kernel.rows is not None and kernel.rows < kernel.outer else None
-        if self.vector_axis is None and not any(
-            loop.across and loop.parent == innermost for loop in kernel.loops
-        ):
-            self.vector_axis = innermost if kernel.outer else None
+        self.vector_axis = self._vector_axis()
+
+    def _vector_axis(self) -> int | None:
+        """The outer axis that is vectorised: the rows, or the innermost unless a loop wants the lanes."""
+        kernel, innermost = self.kernel, self.kernel.outer - 1
         if kernel.running and kernel.running[0].at.last_step == len(kernel.running):
-            self.vector_axis = None  # one line at a time is read and written in order
+            return None  # one line at a time is read and written in order
+        if kernel.rows is not None and kernel.rows < kernel.outer:
+            return kernel.rows
+        if not kernel.outer or any(loop.across and loop.parent == innermost for loop in kernel.loops):
+            return None
+        return innermost
 
     def width(self, axis: int) -> int:
         return self._known_widths.get(axis) or self._known_widths.setdefault(axis, self._width(axis))
@@ -101,7 +104,7 @@ class Widths(Analysis):
         is_light = all(self.costs[loop.axes[-1]] <= LIGHT_BODY for loop in self.kernel.loops)
         if axis == self.vector_axis and self.kernel.windows and is_light and self.costs[axis] <= HEAVY_BODY:
             return min(WIDEST // self.width(axis), 2 if self._has_doubles(axis) else 4)
-        return 1 + self.is_doubled(axis)
+        return 2 if self.is_doubled(axis) else 1
 
     def _has_doubles(self, axis: int) -> bool:
         return any(self.kernel.values[number].dtype.itemsize == 8 for number in self.varying(axis))
@@ -124,10 +127,10 @@ class Widths(Analysis):
         """Several share each load and hide each other's latency, but any of them sets off an insertion."""
         kernel = self.kernel
         has_features = any(loop.parent >= kernel.outer or loop.parent > rows for loop in kernel.loops)
-        if kernel.ranges is not None or self.kernel.short_rows:  # blocks may have few rows
+        if kernel.ranges is not None or kernel.short_rows:  # blocks may have few rows
             return 1
         if kernel.selection is not None:
-            return 1 + has_features
+            return 2 if has_features else 1
         if is_crowded(kernel) and not has_features:
             return 1
         # A lone math function is a chain that two vectors cannot hide, where each takes only one turn.
@@ -156,9 +159,10 @@ class Widths(Analysis):
         chains = sum(cost for cost in costs if cost >= LONG_CHAIN)
         is_long = sum(costs) > 2 * HEAVY_BODY
         if self.target.has_masks:
-            if chains < HEAVY_BODY and not (is_long and len(costs) < FEW_CHAINS * max(depths(kernel))):
-                return False
-        elif not chains and not is_long:  # without AVX-512's tables one function is chain enough
+            waits = chains >= HEAVY_BODY or (is_long and len(costs) < FEW_CHAINS * max(depths(kernel)))
+        else:  # without AVX-512's tables one function is chain enough
+            waits = chains > 0 or is_long
+        if not waits:
             return False
         return not self._goes_by_lanes(axis) and not any(isinstance(value, Gather) for value in kernel.values)
 

@@ -64,23 +64,14 @@ class Schedule(Analysis):
     def __init__(self, kernel: Kernel) -> None:
         kernel = rewritten(kernel, [*SHARED_RULES, _swapping_search])
         super().__init__(kernel)
-        runs = self._runs(range(kernel.outer))
-        if kernel.outer == 0 or TOP in self.anchors:
-            runs.insert(0, ())
-        is_shared = kernel.upright is None  # a team would go down a column, whose elements lie apart
-        self.outer = [
-            self._segment(run, is_shared and number == len(runs) - 1 > 0) for number, run in enumerate(runs)
-        ]
-        if not kernel.loops and (crossed := self._crossed()) is not None:
-            self.outer = [self.outer[0]._replace(crossed=crossed)]
-        elif not kernel.loops and self.outer[0].width > 1:
-            self.outer = [self.outer[0]._replace(leader=self._leader())]
-        self.turns = self._turns()
         self.splits = self.main_loop is not None and kernel.loops[self.main_loop].splittable
-        self.column: int | None = None  # an outer axis that threads take in bundles
-        if self.main_loop is not None and kernel.rows is not None and kernel.rows < kernel.outer - 1:
-            self.outer = [Segment(tuple(sorted(runs[0], key=lambda axis: axis == kernel.rows)), 1, False)]
-            self.column = kernel.outer - 1 if kernel.selection is None else None
+        has_columns = (
+            self.main_loop is not None and kernel.rows is not None and kernel.rows < kernel.outer - 1
+        )
+        # An outer axis that threads take in bundles.
+        self.column = kernel.outer - 1 if has_columns and kernel.selection is None else None
+        self.outer = self._outer_segments(has_columns)
+        self.turns = self._turns()
         self.staged = self._staged()
         self.loops: list[list[Segment]] = []
         taken = {axis for segment in self.outer if segment.shared for axis in segment.axes}
@@ -99,6 +90,22 @@ class Schedule(Analysis):
         self.parted = self.outer[-1] if self.outer[-1].shared else None
         if self.main_loop is not None and self.splits:
             self.parted = self.loops[self.main_loop][0]
+
+    def _outer_segments(self, has_columns: bool) -> list[Segment]:
+        kernel = self.kernel
+        runs = self._runs(range(kernel.outer))
+        if kernel.outer == 0 or TOP in self.anchors:
+            runs.insert(0, ())
+        if has_columns:  # the rows go last
+            return [Segment(tuple(sorted(runs[0], key=lambda axis: axis == kernel.rows)), 1, False)]
+        if kernel.loops:
+            # In upright rows a team would go down a column, whose elements lie apart.
+            has_team = len(runs) > 1 and kernel.upright is None
+            return [self._segment(run, shared=has_team and run == runs[-1]) for run in runs]
+        segment = self._segment(runs[0], shared=False)
+        if (crossed := self._crossed()) is not None:
+            return [segment._replace(crossed=crossed)]
+        return [segment._replace(leader=self._leader()) if segment.width > 1 else segment]
 
     def _leader(self) -> Store:
         """A misaligned store costs more than a misaligned load, and the narrowest costs the most."""
