@@ -26,17 +26,16 @@ def _output_dtypes(kernel: Kernel) -> dict[int, DType]:
     return written
 
 
-def _buffer_dtypes(schedule: Schedule) -> list[DType]:
-    kernel = schedule.kernel
+def _buffer_dtypes(kernel: Kernel) -> list[DType]:
     dtypes = {value.buffer: value.dtype for value in kernel.values if isinstance(value, Load | Gather)}
     dtypes |= _output_dtypes(kernel) | ({kernel.ranges.buffer: INT64} if kernel.ranges else {})
     return [dtypes[number] for number in range(kernel.buffers)]
 
 
-def read_only_buffers(schedule: Schedule) -> set[int]:
+def read_only_buffers(kernel: Kernel) -> set[int]:
     """An output may take over an input of its own dtype. Any other input is never written."""
-    dtypes = _buffer_dtypes(schedule)
-    written = set(_output_dtypes(schedule.kernel).values())
+    dtypes = _buffer_dtypes(kernel)
+    written = set(_output_dtypes(kernel).values())
     return {number for number, dtype in enumerate(dtypes) if dtype not in written}
 
 
@@ -46,9 +45,9 @@ def count_name(schedule: Schedule, segment: Segment) -> str:
 
 def _fields(schedule: Schedule) -> list[tuple[str, str, int]]:
     """Each field's type, name and words. Those that change from run to run come first."""
-    kernel, read_only = schedule.kernel, read_only_buffers(schedule)
+    kernel, read_only = schedule.kernel, read_only_buffers(schedule.kernel)
     fields = []
-    for number, dtype in enumerate(_buffer_dtypes(schedule)):
+    for number, dtype in enumerate(_buffer_dtypes(kernel)):
         pointer = (
             f"const {memory_type(dtype)}* __restrict__" if number in read_only else f"{memory_type(dtype)}*"
         )

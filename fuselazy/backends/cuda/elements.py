@@ -33,7 +33,7 @@ class ElementPrinter(Printer):
         self.schedule = Schedule(kernel)
         self.kernel = self.schedule.kernel
         self.builder = Builder()
-        self._read_only = read_only_buffers(self.schedule)
+        self._read_only = read_only_buffers(self.kernel)
 
     def _literal(self, value: float, dtype: DType) -> Scalar:
         return self.builder.literal(value, dtype)

@@ -9,7 +9,7 @@ from .arguments import struct_text
 from .compiler import hand_written
 from .elements import Place
 from .packs import Bundle
-from .reductions import EACH_PART, FINISHING, SAVING
+from .reductions import EACH_PART, FINISHING
 from .schedule import BUNDLE, Segment
 from .selection import SelectionPrinter
 from .tallies import TallyPrinter
@@ -75,9 +75,8 @@ class _Printer(SelectionPrinter, TallyPrinter):
         kept = {store: builder.array(self.kernel.values[store.value].dtype, turns) for store in stores}
         count = f"(task + turn * {self.schedule.threads})"
         with builder.unrolled(turns, "turn"):
-            at = self._enter(
-                place, segment, builder.define("idx", "count", f"{count} < a.tasks ? {count} : task")
-            )
+            valid = builder.define("idx", "count", f"{count} < a.tasks ? {count} : task")
+            at = self._enter(place, segment, valid)
             self._compute(at, wanted)
             for store, array in kept.items():
                 builder.line(f"{array}[turn] = {at.values[store.value]};")
@@ -138,6 +137,7 @@ class _Printer(SelectionPrinter, TallyPrinter):
     ) -> None:
         """Merge the parts and the team, and then save the states or else store what follows from them."""
         builder, variables = self.builder, all_variables(states)
+        merge = functools.partial(self._merge, loop, states)
 
         def saved(part: str) -> list[str]:
             return [self._partial(slot, part, v.dtype, bundle) for slot, v in enumerate(variables)]
@@ -145,14 +145,9 @@ class _Printer(SelectionPrinter, TallyPrinter):
         with contextlib.ExitStack() as nest:
             if self.schedule.splits:
                 with builder.block(f"if ({FINISHING})"), builder.loop(EACH_PART):
-                    self._merge(
-                        loop, states, [builder.value(v.dtype, t) for v, t in zip(variables, saved("p"))]
-                    )
-                with builder.block(f"if ({'true' if self.schedule.loops[loop][-1].shared else FINISHING})"):
-                    self._merge_team(variables, functools.partial(self._merge, loop, states))
-                with builder.block(f"if ({SAVING})"):
-                    for variable, text in zip(variables, saved("part")):
-                        builder.line(f"{text} = {variable.name};")
+                    merge([builder.value(v.dtype, text) for v, text in zip(variables, saved("p"))])
+                self._merge_main_team(loop, variables, merge)
+                self._save(variables, saved("part"))
                 nest.enter_context(builder.block(f"else if (lane == 0 && {is_live})"))
             place = Place(place.indices, self._results(loop, states), alone=True)
             self._compute(

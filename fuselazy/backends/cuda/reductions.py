@@ -14,12 +14,13 @@ from ..printing import States, all_variables, get_state, set_state
 from .arguments import count_name
 from .builder import Scalar, Variable, type_name
 from .elements import Place
-from .packs import Bundle, PackPrinter
+from .packs import Bundle, PackPrinter, Then
 from .schedule import BUNDLE, LIGHT_BODY, MAX_AHEAD_BYTES, THREADS, TILE, UNROLL, WARP, Segment
 
 FINISHING = f"a.phase == {Phase.FINISH.value}"
-SAVING = f"lane == 0 && a.phase == {Phase.PARTIAL.value}"
 EACH_PART = "(idx p = lane; p < a.parts; p += team)"
+
+Merge = Callable[[list[Scalar]], None]
 
 
 class Block(NamedTuple):
@@ -81,10 +82,8 @@ class ReductionPrinter(PackPrinter):
         with self._blocks(place, loop, bundle) as block:
             running = dict(states)
             for number, value in reductions.items():
-                if REDUCERS[value.reducer].total:
-                    running[number] = self._variables(
-                        self._first_state(REDUCERS[value.reducer], value), bundle
-                    )
+                if (reducer := REDUCERS[value.reducer]).total:
+                    running[number] = self._variables(self._first_state(reducer, value), bundle)
 
             def take(at: Place) -> None:
                 for number, value in reductions.items():
@@ -159,9 +158,7 @@ class ReductionPrinter(PackPrinter):
             yield "tile", f"tile + {used}"
             builder.line("__syncthreads();  // before the next tile overwrites this one")
 
-    def _each_element(
-        self, block: Block, loop: int, take: Callable[[Place], None], bundle: Bundle | None = None
-    ) -> None:
+    def _each_element(self, block: Block, loop: int, take: Then, bundle: Bundle | None = None) -> None:
         builder, schedule = self.builder, self.schedule
         segment, wanted, k = schedule.loops[loop][-1], schedule.loop_results(loop), builder.name("k")
         if bundle is None and (inner := schedule.bundled_loop(segment)) is not None:
@@ -184,7 +181,7 @@ class ReductionPrinter(PackPrinter):
         }
         return list(loads) if sum(loads.values()) <= MAX_AHEAD_BYTES else []
 
-    def _scan_block(self, block: Block, loop: int, loads: list[int], take: Callable[[Place], None]) -> None:
+    def _scan_block(self, block: Block, loop: int, loads: list[int], take: Then) -> None:
         builder, segment = self.builder, self.schedule.loops[loop][-1]
         kept = {number: builder.array(self.kernel.values[number].dtype, BLOCK) for number in loads}
         with builder.unrolled(BLOCK) as k:
@@ -204,9 +201,7 @@ class ReductionPrinter(PackPrinter):
             f"(int {k} = 0; {k} < {block.steps}; ++{k})", UNROLL if self._is_light(segment) else 1
         )
 
-    def _at_step(
-        self, block: Block, loop: int, k: str, take: Callable[[Place], None], bundle: Bundle | None = None
-    ) -> None:
+    def _at_step(self, block: Block, loop: int, k: str, take: Then, bundle: Bundle | None = None) -> None:
         segment, wanted = self.schedule.loops[loop][-1], self.schedule.loop_results(loop)
         place, count = block.place.copy(), f"({block.first} + {k} * {block.step})"
         for number in self.schedule.staged if block.tile else ():
@@ -217,9 +212,7 @@ class ReductionPrinter(PackPrinter):
         else:
             self._visit_bundle(place, segment, count, wanted, take, bundle)
 
-    def _each_bundle(
-        self, block: Block, segment: Segment, inner: int, wanted: list[int], take: Callable[[Place], None]
-    ) -> None:
+    def _each_bundle(self, block: Block, segment: Segment, inner: int, wanted: list[int], take: Then) -> None:
         builder, k, member = self.builder, self.builder.name("k"), self.builder.name("member")
         with builder.loop(f"(int {k} = 0; {k} < {block.steps}; {k} += {BUNDLE})"):
             count = f"({block.first} + at_most({k} + {member}, {block.steps} - 1) * {block.step})"
@@ -240,7 +233,18 @@ class ReductionPrinter(PackPrinter):
         is_plain = segment.width == 1 and axis not in self.schedule.anchors
         return is_plain and self.schedule.costs[axis] < LIGHT_BODY
 
-    def _merge_team(self, variables: Sequence[Variable], merge: Callable[[list[Scalar]], None]) -> None:
+    def _save(self, variables: Sequence[Variable], partials: Sequence[str]) -> None:
+        """In a launch that leaves parts to merge. An `else` may follow."""
+        with self.builder.block(f"if (lane == 0 && a.phase == {Phase.PARTIAL.value})"):
+            for variable, partial in zip(variables, partials):
+                self.builder.line(f"{partial} = {variable.name};")
+
+    def _merge_main_team(self, loop: int, variables: Sequence[Variable], merge: Merge) -> None:
+        """Even if the threads did not share the loop, they share its parts in the second launch."""
+        with self.builder.block(f"if ({'true' if self.schedule.loops[loop][-1].shared else FINISHING})"):
+            self._merge_team(variables, merge)
+
+    def _merge_team(self, variables: Sequence[Variable], merge: Merge) -> None:
         """Afterwards every thread of the team has the same state."""
         builder = self.builder
         distance = builder.name("distance")

@@ -3,15 +3,15 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from ...graph.orders import ORDERS, Item
+from ...graph.orders import ORDERS, Item, Order
 from ...graph.terms import INT64, DType
 from ...loops import ir
 from ..printing import get_state, set_state
 from ..selection import Before, insert_sorted, replace_root, sort_heap
-from .builder import Builder, Scalar, type_name
+from .builder import Builder, Scalar, Variable, type_name
 from .elements import Place
 from .packs import Then
-from .reductions import EACH_PART, FINISHING, SAVING, Block, ReductionPrinter
+from .reductions import EACH_PART, FINISHING, Block, ReductionPrinter
 
 
 class _Registers:
@@ -123,6 +123,9 @@ class SelectionPrinter(ReductionPrinter):
         def take(at: Place) -> None:
             offer(item_at(at), order.displaces)
 
+        def passes(at: Place) -> Scalar:
+            return order.displaces(item_at(at), get_state(threshold))
+
         def saved(part: str) -> list[str]:
             return [self._partial(f"(2 * slot + {n})", part, dtype) for n, dtype in enumerate(dtypes)]
 
@@ -134,35 +137,34 @@ class SelectionPrinter(ReductionPrinter):
             self._compute(inner, self.schedule.loop_results(loop))
             with self._blocks(inner, loop) as block:
                 if self._sifts(loop):
-                    self._sift(
-                        block, loop, lambda at: order.displaces(item_at(at), get_state(threshold)), take
-                    )
+                    self._sift(block, loop, passes, take)
                 else:
                     self._each_element(block, loop, take)
 
         places.finish()
         with builder.loop(each_slot):
-            own = places.front()
-            best = [builder.variable(part) for part in own]
-
-            def keep_first(other: list[Scalar]) -> None:
-                with builder.block(f"if ({order.before(tuple(other), get_state(best))})"):
-                    set_state(best, tuple(other))
-
-            with builder.block(f"if ({'true' if self.schedule.loops[loop][-1].shared else FINISHING})"):
-                self._merge_team(best, keep_first)
-            with builder.block(f"if ({own[1] == best[1].get()})"):
-                places.pop()
-            with builder.block(f"if ({SAVING})"):
-                for variable, text in zip(best, saved("part")):
-                    builder.line(f"{text} = {variable.name};")
+            best = self._draw_first(places, order, loop)
+            self._save(best, saved("part"))
             with builder.block(f"else if (lane == 0 && {is_live})"):
                 index = f"{self._offset(place, selection.at)} + slot * a.size{selection.step.slot}"
-                for buffer, part in zip(
-                    (selection.values, selection.positions), order.shown(get_state(best))
-                ):
+                shown = order.shown(get_state(best))
+                for buffer, part in zip((selection.values, selection.positions), shown):
                     if buffer is not None:
                         builder.line(f"a.buffer{buffer}[{index}] = {part};")
+
+    def _draw_first(self, places: _Registers | _Heap, order: Order, loop: int) -> list[Variable]:
+        """Of all that the team has left. The thread that had it moves on to its next."""
+        builder, own = self.builder, places.front()
+        best = [builder.variable(part) for part in own]
+
+        def keep_first(other: list[Scalar]) -> None:
+            with builder.block(f"if ({order.before(tuple(other), get_state(best))})"):
+                set_state(best, tuple(other))
+
+        self._merge_main_team(loop, best, keep_first)
+        with builder.block(f"if ({own[1] == best[1].get()})"):
+            places.pop()
+        return best
 
     def _sifts(self, loop: int) -> bool:
         axes = self.kernel.loops[loop].axes
