@@ -90,10 +90,9 @@ class Printer(ABC):
         """Merge other states into a loop's. They come in the order of `all_variables`."""
         supply = iter(others)
         for number, value in self.schedule.reductions[loop].items():
-            other = tuple([next(supply) for _ in states[number]])
-            set_state(
-                states[number], self.schedule.outer_reducer(value).merge(get_state(states[number]), other)
-            )
+            own, reducer = states[number], self.schedule.outer_reducer(value)
+            other = tuple([next(supply) for _ in own])
+            set_state(own, reducer.merge(get_state(own), other))
 
     def _results(self, loop: int, states: States) -> dict[int, Any]:
         return {

@@ -78,13 +78,11 @@ class AxisPrinter(RepeatPrinter):
             first = part.start
             if has_scalars:
                 first = part.goes_by_scalars.where(part.stop, first)
+                known = part.place if part.is_sloped is None else place
                 with builder.count(part.start, first) as index:
-                    body(
-                        (part.place if part.is_sloped is None else place).enter(axis, opaque(index), ONE_LANE)
-                    )
-            self._uncut_vectors(
-                part.place, axis, (first, part.stop), self._prefetching(part.place, axis, body)
-            )
+                    body(known.enter(axis, opaque(index), ONE_LANE))
+            prefetching = self._prefetching(part.place, axis, body)
+            self._uncut_vectors(part.place, axis, (first, part.stop), prefetching)
 
     @contextlib.contextmanager
     def _parts(self, place: Place, axis: int, span: Span, has_slopes: bool) -> Iterator[Part]:
@@ -103,9 +101,11 @@ class AxisPrinter(RepeatPrinter):
 
     def _prefetching(self, place: Place, axis: int, body: Callable[[Place], None]) -> Callable[[Place], None]:
         """Of the gathers that run along a buffer side by side, the one in front meets the cache misses."""
+        if not self.target.tuning.prefetches_streams:
+            return body
         start = place.enter(axis, self.zero)
         fronts: dict[tuple[int, DType], Vector] = {}
-        for value in self.kernel.values if self.target.tuning.prefetches_streams else ():
+        for value in self.kernel.values:
             if isinstance(value, Gather) and value.at.runs_along(axis) and value.shift in start.values:
                 front = self._offset(start, value.at)[0] + start.values[value.shift]
                 if front.lanes == 1:
@@ -190,9 +190,8 @@ class AxisPrinter(RepeatPrinter):
             return self.zero
         (start, stop), dtype = span, self.kernel.values[stores[0].value].dtype
         offset = self._offset(place.enter(axis, start), stores[0].at)[0]
-        address = memory.address(
-            self.builder, self.builder.element(self.buffers[stores[0].buffer], dtype, offset)
-        )
+        pointer = self.builder.element(self.buffers[stores[0].buffer], dtype, offset)
+        address = memory.address(self.builder, pointer)
         lanes = min(self.schedule.width(axis), self.target.vector_bytes // dtype.itemsize)
         return (stop - start >= ALIGNED_ROW).where((0 - address) / dtype.itemsize & (lanes - 1), 0)
 
@@ -213,9 +212,8 @@ class AxisPrinter(RepeatPrinter):
             first = reached.get()
             go_on_if(first < stop)
             reached.set(minimum(first + CAREFUL_STRETCH, stop))
-            with self._masked_vectors(
-                place, axis, (first, reached.get()), self.schedule.careful_width(axis)
-            ) as at:
+            stretch = first, reached.get()
+            with self._masked_vectors(place, axis, stretch, self.schedule.careful_width(axis)) as at:
                 self.skips = False
                 body(at.enter(axis, opaque(at.indices[axis])))
                 self.skips = True
@@ -223,6 +221,4 @@ class AxisPrinter(RepeatPrinter):
     @contextlib.contextmanager
     def _masked_vectors(self, place: Place, axis: int, span: Span, width: int) -> Iterator[Place]:
         with self.builder.count(*span, width) as index:
-            yield place.enter(
-                axis, index, Lanes(width, minimum(span[1] - index, self.builder.literal(width)))
-            )
+            yield place.enter(axis, index, memory.lanes_for(span[1] - index, width))

@@ -25,9 +25,8 @@ def _estimate(top: Vector, bottom: Vector) -> Vector:
 
 def _narrow_quotient(a: Vector, b: Vector) -> Vector:
     real = FLOAT32 if a.dtype.itemsize <= 2 else FLOAT64
-    return _estimate(a.cast(real), b.cast(real)).convert(
-        "fptosi" if a.dtype.kind == "i" else "fptoui", a.dtype
-    )
+    estimate = _estimate(a.cast(real), b.cast(real))
+    return estimate.convert("fptosi" if a.dtype.kind == "i" else "fptoui", a.dtype)
 
 
 def _whole_part(x: Vector, coarse_bits: int) -> Vector:

@@ -133,9 +133,8 @@ def find_gates(analysis: Analysis, vectors: int, halo: Halo | None) -> list[Gate
     # A second branch on the same test is never guessed wrongly, so it may save little.
     tested = {gate.test for gate, saving in ways if saving >= MIN_SAVING}
     for gate, saving in ways:
-        if saving >= (MIN_SECOND_SAVING if gate.test in tested else MIN_SAVING) and taken.isdisjoint(
-            gate.inside
-        ):
+        least = MIN_SECOND_SAVING if gate.test in tested else MIN_SAVING
+        if saving >= least and taken.isdisjoint(gate.inside):
             gates.append(gate)
             taken |= gate.inside
     return gates[::-1]

@@ -30,17 +30,8 @@ class JoiningPrinter(CutRowPrinter):
         steps = maximum(builder.literal(USUAL_GROUP // JOINED_ROWS) / length, builder.literal(1))
         height = are_grouped.where(steps * JOINED_ROWS, 1)
         self._moving_bits = are_grouped.where(builder.literal(-1), 0)
-        rows = are_grouped.where(minimum(height, stop - start), 0)
-        origins = dict(place.origins)
-        for number in join.of_columns:
-            load = self.kernel.values[number]
-            assert isinstance(load, ir.Load)
-            first = self._offset(place.enter(column, self.zero), load.at)[0]
-            own = builder.element(self.buffers[load.buffer], load.dtype, first)
-            self._repeat_row(number, own, rows, length)
-            origins[load.buffer, load.at, None] = builder.result(
-                f"select {are_grouped}, ptr {self.regions[number]}, ptr {own}"
-            )
+        tallest = are_grouped.where(minimum(height, stop - start), 0)
+        repeated = self._repeat_columns(place, join, tallest, are_grouped)
         reached = builder.variable(start)
         with builder.repeat() as go_on_if:
             top = reached.get()
@@ -54,11 +45,24 @@ class JoiningPrinter(CutRowPrinter):
                 with builder.count(self.zero, rows) as row:
                     at = place.enter(join.axis, top + row)
                     self._repeat_values(at, join, row * length, are_grouped.where(length, WIDEST))
-            at = place.enter(join.axis, top)._replace(values=group.values, origins=origins)
+            at = repeated.enter(join.axis, top)._replace(values=group.values)
             if join.has_cut_rows:
                 self._cut_rows(at, Rows(join, top, top + rows, join.adjoins(self.sizes)), body)
             else:
                 self._uncut_vectors(at, column, (left, right + (rows - 1) * length), body)
+
+    def _repeat_columns(self, place: Place, join: Join, rows: Vector, are_grouped: Vector) -> Place:
+        """Write out the loads that every row shares, and return a place where a group reads that copy."""
+        builder, origins = self.builder, dict(place.origins)
+        for number in join.of_columns:
+            load = self.kernel.values[number]
+            assert isinstance(load, ir.Load)
+            first = self._offset(place.enter(join.column, self.zero), load.at)[0]
+            own = builder.element(self.buffers[load.buffer], load.dtype, first)
+            self._repeat_row(number, own, rows, self.sizes[join.column])
+            choice = f"select {are_grouped}, ptr {self.regions[number]}, ptr {own}"
+            origins[load.buffer, load.at, None] = builder.result(choice)
+        return place._replace(origins=origins)
 
     def _written_out(self, number: int, index: Vector, width: int) -> InMemory:
         return self._in_region(number, self.kernel.values[number].dtype, index, Lanes(width))
@@ -68,7 +72,7 @@ class JoiningPrinter(CutRowPrinter):
         builder, dtype = self.builder, memory.in_memory(self.kernel.values[number].dtype)
         width = self.target.vector_bytes // dtype.itemsize
         with builder.count(self.zero, rows) as row, builder.count(self.zero, length, width) as index:
-            lanes = Lanes(width, minimum(length - index, builder.literal(width)))
+            lanes = memory.lanes_for(length - index, width)
             part = memory.load(builder, dtype, builder.element(source, dtype, index), 1, lanes)
             self._written_out(number, row * length + index, width).set(part)
 

@@ -30,6 +30,7 @@ _FINISH = Phase.FINISH.value
 
 
 def header(tasks: int, phase: Phase, splits: int = 1) -> "array[int]":
+    """The words of `Header`, in its order."""
     return array("Q", [0, 0, tasks, phase, splits, 0, 0, EVERY_BIT, 0, EVERY_BIT >> 1])
 
 

@@ -41,6 +41,11 @@ class Lanes(NamedTuple):
 ONE_LANE = Lanes(1)
 
 
+def lanes_for(count: Vector, width: int) -> Lanes:
+    """With one in use for each of so many elements, as far as they reach."""
+    return Lanes(width, minimum(count, count.builder.literal(width)))
+
+
 def lane_numbers(builder: Builder, width: int, dtype: DType = INT64) -> Vector:
     return builder.literals(range(width), dtype)
 
@@ -230,9 +235,9 @@ def load(builder: Builder, dtype: DType, pointer: str, stride: Stride = 1, lanes
     def unrolled() -> Vector:
         result, first = builder.literal(0, dtype).splat(width), _first_lane(builder, dtype, pointer)
         for lane in range(width):
-            place = (
-                builder.literal(lane) if whole else minimum(builder.literal(lane), lanes.in_use(builder) - 1)
-            )
+            place = builder.literal(lane)
+            if lanes.used is not None:
+                place = minimum(place, lanes.used - 1)
             result = result.with_lane(lane, element(first, place))
         return result
 

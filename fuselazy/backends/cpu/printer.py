@@ -118,11 +118,13 @@ class _Printer(
     # The main loop, which tasks may share
 
     def _main_loop(self, place: Place, loop: int) -> None:
-        if self.kernel.selection is not None:
-            (self._tally if self.schedule.tally else self._select)(place, loop, self.kernel.selection)
-            return
-        self._compute(place, self.schedule.loop_results(loop))
-        states = self._new_states(loop, place.lanes.width)
-        with self.builder.when(~self._in_phase(Phase.FINISH)):
-            self._reduce_into(place, loop, states)
-        self._conclude(place, loop, states)
+        if self.schedule.tally is not None:
+            self._tally(place, loop, self.schedule.tally)
+        elif self.kernel.selection is not None:
+            self._select(place, loop, self.kernel.selection)
+        else:
+            self._compute(place, self.schedule.loop_results(loop))
+            states = self._new_states(loop, place.lanes.width)
+            with self.builder.when(~self._in_phase(Phase.FINISH)):
+                self._reduce_into(place, loop, states)
+            self._conclude(place, loop, states)

@@ -62,10 +62,12 @@ def scratch_regions(schedule: Schedule, sizes: Sequence[Any]) -> Regions:
     }
     for load in schedule.straightened:  # a pass takes a whole row
         regions[load] = (sizes[load.at.home] if kernel.loops else STRAIGHTENED_ROW) * load.dtype.itemsize
-    for number in (*schedule.join.of_columns, *schedule.join.of_rows) if schedule.join else ():
-        regions[number] = (LARGEST_GROUP + WIDEST) * kernel.values[number].dtype.itemsize
-    for store in kernel.stores if schedule.join and schedule.join.has_cut_rows else ():
-        regions[store] = LARGEST_GROUP * kernel.values[store.value].dtype.itemsize
+    if join := schedule.join:
+        for number in join.of_columns + join.of_rows:
+            regions[number] = (LARGEST_GROUP + WIDEST) * kernel.values[number].dtype.itemsize
+        if join.has_cut_rows:
+            for store in kernel.stores:
+                regions[store] = LARGEST_GROUP * kernel.values[store.value].dtype.itemsize
     if crossing := schedule.crossing:
         for number in crossing.loads:
             regions[number] = (crossing.height + 1) * crossing.width * kernel.values[number].dtype.itemsize

@@ -20,10 +20,8 @@ class SkippingPrinter(ElementPrinter):
         if self.skips and place.lanes.width > 1 and self.schedule.gates:
             needed = set(self.schedule.needed(wanted, known))
             for gate in self.schedule.gates:
-                if (
-                    needed.issuperset(gate.results)
-                    and self.schedule.homes[min(gate.results)] in place.indices
-                ):
+                is_here = self.schedule.homes[min(gate.results)] in place.indices
+                if is_here and needed.issuperset(gate.results):
                     self._pass_gate(place, gate)
         halo, is_whole = self.schedule.halo, place.lanes.width > 1 and place.lanes.used is None
         if self.skips and halo and is_whole and halo.results.keys() <= set(wanted).difference(known):
@@ -51,9 +49,8 @@ class SkippingPrinter(ElementPrinter):
             is_needed = known[scalar].where((~known[flags]).any(), known[flags].any())
         # With a test that is the same in all lanes, guards and blends behind the branch fall away.
         is_uniform = scalar is None and known[flags].lanes == 1
-        self._replace_if(
-            is_needed, place, results, {flags: self._literal(not idle, BOOL)} if is_uniform else {}
-        )
+        given = {flags: self._literal(not idle, BOOL)} if is_uniform else {}
+        self._replace_if(is_needed, place, results, given)
 
     def _pass_halo(self, place: Place, halo: Halo) -> None:
         """The first lane tells whether the last is in the same row."""

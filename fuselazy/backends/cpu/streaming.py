@@ -15,12 +15,12 @@ LONG_ROW = 256  # elements; four times that where a vector is half a cache line
 
 def streamed_stores(schedule: Schedule) -> list[Store]:
     """The stores that can fill whole cache lines, one after another, and so need not read them first."""
-    axis = schedule.kernel.outer - 1
+    kernel, axis = schedule.kernel, schedule.kernel.outer - 1
     if not schedule.target.has("avx2"):
         return []
-    if (rows := schedule.kernel.upright) is not None:
-        return [store for store in schedule.kernel.stores if store.at.steps[-2:-1] == ((rows, 1),)]
-    if schedule.vector_axis != axis or schedule.kernel.rows is not None or axis in schedule.anchors:
+    if (rows := kernel.upright) is not None:
+        return [store for store in kernel.stores if store.at.steps[-2:-1] == ((rows, 1),)]
+    if schedule.vector_axis != axis or kernel.rows is not None or axis in schedule.anchors:
         return []
     return schedule.row_stores if schedule.target.tuning.streams_after_passes or not schedule.reread else []
 

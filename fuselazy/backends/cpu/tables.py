@@ -45,7 +45,7 @@ class TablePrinter(RollingPrinter):
 
     def _side_lanes(self, side: int, length: Vector) -> Lanes:
         may_be_short = self.kernel.rows is not None and self.target.masks_words
-        return Lanes(side, minimum(length, self.builder.literal(side)) if may_be_short else None)
+        return memory.lanes_for(length, side) if may_be_short else Lanes(side)
 
     def _has_squares(self, place: Place, dtype: DType, height: Vector) -> Vector:
         is_whole = place.lanes.in_use(self.builder) == place.lanes.width
