@@ -121,7 +121,7 @@ def split_normal(x: Vector) -> Pair:
     """A whole e and an f between -0.3 and 0.42, with `x = 2**e (1 + f)` for positive, normal x."""
     bits, places = x.bits(), numpy.finfo(x.dtype).nmant
     k = (bits - x.constant(math.sqrt(0.5)).bits()) >> places
-    mantissa = (bits - (k << places)).convert("bitcast", x.dtype)
+    mantissa = (bits - (k << places)).as_float()
     return k.cast(INT32).cast(x.dtype), mantissa - 1
 
 

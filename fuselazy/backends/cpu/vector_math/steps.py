@@ -38,12 +38,18 @@ def nearest(x: Vector, factor: float) -> Pair:
     return shifted - shifter, shifted.bits() - shifter.bits()
 
 
+def _high_half(x: Vector) -> Vector:
+    """Of a double's bits, so that a product of two halves is exact."""
+    big = x * (2.0**27 + 1)
+    return big - (big - x)
+
+
 def two_product(a: Vector, b: Vector) -> Pair:
     """A rounded product of doubles and its exact error."""
     product = a * b
     if a.builder.has_fma:
         return product, a.fma(b, -product)
-    a_high, b_high = (big - (big - x) for x in (a, b) for big in [x * (2.0**27 + 1)])
+    a_high, b_high = _high_half(a), _high_half(b)
     a_low, b_low = a - a_high, b - b_high
     return product, (((a_high * b_high - product) + a_high * b_low) + a_low * b_high) + a_low * b_low
 
@@ -52,9 +58,8 @@ def library_call(name: str, *arguments: Vector) -> Vector:
     builder, dtype = arguments[0].builder, arguments[0].dtype
     name += "f" if dtype.itemsize == 4 else ""
     lanes = Lanes(max(argument.lanes for argument in arguments))
-    return lane_by_lane(
-        builder,
-        lanes,
-        [dtype],
-        lambda lane: [builder.call(name, dtype, 1, *[a.lane(lane) for a in arguments])],
-    )[0]
+
+    def call(lane: Vector) -> list[Vector]:
+        return [builder.call(name, dtype, 1, *[argument.lane(lane) for argument in arguments])]
+
+    return lane_by_lane(builder, lanes, [dtype], call)[0]

@@ -1,6 +1,7 @@
 """The commonest functions for AVX-512, where a table in two registers stands in for half of a polynomial."""
 
 import math
+from collections.abc import Sequence
 
 from .. import avx512
 from ..vectors import Vector
@@ -21,6 +22,14 @@ def exp(x: Vector) -> Vector:
     return avx512.scale((root * r).fma(r.polynomial(coefficients.SHORT_EXP[size]), root), n)
 
 
+def _corrected_power(r: Vector, series: Sequence[float], shifted: Vector, n: Vector) -> Vector:
+    """`2**n * (1 + r * series(r))`, with the table's rounding made up for. `shifted` is n plus a shifter."""
+    size = r.dtype.itemsize
+    root = avx512.look_up(coefficients.ROOTS_OF_TWO[size], shifted)
+    excess = r.fma(r.polynomial(series), avx512.look_up(coefficients.ROOT_ERRORS[size], shifted))
+    return avx512.scale(root.fma(excess, root), n)
+
+
 def precise_exp(x: Vector, x_low: Vector) -> Vector:
     """The same for a sum of two doubles. Only the last step rounds by much."""
     shifter = x.shifter(len(coefficients.ROOTS_OF_TWO[8]))
@@ -28,11 +37,7 @@ def precise_exp(x: Vector, x_low: Vector) -> Vector:
     n = shifted - shifter
     high, low = coefficients.POSITIVE_LN2[8]
     r = n.fma(-high, x) + n.fma(-low, x_low)
-    root = avx512.look_up(coefficients.ROOTS_OF_TWO[8], shifted)
-    excess = r.fma(
-        r.polynomial(coefficients.SHORT_EXP[8]), avx512.look_up(coefficients.ROOT_ERRORS[8], shifted)
-    )
-    return avx512.scale(root.fma(excess, root), n)
+    return _corrected_power(r, coefficients.SHORT_EXP[8], shifted, n)
 
 
 def _log_reduce(x: Vector) -> tuple[Vector, Vector, Vector, Vector]:
@@ -85,8 +90,4 @@ def single_power(x: Vector, y: Vector) -> Vector:
     shifted = y.fma(high + low, shifter)
     n = shifted - shifter
     rest = y.fma(low + r.fma(slope, coarse - high), y.fma(high, -n))
-    root = avx512.look_up(coefficients.ROOTS_OF_TWO[4], shifted)
-    excess = rest.fma(
-        rest.polynomial(coefficients.POWER_EXP), avx512.look_up(coefficients.ROOT_ERRORS[4], shifted)
-    )
-    return avx512.scale(root.fma(excess, root), n)
+    return _corrected_power(rest, coefficients.POWER_EXP, shifted, n)
