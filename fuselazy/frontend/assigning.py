@@ -48,7 +48,7 @@ from .indexing import (
     under_mask,
 )
 from .listed import as_listed
-from .operands import cut, is_integer, is_large, is_real_number
+from .operands import broadcasts_to, cut, is_integer, is_large, is_real_number
 from .reading import export, read
 from .recorded import write_through
 from .unsettled import current, is_unsettled, settled
@@ -91,8 +91,7 @@ def _fits(shape: Shape, target: Shape) -> bool:
     """Whether assignment can broadcast it. Unlike a ufunc, it drops extra leading axes of length 1."""
     if shape == target or not shape:
         return True
-    padded = (1,) * (len(shape) - len(target)) + target
-    return all(n in (1, m) for n, m in zip(reversed(shape), reversed(padded)))
+    return broadcasts_to(shape, (1,) * (len(shape) - len(target)) + target)
 
 
 def _last_axes(value: build.Operand, ndim: int) -> build.Operand:
@@ -277,7 +276,7 @@ def _assign_listed(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
         return False
     check_writeable(array, "assignment destination")
     source: Any = _converted_for_index(value, array)
-    if source is None or source.ndim > len(shape) or not _fits(source.shape, shape):
+    if source is None or not broadcasts_to(source.shape, shape):
         return False
     own = axis - len(shape) + source.ndim
     source = source.copy("K") if source.ndim else source  # the first write must not change it

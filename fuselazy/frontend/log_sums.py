@@ -13,6 +13,7 @@ from ..graph.views import SHORT_ROW, Shape
 from ..planner.estimates import STORE_COST
 from . import fallback
 from .building import as_array, as_input, can_change, operand, wants_kernel
+from .operands import checked_axes
 from .reductions import answer_with
 
 CACHED_ROW = 1 << 15  # elements
@@ -60,7 +61,7 @@ def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
     if a.dtype.kind not in "biuf":
         raise TypeError(f"logsumexp takes real numbers, not {a.dtype}")
     dtype = FLOAT32 if a.dtype == FLOAT32 else FLOAT64
-    axes = tuple(range(a.ndim)) if axis is None else numpy.lib.array_utils.normalize_axis_tuple(axis, a.ndim)
+    axes = checked_axes(axis, a.ndim)
     if as_input(a) is None or not wants_kernel([a]):
         return fallback.call(lambda x: _eager_logsumexp(numpy.asarray(x, dtype), axes, keepdims), (a,), {}, 1)
     at_once = can_change(a)

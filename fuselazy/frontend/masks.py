@@ -23,7 +23,7 @@ from ..runtime import budget
 from . import fallback
 from .array import is_on_gpu, is_pending, is_recorded, is_stored, ndarray, stored
 from .building import as_input, can_change, errors_are_trapped, operand, ready_operand, result, wants_kernel
-from .operands import is_large
+from .operands import broadcasts_to, is_large
 from .reading import read
 from .threaded import compressing
 from .unsettled import STATE, Unsettled, become, settled, standing_for
@@ -327,6 +327,4 @@ def values_to_assign(value: Any, mask: Operand, target: View, start: int) -> Any
     if type(value) is not Selection and (type(value) is not ndarray or not value.size):
         return None
     values = _at_every_element(value, Selection(mask, (mask[0], target), list, start))
-    if values is None or values.ndim > len(target.shape):
-        return None
-    return values if all(n in (1, m) for n, m in zip(values.shape[::-1], target.shape[::-1])) else None
+    return values if values is not None and broadcasts_to(values.shape, target.shape) else None

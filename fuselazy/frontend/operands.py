@@ -1,7 +1,7 @@
 """What indexing and the composed routines ask of their arguments."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy
@@ -50,6 +50,11 @@ def is_range_bound(value: Any) -> bool:
     return type(value) in (int, float, numpy.int64, numpy.float64) and abs(value) < 2**62
 
 
+def is_one_of(value: Any, *words: str) -> bool:
+    """Whether it is one of these strings. An array, which `in` would compare with them, is not."""
+    return type(value) is str and value in words
+
+
 def integers_or_none(value: Any) -> list[int] | None:
     """One integer, or a sequence or a vector of them, as a list."""
     if type(value) is int:
@@ -91,6 +96,19 @@ def as_source(value: Any) -> Any:
     return array if array is not None and array.size else None
 
 
+def mask_or_none(value: Any) -> Any:
+    mask = array_or_none(value)
+    return mask if mask is not None and mask.dtype.kind == "b" else None
+
+
+def named_arguments(
+    names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]
+) -> dict[str, Any] | None:
+    """All of them by name. None if too many are positional, or one is given twice."""
+    named = dict(zip(names, args), **kwargs)
+    return named if len(named) == len(args) + len(kwargs) else None
+
+
 def written_to(out: Any, answer: Any) -> Any:
     """The answer, in `out` if there is one. None if NumPy has to convert it, or has an error to raise."""
     if out is None or answer is None:
@@ -107,10 +125,25 @@ def axis_or_none(axis: Any, ndim: int) -> int | None:
     return int(axis) % ndim if is_integer(axis) and -ndim <= axis < ndim else None
 
 
+def as_tuple(axis: Any) -> tuple[Any, ...]:
+    return axis if type(axis) is tuple else (axis,)
+
+
+def axes_or_none(axes: Iterable[Any], ndim: int) -> list[int] | None:
+    """If they are valid and distinct."""
+    places: Any = [axis_or_none(each, ndim) for each in axes]
+    return places if None not in places and len(set(places)) == len(places) else None
+
+
 def some_axes(axis: Any, ndim: int) -> list[int] | None:
     """One axis or a tuple of them, if they are valid and leave some other."""
-    axes: Any = [axis_or_none(each, ndim) for each in (axis if type(axis) is tuple else [axis])]
-    return axes if None not in axes and 0 < len(set(axes)) == len(axes) < ndim else None
+    axes = axes_or_none(as_tuple(axis), ndim)
+    return axes if axes and len(axes) < ndim else None
+
+
+def checked_axes(axis: Any, ndim: int) -> Shape:
+    """All of them for None. A wrong one raises NumPy's error."""
+    return tuple(range(ndim)) if axis is None else numpy.lib.array_utils.normalize_axis_tuple(axis, ndim)
 
 
 def common_shape(*shapes: Shape) -> Shape | None:
@@ -118,6 +151,10 @@ def common_shape(*shapes: Shape) -> Shape | None:
         return numpy.broadcast_shapes(*shapes)
     except (ValueError, RuntimeError):
         return None
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    return len(shape) <= len(target) and all(n in (1, m) for n, m in zip(reversed(shape), reversed(target)))
 
 
 def cut(array: Any, axis: int, start: int | None, stop: int | None) -> Any:

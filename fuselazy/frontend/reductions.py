@@ -30,6 +30,7 @@ from .building import (
     wants_kernel,
     write,
 )
+from .operands import as_tuple, broadcasts_to, checked_axes, named_arguments
 from .small import small_host
 
 MAX_LINES = 1 << 20  # of pairs, for each of which a search may store its best
@@ -221,8 +222,7 @@ def _resolve(name: str, dtype: DType, ndim: int, axis: Any, asked: str | None) -
     """The axes and the result's dtype, from a trial on one element, which also raises NumPy's errors."""
     options = {} if asked is None else {"dtype": asked}
     trial = _numpy_version(name)(numpy.ones((1,) * ndim, dtype), axis=axis, keepdims=True, **options)
-    axes = range(ndim) if axis is None else numpy.lib.array_utils.normalize_axis_tuple(axis, ndim)
-    return tuple(sorted(axes)), trial.dtype
+    return tuple(sorted(checked_axes(axis, ndim))), trial.dtype
 
 
 def _request(name: str, given: DType, shape: Shape, /, **options: Any) -> Request | None:
@@ -233,12 +233,8 @@ def _request(name: str, given: DType, shape: Shape, /, **options: Any) -> Reques
         not options.keys() <= {*row.parameters, *row.keywords}
         or not isinstance(options.get("keepdims", False), bool | int | numpy.bool)
         or not isinstance(ddof, int | float | numpy.integer)
-        or not (
-            "initial" not in options or isinstance(initial, int | float | complex | numpy.number | numpy.bool)
-        )
-        or not all(
-            isinstance(each, int | numpy.integer | None) for each in (axis if type(axis) is tuple else [axis])
-        )
+        or not isinstance(options.get("initial", 0), int | float | complex | numpy.number | numpy.bool)
+        or not all(isinstance(each, int | numpy.integer | None) for each in as_tuple(axis))
     ):
         return None
     asked = None if options.get("dtype") is None else numpy.dtype(options["dtype"])
@@ -260,9 +256,7 @@ _USUAL_OPTIONS = frozenset([int, bool, type(None)])
 def _mask_operand(name: str, array: ndarray, where: Any, ask: Request, at_once: bool) -> Operand | None:
     """None if NumPy has to do the reduction, or has an error to raise."""
     mask = as_input(where)
-    if getattr(mask, "dtype", "") != BOOL or mask.ndim > array.ndim:
-        return None
-    if not all(n in (1, m) for n, m in zip(reversed(mask.shape), reversed(array.shape))):
+    if getattr(mask, "dtype", "") != BOOL or not broadcasts_to(mask.shape, array.shape):
         return None
     if ask.initial is None and name in ("min", "max", "minimum", "maximum", "fmin", "fmax"):
         return None
@@ -308,10 +302,10 @@ def _lazy(name: str, array: ndarray, options: dict[str, Any]) -> Any:
 def lazy_reduce(ufunc: numpy.ufunc, /, *args: Any, **kwargs: Any) -> Any:
     """`ufunc.reduce(array, ...)`, or None."""
     name = ufunc.__name__
-    options = dict(zip(("array", *_WITH_INITIAL), args), **kwargs)
+    options = named_arguments(("array", *_WITH_INITIAL), args, kwargs)
     if name not in UFUNC_REDUCTIONS or ufunc is not getattr(numpy, name):
         return None
-    if len(options) != len(args) + len(kwargs) or type(options.get("array")) not in (ndarray, numpy.ndarray):
+    if options is None or type(options.get("array")) not in (ndarray, numpy.ndarray):
         return None
     if type(options.get("out")) is tuple and len(options["out"]) == 1:
         (options["out"],) = options["out"]
@@ -327,8 +321,8 @@ def reduction(name: str) -> Callable[..., Any]:
         if len(args) < 2 and kwargs.get("out") is None and (host := small_host(self)) is not None:
             answer = eager(host, *args, **kwargs)
             return plain(answer) if type(answer) is numpy.ndarray else answer
-        options = dict(zip(parameters, args), **kwargs)
-        answer = _lazy(name, self, options) if len(options) == len(args) + len(kwargs) else None
+        options = named_arguments(parameters, args, kwargs)
+        answer = None if options is None else _lazy(name, self, options)
         return fallback.call(eager, (self, *args), kwargs, first_written) if answer is None else answer
 
     return method

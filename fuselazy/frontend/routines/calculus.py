@@ -16,7 +16,16 @@ from ..building import operand
 from ..creation import CREATORS
 from ..elementwise import where
 from ..mapping import deliver
-from ..operands import along, array_or_none, axis_or_none, cut, is_integer, is_lazy, is_real_number
+from ..operands import (
+    along,
+    array_or_none,
+    axis_or_none,
+    checked_axes,
+    cut,
+    is_integer,
+    is_lazy,
+    is_real_number,
+)
 from ..reading import read
 from .table import routine
 
@@ -127,7 +136,7 @@ def _derivative(f: Any, axis: int, h: Any, edge_order: int) -> Any:
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
     if not is_lazy(f) or f.dtype.kind == "b" or not is_integer(edge_order) or edge_order not in (1, 2):
         return None
-    axes = numpy.lib.array_utils.normalize_axis_tuple(range(f.ndim) if axis is None else axis, f.ndim)
+    axes = checked_axes(axis, f.ndim)
     if len(varargs) < 2 and all(map(is_real_number, varargs)):
         varargs = (varargs or (1.0,)) * len(axes)
     if len(varargs) != len(axes) or any(f.shape[each] <= edge_order for each in axes):

@@ -14,7 +14,17 @@ from ..building import PYTHON_NUMBERS, result, takes_lazy_writes
 from ..creation import CREATORS
 from ..elementwise import where as either
 from ..gathering import lies_within
-from ..operands import are_lazy, array_or_none, as_source, common_shape, is_lazy, is_real_number, written_to
+from ..operands import (
+    are_lazy,
+    array_or_none,
+    as_source,
+    common_shape,
+    is_lazy,
+    is_one_of,
+    is_real_number,
+    mask_or_none,
+    written_to,
+)
 from ..reading import read
 from .strides import diagonal
 from .table import done, routine
@@ -26,18 +36,9 @@ def _is_target(array: Any) -> bool:
     return is_lazy(array) and array._writeable and takes_lazy_writes(array)
 
 
-def _mask_or_none(value: Any) -> Any:
-    mask = array_or_none(value)
-    return mask if mask is not None and mask.dtype.kind == "b" else None
-
-
 @routine("copyto")
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> Any:
-    if (
-        not _is_target(dst)
-        or (source := array_or_none(src)) is None
-        or (mask := _mask_or_none(where)) is None
-    ):
+    if not _is_target(dst) or (source := array_or_none(src)) is None or (mask := mask_or_none(where)) is None:
         return None
     if common_shape(dst.shape, source.shape, mask.shape) != dst.shape:
         return None
@@ -50,7 +51,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 @routine("putmask")
 def putmask(a: Any, /, mask: Any, values: Any) -> Any:
-    if not _is_target(a) or (mask := _mask_or_none(mask)) is None or mask.shape != a.shape:
+    if not _is_target(a) or (mask := mask_or_none(mask)) is None or mask.shape != a.shape:
         return None
     if is_real_number(values):
         cell = numpy.empty(1, a.dtype)
@@ -83,7 +84,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         return None
     if not 0 < len(condlist) <= MAX_CASES or len(funclist) - len(condlist) not in (0, 1):
         return None
-    masks = list(map(_mask_or_none, condlist))
+    masks = list(map(mask_or_none, condlist))
     if any(mask is None or mask.shape != x.shape for mask in masks):
         return None
     masks = [mask.copy() for mask in masks]  # a function might change them
@@ -104,7 +105,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
 
 @routine("extract")
 def extract(condition: Any, arr: Any) -> Any:
-    mask = _mask_or_none(condition) if is_lazy(arr) and arr.ndim else None
+    mask = mask_or_none(condition) if is_lazy(arr) and arr.ndim else None
     return arr[mask] if mask is not None and mask.shape == arr.shape else None
 
 
@@ -115,7 +116,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if not 0 < len(condlist) == len(choicelist) <= MAX_CASES or not are_lazy(*condlist, *choicelist):
         return None
     offered = [*choicelist, default]
-    masks, choices = list(map(_mask_or_none, condlist)), list(map(array_or_none, offered))
+    masks, choices = list(map(mask_or_none, condlist)), list(map(array_or_none, offered))
     if any(each is None for each in masks + choices):
         return None
     if common_shape(*[each.shape for each in masks + choices]) is None:
@@ -153,7 +154,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     index = as_source(a)
     if index is None or not index.ndim or not numpy.can_cast(index.dtype, INT64):
         return None
-    if type(mode) is not str or mode not in ("raise", "wrap", "clip") or not (arrays := _choices(choices)):
+    if not is_one_of(mode, "raise", "wrap", "clip") or not (arrays := _choices(choices)):
         return None
     if common_shape(index.shape, *[each.shape for each in arrays]) is None:
         return None

@@ -15,7 +15,7 @@ from ...graph.terms import FLOAT16
 from ...graph.views import SHORT_AXIS
 from ..array import is_on_gpu, is_pending, is_recorded, layout_of, ndarray
 from ..building import as_input, errors_are_trapped
-from ..operands import integers_or_none, is_integer, is_large, size_of
+from ..operands import axes_or_none, integers_or_none, is_integer, is_large, size_of
 from ..products import (
     MAX_COLUMNS,
     MIN_WIDE_SIDE,
@@ -177,11 +177,11 @@ def _paired_axes(axes: Any, first: int, second: int) -> list[list[int]] | None:
     if type(axes) not in (list, tuple) or len(axes) != 2:
         return None
     paired = []
-    for listed, rank in zip(map(integers_or_none, axes), (first, second)):
-        if not listed or not -rank <= min(listed) <= max(listed) < rank:
+    for listed, rank in zip(axes, (first, second)):
+        if not (places := axes_or_none(integers_or_none(listed) or (), rank)):
             return None
-        paired.append([axis % rank for axis in listed])
-    return paired if all(len(set(each)) == len(each) for each in paired) else None
+        paired.append(places)
+    return paired
 
 
 @routine("tensordot")

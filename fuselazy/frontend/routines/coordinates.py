@@ -7,7 +7,7 @@ import numpy
 
 from ...graph.terms import INT64
 from ..gathering import as_indices, lies_within
-from ..operands import are_lazy, common_shape, integers_or_none, is_lazy
+from ..operands import are_lazy, common_shape, integers_or_none, is_lazy, is_one_of
 from .grids import MAX_AXES
 from .table import routine
 
@@ -16,7 +16,7 @@ def _lengths(shape: Any, order: Any) -> list[int] | None:
     """None for whatever NumPy should refuse."""
     lengths = integers_or_none(shape)
     is_valid = lengths and len(lengths) <= MAX_AXES and min(lengths) > 0 and math.prod(lengths) < 1 << 63
-    return lengths if is_valid and type(order) is str and order in ("C", "F") else None
+    return lengths if is_valid and is_one_of(order, "C", "F") else None
 
 
 def unravelled(flat: Any, lengths: list[int]) -> tuple[Any, ...]:
@@ -36,10 +36,6 @@ def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
     return unravelled(indices.astype(INT64), lengths[::step])[::step]
 
 
-def _is_mode(mode: Any) -> bool:
-    return type(mode) is str and mode in ("raise", "wrap", "clip")
-
-
 @routine("ravel_multi_index")
 def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C") -> Any:
     if not (are_lazy(*multi_index) if type(multi_index) in (list, tuple) else is_lazy(multi_index)):
@@ -47,7 +43,9 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: A
     if (lengths := _lengths(dims, order)) is None or getattr(multi_index, "ndim", 2) < 2:
         return None
     modes = mode if type(mode) in (list, tuple) else [mode] * len(lengths)
-    if not len(multi_index) == len(modes) == len(lengths) or not all(map(_is_mode, modes)):
+    if not len(multi_index) == len(modes) == len(lengths):
+        return None
+    if not all(is_one_of(each, "raise", "wrap", "clip") for each in modes):
         return None
     indices: list[Any] = list(map(as_indices, multi_index))
     # For other layouts, NumPy's result lies as all of them together suggest.

@@ -18,7 +18,7 @@ from ..array import is_on_gpu, is_pending, is_recorded
 from ..elementwise import where
 from ..gathering import gather
 from ..intake import copy_in
-from ..operands import array_or_none, is_lazy, is_real_number
+from ..operands import array_or_none, is_lazy, is_one_of, is_real_number
 from ..reading import read
 from .table import routine
 
@@ -101,7 +101,7 @@ def _places(table: HostArray, values: Any, counts_equal: bool) -> Any:
 
 @routine("searchsorted", "ndarray.searchsorted")
 def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
-    if sorter is not None or type(side) is not str or side not in ("left", "right"):
+    if sorter is not None or not is_one_of(side, "left", "right"):
         return None
     table = _table_for(v, a)
     return None if table is None else _places(table, v, side == "right")

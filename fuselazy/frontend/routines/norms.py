@@ -7,7 +7,7 @@ import numpy
 
 from ..array import is_recorded, is_stored
 from ..masks import selection_of
-from ..operands import axis_or_none, is_integer
+from ..operands import as_tuple, axes_or_none, axis_or_none, is_integer, is_one_of
 from .table import routine
 
 
@@ -36,10 +36,10 @@ def _of_vectors(x: Any, ord: Any, axis: Any, keepdims: bool) -> Any:
 
 
 def _of_matrices(x: Any, ord: Any, axes: tuple[Any, ...], keepdims: bool) -> Any:
-    rows, columns = (axis_or_none(axis, x.ndim) for axis in axes)
-    if rows is None or columns is None or rows == columns:
+    if (places := axes_or_none(axes, x.ndim)) is None:
         return None
-    if ord is None or (type(ord) is str and ord in ("fro", "f")):
+    rows, columns = places
+    if ord is None or is_one_of(ord, "fro", "f"):
         return _of_vectors(x, 2, (rows, columns), keepdims)
     if type(ord) not in (int, float) or abs(ord) not in (1, math.inf):
         return None
@@ -58,7 +58,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         return None
     if axis is None and ord is None:
         return _of_vectors(x, 2, None, keepdims)
-    axes = tuple(range(x.ndim)) if axis is None else axis if type(axis) is tuple else (axis,)
+    axes = tuple(range(x.ndim)) if axis is None else as_tuple(axis)
     if len(axes) == 2:
         return _of_matrices(x, ord, axes, keepdims)
     return _of_vectors(x, ord, axes[0], keepdims) if len(axes) == 1 and is_integer(axes[0]) else None

@@ -15,7 +15,7 @@ from ...graph.views import Shape, View, dense
 from ..array import layout_of, ndarray
 from ..building import is_small, operand, ready_operand, result
 from ..mapping import deliver
-from ..operands import as_source, cut, integers_or_none, is_large, is_worth_mapping
+from ..operands import as_source, broadcasts_to, cut, integers_or_none, is_large, is_worth_mapping
 from .table import routine
 
 
@@ -109,7 +109,7 @@ def _pairs(value: Any, ndim: int, kinds: str) -> Any:
     given = numpy.asarray(value)
     if not given.ndim and given.dtype.kind in kinds:  # `broadcast_to` is slow
         return numpy.ndarray((ndim, 2), given.dtype, given, 0, (0, 0))
-    fits = given.ndim < 3 and all(n in (1, m) for n, m in zip(given.shape[::-1], (2, ndim)))
+    fits = broadcasts_to(given.shape, (ndim, 2))
     return numpy.broadcast_to(given, (ndim, 2)) if fits and given.dtype.kind in kinds else None
 
 

@@ -19,7 +19,7 @@ from ...planner import choices
 from .. import fallback
 from ..array import is_on_gpu, ndarray, stored
 from ..building import as_array, as_input, errors_are_trapped, operand, result, wants_kernel
-from ..operands import axis_or_none, is_large, is_lazy, written_to
+from ..operands import axis_or_none, is_large, is_lazy, named_arguments, written_to
 from ..reading import buffer_of
 from .exchanges import sorted_runs
 from .table import done, routine
@@ -129,8 +129,8 @@ def _lazy(name: str, array: ndarray, options: dict[str, Any]) -> ndarray | None:
 
 
 def _attempt(name: str, /, *args: Any, **kwargs: Any) -> ndarray | None:
-    options = dict(zip(_PARAMETERS[name], args[1:]), **kwargs)
-    if len(options) != len(args) - 1 + len(kwargs) or type(args[0]) not in (ndarray, numpy.ndarray):
+    options = named_arguments(_PARAMETERS[name], args[1:], kwargs)
+    if options is None or not args or type(args[0]) not in (ndarray, numpy.ndarray):
         return None
     return _lazy(name, as_array(args[0]), options) if args[0].ndim else None
 

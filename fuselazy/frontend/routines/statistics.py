@@ -13,11 +13,15 @@ from ..creation import CREATORS
 from ..elementwise import where
 from ..operands import (
     array_or_none,
-    axis_or_none,
+    as_tuple,
+    axes_or_none,
+    checked_axes,
     common_shape,
     is_integer,
     is_lazy,
     is_real_number,
+    mask_or_none,
+    named_arguments,
     written_to,
 )
 from ..parts import by_parts
@@ -29,8 +33,7 @@ class _Reduction:
     """Several reductions of one array. A single number stays an array until the end, so they share a pass."""
 
     def __init__(self, a: ndarray, axis: Any = None, keepdims: Any = False, **options: Any) -> None:
-        axes = range(a.ndim) if axis is None else numpy.lib.array_utils.normalize_axis_tuple(axis, a.ndim)
-        self.is_number = len(axes) == a.ndim and not keepdims
+        self.is_number = len(checked_axes(axis, a.ndim)) == a.ndim and not keepdims
         self.over = {"axis": axis, "keepdims": bool(keepdims) or self.is_number}
         self.dtype, self.ddof = options.get("dtype"), options.get("ddof", 0)
         self.start = {"initial": options["initial"]} if "initial" in options else {}
@@ -140,7 +143,7 @@ def _is_usual(
     axis: Any = None, keepdims: Any = False, ddof: Any = 0, dtype: Any = None, initial: Any = 0
 ) -> bool:
     return (
-        (axis is None or all(map(is_integer, axis if type(axis) is tuple else [axis])))
+        (axis is None or all(map(is_integer, as_tuple(axis))))
         and type(keepdims) in (bool, int)
         and type(ddof) in (int, float)
         and (dtype is None or numpy.dtype(dtype).char in "fd")
@@ -150,8 +153,7 @@ def _is_usual(
 
 def _without(a: Any, kept: Any) -> Any:
     """With NaN for the elements that a `where` leaves out. None if it does not fit."""
-    mask = array_or_none(kept)
-    if mask is None or mask.dtype.kind != "b" or common_shape(a.shape, mask.shape) != a.shape:
+    if (mask := mask_or_none(kept)) is None or common_shape(a.shape, mask.shape) != a.shape:
         return None
     return where(mask, a, math.nan)
 
@@ -160,8 +162,7 @@ def _skipping(name: str, a: Any = None, *args: Any, **kwargs: Any) -> Any:
     if not is_lazy(a):
         return None
     compose, parameters = _SKIPPING[name]
-    options = dict(zip(parameters.split(), args), **kwargs)
-    if len(options) != len(args) + len(kwargs):
+    if (options := named_arguments(parameters.split(), args, kwargs)) is None:
         return None
     if name in ("var", "std") and "correction" in options and "ddof" not in options:
         options["ddof"] = options.pop("correction")
@@ -221,6 +222,18 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any
     return ask.answer(a.max(**ask.over) - a.min(**ask.over))
 
 
+def _weights_for(a: Any, axis: Any, given: Any) -> Any:
+    """With the array's axes. None unless they have its shape, or the lengths of these axes."""
+    weights = array_or_none(given)
+    if weights is None or weights.shape == a.shape:
+        return weights
+    places = axes_or_none(as_tuple(axis), a.ndim)
+    if places is None or weights.shape != tuple([a.shape[place] for place in places]):
+        return None
+    weights = weights.transpose([places.index(place) for place in sorted(places)])
+    return weights[tuple([slice(None) if each in places else None for each in range(a.ndim)])]
+
+
 @routine("average")
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
@@ -231,16 +244,8 @@ def average(
         mean = a.mean(axis, keepdims=keepdims)
         scale = mean.dtype.type(a.size / mean.size)
     else:
-        if (weights := array_or_none(weights)) is None:
+        if (weights := _weights_for(a, axis, weights)) is None:
             return None
-        if weights.shape != a.shape:
-            places: Any = [axis_or_none(each, a.ndim) for each in (axis if type(axis) is tuple else [axis])]
-            if None in places or len(set(places)) < len(places):
-                return None
-            if weights.shape != tuple([a.shape[place] for place in places]):
-                return None
-            weights = weights.transpose([places.index(place) for place in sorted(places)])
-            weights = weights[tuple([slice(None) if each in places else None for each in range(a.ndim)])]
         dtype = numpy.result_type(a.dtype, weights.dtype, *[float] * (a.dtype.kind in "biu"))
         scale = weights.sum(axis, dtype, keepdims=keepdims)
         if (scale == 0).any():

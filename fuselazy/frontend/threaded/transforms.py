@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from ...graph.buffers import HostArray
-from ..operands import axis_or_none, integers_or_none, is_integer
+from ..operands import axes_or_none, axis_or_none, integers_or_none, is_integer, is_one_of
 from .pieces import by_lines
 
 
@@ -18,7 +18,7 @@ class _Pass(NamedTuple):
 
 
 def _transformed(a: HostArray, passes: Sequence[_Pass], norm: Any) -> HostArray | None:
-    if a.ndim < 2 or not (norm is None or (type(norm) is str and norm in ("backward", "ortho", "forward"))):
+    if a.ndim < 2 or not (norm is None or is_one_of(norm, "backward", "ortho", "forward")):
         return None
     if a.dtype.char not in ("fd" if passes[0].name == "rfft" else "fdFD"):
         return None
@@ -53,9 +53,9 @@ def _on_axes(name: str, usual: tuple[int, ...] | None) -> Callable[..., Any]:
         listed = tuple(range(a.ndim)) if axes is s is None else axes
         if type(listed) not in (tuple, list) or not (s is None or type(s) in (tuple, list)):
             return None
-        places: Any = [axis_or_none(each, a.ndim) for each in listed]
-        lengths: Any = [None] * len(places) if s is None else integers_or_none(s)
-        if None in places or lengths is None or not 0 < len(set(places)) == len(places) == len(lengths):
+        places = axes_or_none(listed, a.ndim)
+        lengths: Any = [None] * len(listed) if s is None else integers_or_none(s)
+        if not places or lengths is None or len(places) != len(lengths):
             return None
         names = [name.replace("r", "")] * (len(places) - 1) + [name]
         passes = list(map(_Pass, names, places, lengths))
