@@ -148,6 +148,11 @@ def is_pending(array: ndarray) -> bool:
     return array._host is None and array._storage.node.buffer is None
 
 
+def is_expansion(array: ndarray) -> bool:
+    """Whether it is pending, and far larger than the inputs that broadcast to it."""
+    return is_pending(array) and array._storage.node.is_expansion
+
+
 def is_recorded(value: Any) -> bool:
     return type(value) is ndarray and value._host is None and value._storage.node.is_recorded
 

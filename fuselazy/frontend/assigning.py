@@ -7,9 +7,8 @@ from typing import Any
 import numpy
 
 from ..graph import build
-from ..graph.buffers import HostArray
 from ..graph.nodes import CPU, MAX_STORED_EXPANSION, computed, lock
-from ..graph.terms import BOOL, DType
+from ..graph.terms import BOOL
 from ..graph.views import Shape, View
 from ..planner.choices import MAX_PARTS
 from ..runtime.counters import counters
@@ -31,6 +30,7 @@ from .building import (
     as_input,
     check_writeable,
     errors_are_trapped,
+    in_cell,
     keep_bounded,
     operand,
     ready_operand,
@@ -59,12 +59,6 @@ MAX_COPIED = 4
 _SIMPLE_KEYS = (int, slice, tuple)
 
 
-def _in_cell(number: Any, dtype: DType) -> HostArray:
-    cell = numpy.empty((), dtype)
-    cell[...] = number
-    return cell
-
-
 def _converted(value: Any, target: ndarray) -> Any:
     """The value as an input, with all that is not yet an array converted as assignment converts it."""
     if type(value := current(value)) is ndarray or type(value) in RAW_ARRAYS:
@@ -73,7 +67,7 @@ def _converted(value: Any, target: ndarray) -> Any:
             None if converted is None or (value.dtype != target.dtype and errors_are_trapped()) else converted
         )
     if type(value) in (bool, *PYTHON_NUMBERS) or isinstance(value, numpy.generic):
-        return plain(_in_cell(value, target.dtype))
+        return plain(in_cell(value, target.dtype))
     if foreign.is_foreign(value):
         return as_input(value)
     if type(value) in (list, tuple):
@@ -234,7 +228,7 @@ def assign_by_whole_mask(array: ndarray, mask: ndarray, value: Any) -> bool:
         return False
     dtype, selection = old[0].form.dtype, masks.selection_of(value)
     if type(value) in (bool, int, float):
-        values = build.scalar(_in_cell(value, dtype))
+        values = build.scalar(in_cell(value, dtype))
     elif selection and selection.mask == flags and selection.ndim == 1 and value.dtype == dtype:
         values = selection.values
     else:
@@ -251,7 +245,7 @@ def assign_to_part(array: ndarray, part: View, value: Any) -> bool:
     if 0 in part.shape or not array._writeable:
         return False
     keep_bounded(target := view_of(array, part))
-    source = build.scalar(_in_cell(value, array.dtype)) if is_number else ready_operand(value)
+    source = build.scalar(in_cell(value, array.dtype)) if is_number else ready_operand(value)
     # A known value may need no kernel, if the target is computed or is a fresh fill.
     has_to_wait = (is_pending(target) and not _is_fresh(target)) if is_number else is_pending(value)
     if source is None or not has_to_wait or not takes_lazy_writes(target):

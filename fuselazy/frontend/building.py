@@ -158,6 +158,13 @@ def as_scalar(value: Any, dtype: DType) -> Any:
     return dtype.type(value) if type(value) in PYTHON_NUMBERS else value.astype(dtype)
 
 
+def in_cell(number: Any, dtype: DType) -> HostArray:
+    """A number as assignment converts it."""
+    cell = numpy.empty((), dtype)
+    cell[...] = number
+    return cell
+
+
 def ready_operand(value: Any) -> Operand | None:
     """As `operand`, for a stored array whose own node will do. None for anything else."""
     if type(value) is not ndarray or value._host is not None:

@@ -75,9 +75,9 @@ def _lazy_full_like(
     if shape is not None:
         return _lazy_full(shape, fill_value, dtype) if order == "K" and layout.is_c_contiguous else None
     like = dense(a.shape, copy_order(layout, order_letter(order, "K")))
-    with devices.placing(a.device if type(a) is ndarray and a._host is None else None, overrule=False):
+    with devices.placing(a.device if is_stored(a) else None, overrule=False):
         lazy = _lazy_fill(fill_value, dtype, like)
-    if lazy is None and type(a) is ndarray and a._host is None and like.size and _is_number(fill_value):
+    if lazy is None and is_stored(a) and like.size and _is_number(fill_value):
         # Small, but made from an array that may be pending, whose values are not needed.
         model = numpy.empty(like.size, "uint8")
         return intake.adopt(

@@ -13,7 +13,7 @@ from ..runtime import devices
 from ..runtime.counters import counters
 from ..settings import settings
 from . import foreign, gpu_fallback, intake, recorded
-from .array import ndarray, plain, plain_view, view_of
+from .array import is_stored, ndarray, plain, plain_view, view_of
 from .building import operand, write
 from .containers import Conversion, arrays_in, with_array_likes
 from .reading import export, materialise, read
@@ -45,7 +45,7 @@ class _Call:
         def convert(array: Any) -> HostArray:
             ours = foreign.share(array) if foreign.is_cupy(array) else array
             host = get(ours) if type(ours) is ndarray else array
-            if type(ours) is ndarray and ours._host is None:
+            if is_stored(ours):
                 self.device = devices.chosen_by((self.device, ours.device))
             self.passed.append((host, array))
             self.largest = max(self.largest, host.size)

@@ -191,8 +191,7 @@ def getitem(self: ndarray, key: Any) -> Any:
             picked = getitem(self, basic)
             return picked.copy("K") if type(picked) is ndarray else picked  # type: ignore[attr-defined]
         if host is None and any(type(item) in (ndarray, numpy.ndarray) and not item.size for item in items):
-            stand_in = numpy.broadcast_to(numpy.zeros((), self.dtype), self.shape)  # no value is needed
-            return fallback.call(operator.getitem, (stand_in, key), {}, writes_from=2)
+            return fallback.call(operator.getitem, (stand_in(self), key), {}, 2)  # no value is needed
         # Only an index that holds an array is sure to copy.
         copies = any(type(item) in (ndarray, numpy.ndarray, list) for item in items)
         return fallback.call(operator.getitem, (self, key), {}, writes_from=2 * copies)

@@ -13,7 +13,7 @@ from ..graph.nodes import Kind
 from ..graph.terms import DType
 from ..graph.views import Shape, View, dense
 from ..settings import settings
-from .array import is_pending, layout_of, ndarray, plain
+from .array import is_expansion, layout_of, ndarray, plain
 from .building import can_change, compute_now, operand, result
 from .reading import read
 
@@ -52,10 +52,8 @@ def deliver(
     # gives the borrowed memory itself.
     if node.form.kind is Kind.REDUCE or (node.buffer is not None and node.buffer.lender is not None):
         node, view = build.apply("copy", (dtype, dtype), [(node, view)], layout)
-    stays_large = (
-        is_pending(s) and s._storage.node.is_expansion and s.size <= 2 * layout.size for s in sources
-    )
-    if not any(stays_large):
+    stays_large = any(is_expansion(source) and source.size <= 2 * layout.size for source in sources)
+    if not stays_large:
         node.source = node.form.size
     answer = result((node, view))
     if at_once:

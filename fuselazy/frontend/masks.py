@@ -21,7 +21,7 @@ from ..graph.terms import BOOL
 from ..graph.views import SHORT_ROW, View
 from ..runtime import budget
 from . import fallback
-from .array import is_on_gpu, is_pending, is_recorded, is_stored, ndarray, stored
+from .array import is_expansion, is_on_gpu, is_pending, is_recorded, is_stored, ndarray, stored
 from .building import as_input, can_change, errors_are_trapped, operand, ready_operand, result, wants_kernel
 from .operands import broadcasts_to, is_large
 from .reading import read
@@ -279,7 +279,7 @@ def _compress(array: Any, mask: Any, start: int) -> Any:
     """
     before = (slice(None),) * start
     is_giant = is_pending(array) and array.nbytes > MAX_STORED_EXPANSION
-    has_rows = is_pending(array) and array._storage.node.is_expansion and array.size > SHORT_ROW * mask.size
+    has_rows = is_expansion(array) and array.size > SHORT_ROW * mask.size
     is_first_pick = has_rows and array._storage.node.move_cost is None  # a map that moves down sets it
     if is_first_pick or (is_giant and (has_rows or picks_few(mask))):
         return array[before + read(mask).nonzero()]

@@ -14,7 +14,7 @@ from ..graph.reducers import reducer_for
 from ..graph.terms import BOOL, FLOAT16, FLOAT32, DType
 from ..graph.views import SHORT_AXIS, Shape, contiguous
 from ..runtime.flush import compute
-from .array import is_on_gpu, is_pending, is_recorded, is_stored, layout_of, ndarray, stand_in
+from .array import is_expansion, is_on_gpu, is_pending, is_recorded, is_stored, layout_of, ndarray, stand_in
 from .building import as_input, can_change, errors_are_trapped, operand, result, result_or_number
 from .reading import read
 from .small import joint_size
@@ -41,8 +41,7 @@ _PLAIN = "?e" + numpy.typecodes["AllInteger"]
 
 def must_stay_lazy(value: Any) -> bool:
     """Whether BLAS would store an expansion, or lose a gradient."""
-    is_expansion = type(value) is ndarray and is_pending(value) and value._storage.node.is_expansion
-    return is_expansion or is_recorded(value)
+    return (type(value) is ndarray and is_expansion(value)) or is_recorded(value)
 
 
 def is_long(value: Any) -> bool:

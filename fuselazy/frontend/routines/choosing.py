@@ -9,7 +9,7 @@ import numpy
 from ...graph.maps import on_diagonal
 from ...graph.terms import FUSED_DTYPES, INT64
 from ...graph.views import contiguous
-from ..array import is_pending, ndarray
+from ..array import is_expansion, ndarray
 from ..building import PYTHON_NUMBERS, result, takes_lazy_writes
 from ..creation import CREATORS
 from ..elementwise import where as either
@@ -69,7 +69,7 @@ def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> Any:
         return None
     cell = numpy.empty((1, 1), a.dtype)
     numpy.fill_diagonal(cell, val)
-    if is_pending(a) and a._storage.node.is_expansion:  # a write to a part would store it
+    if is_expansion(a):  # a write to a part would store it
         a[result(on_diagonal(contiguous(a.shape), 0))] = cell[0, 0]
         return done(None)
     line = diagonal(a)

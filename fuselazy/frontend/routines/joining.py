@@ -15,7 +15,7 @@ from ...graph.terms import BOOL, FUSED_DTYPES, DType
 from ...graph.views import SHORT_AXIS, View
 from ...runtime import devices
 from .. import fallback
-from ..array import is_on_gpu, is_pending, is_stored, ndarray, plain, view_of
+from ..array import is_expansion, is_on_gpu, is_pending, is_stored, ndarray, plain, view_of
 from ..assigning import assign
 from ..building import (
     PYTHON_NUMBERS,
@@ -29,6 +29,7 @@ from ..building import (
 from ..mapping import deliver, layout_as, miniature
 from ..operands import axis_or_none, is_large, is_lazy, is_worth_mapping, written_to
 from ..products import must_stay_lazy
+from .strides import at_least
 from .table import ROUTINES, routine
 
 # One kernel computes every piece at every element, and keeps one. Past these, each piece is written apart.
@@ -114,7 +115,7 @@ def _are_slivers(pieces: Sequence[ndarray], axis: int, layout: View) -> bool:
     is_narrow = layout.strides[axis] == 1 and max(count, SHORT_AXIS) < length <= count * SHORT_AXIS
     if not is_narrow or layout.size < MIN_SLIVERED:
         return False
-    return not any(is_pending(each) and each._storage.node.is_expansion for each in pieces)
+    return not any(map(is_expansion, pieces))
 
 
 def _growth(arrays: Sequence[ndarray], axis: int) -> int:
@@ -225,23 +226,27 @@ def stack(
     return _join_into(out, [each[(*[_ALL] * axis, None)] for each in given], axis, dtype, casting)
 
 
-def _stacker(keys: Sequence[Any], axis: Callable[[int], int]) -> Callable[..., ndarray | None]:
-    """`keys[n]` gives an array of n axes those that it lacks."""
+def _stacker(widen: Callable[[Any], Any], axis: Callable[[int], int]) -> Callable[..., ndarray | None]:
+    """`widen` gives an array the axes that it lacks, and `axis` is a function of how many it then has."""
 
     def attempt(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> ndarray | None:
         given = _arrays_in(tup)
         if given is None:
             return None
-        given = [each[keys[each.ndim]] if each.ndim < len(keys) else each for each in given]
+        given = list(map(widen, given))
         return _join(given, axis(given[0].ndim), dtype, casting)
 
     return attempt
 
 
-routine("hstack")(_stacker([None], lambda ndim: int(ndim > 1)))
-routine("vstack")(_stacker([(None, None), None], lambda ndim: 0))
-routine("dstack")(_stacker([(None,) * 3, (None, _ALL, None), (..., None)], lambda ndim: 2))
-routine("column_stack")(_stacker([(None, None), (_ALL, None)], lambda ndim: 1))
+def _as_columns(array: Any) -> Any:
+    return array[:, None] if array.ndim == 1 else at_least(2, array)
+
+
+routine("hstack")(_stacker(functools.partial(at_least, 1), lambda ndim: int(ndim > 1)))
+routine("vstack")(_stacker(functools.partial(at_least, 2), lambda ndim: 0))
+routine("dstack")(_stacker(functools.partial(at_least, 3), lambda ndim: 2))
+routine("column_stack")(_stacker(_as_columns, lambda ndim: 1))
 
 
 def _by_key(trick: Any, join: Callable[..., ndarray | None]) -> Callable[[Any], ndarray | None]:
@@ -262,7 +267,7 @@ def _by_key(trick: Any, join: Callable[..., ndarray | None]) -> Callable[[Any], 
     return attempt
 
 
-routine("r_")(_by_key(numpy.r_, _stacker([None], lambda ndim: 0)))
+routine("r_")(_by_key(numpy.r_, _stacker(functools.partial(at_least, 1), lambda ndim: 0)))
 routine("c_")(_by_key(numpy.c_, ROUTINES["column_stack"]))
 
 

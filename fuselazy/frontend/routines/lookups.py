@@ -49,13 +49,17 @@ def _at(table: HostArray, places: Any) -> Any:
     return gather(source, [None], {0: (places, 0)}, layout, into_range=lambda index, *_: index)
 
 
+def _precede(values: Any, entry: Any, counts_equal: bool) -> Any:
+    """Whether the entry is not counted for them. For NaN it always is."""
+    return values < entry if counts_equal else values <= entry
+
+
 def _count_by_comparing(table: HostArray, values: Any, counts_equal: bool) -> Any:
     """Entries are constants of the kernel, and the last one repeats, so that all tiny tables share it."""
     whole = numpy.int64 if values.itemsize > 4 else numpy.int32  # so that one mask serves both
     count: Any = whole(0)
     for place in numpy.minimum(range(TINY_TABLE), len(table) - 1):
-        entry = table[place]
-        count = where(values < entry if counts_equal else values <= entry, count, whole(place + 1))
+        count = where(_precede(values, table[place], counts_equal), count, whole(place + 1))
     return count.astype(INT64)
 
 
@@ -79,7 +83,7 @@ def count_before(table: HostArray, values: Any, counts_equal: bool, sizes: Seque
             return numpy.bincount(bucket(table, buckets), minlength=buckets)
 
     def advanced(count: Any, entry: Any, step: int) -> Any:
-        return where(values < entry if counts_equal else values <= entry, count, count + step)
+        return where(_precede(values, entry, counts_equal), count, count + step)
 
     if counts_in(len(table)).all():  # as from `linspace`: each entry has a bucket to itself
         nearest = bucket(values, len(table))

@@ -13,7 +13,7 @@ from ...graph.nodes import FORMS_KEPT, Form, Kind, Node, Wrap, leaf_form
 from ...graph.terms import DType
 from ...graph.views import Shape, View, dense
 from ..array import layout_of, ndarray
-from ..building import is_small, operand, ready_operand, result
+from ..building import in_cell, is_small, operand, ready_operand, result
 from ..mapping import deliver
 from ..operands import as_source, broadcasts_to, cut, integers_or_none, is_large, is_worth_mapping
 from .table import routine
@@ -155,9 +155,7 @@ def _as_index_map(source: ndarray, widths: list[list[int]], mode: str, values: A
         index_map = index_map._replace(wraps=tuple([_fold(mode, *item) for item in spans.items()]))
 
     def fill(value: Any) -> Operand:
-        cell = numpy.empty((), dtype)
-        cell[...] = value
-        return build.scalar(cell)
+        return build.scalar(in_cell(value, dtype))
 
     def make(at_once: bool) -> Operand:
         padded = mapped(operand(source, dtype, at_once), index_map)

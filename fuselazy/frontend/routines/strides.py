@@ -11,20 +11,22 @@ from ..operands import array_or_none, common_shape, is_integer
 from .table import routine
 
 _ALL = slice(None)
-# By the number of axes that an array has, the index that adds the missing ones.
-_PADDING: dict[str, list[tuple[Any, ...]]] = {
-    "atleast_1d": [(None,)],
-    "atleast_2d": [(None, None), (None, _ALL)],
-    "atleast_3d": [(None, None, None), (None, _ALL, None), (_ALL, _ALL, None)],
+# For at least 1, 2 or 3 axes: by the number that an array has, the index that adds the missing ones.
+_PADDING: dict[int, list[tuple[Any, ...]]] = {
+    1: [(None,)],
+    2: [(None, None), (None, _ALL)],
+    3: [(None, None, None), (None, _ALL, None), (_ALL, _ALL, None)],
 }
-_FLIPS = {"flipud": 0, "fliplr": 1}
-_SPLITS = {"vsplit": (0, 2), "hsplit": (1, 2), "dsplit": (2, 3)}  # the axis, and the least number of axes
 
 
-def _at_least(padding: list[tuple[Any, ...]], *arys: Any) -> Any:
+def at_least(ndim: int, array: Any) -> Any:
+    return array[_PADDING[ndim][array.ndim]] if array.ndim < ndim else array
+
+
+def _each_at_least(ndim: int, *arys: Any) -> Any:
     if not any(map(is_stored, arys)) or any(type(each) is not ndarray for each in arys):
         return None
-    padded = tuple([each[padding[each.ndim]] if each.ndim < len(padding) else each for each in arys])
+    padded = tuple([at_least(ndim, each) for each in arys])
     return padded[0] if len(padded) == 1 else padded
 
 
@@ -32,16 +34,17 @@ def _flip(axis: int, m: Any) -> Any:
     return m[(*[_ALL] * axis, slice(None, None, -1))] if is_stored(m) and m.ndim > axis else None
 
 
-def _split(axis: int, ndim: int, ary: Any, indices_or_sections: Any) -> Any:
-    return numpy.split(ary, indices_or_sections, axis) if is_stored(ary) and ary.ndim >= ndim else None
+def _split(axis: int, min_ndim: int, ary: Any, indices_or_sections: Any) -> Any:
+    return numpy.split(ary, indices_or_sections, axis) if is_stored(ary) and ary.ndim >= min_ndim else None
 
 
-for _name, _padding in _PADDING.items():
-    routine(_name)(functools.partial(_at_least, _padding))
-for _name, _axis in _FLIPS.items():
-    routine(_name)(functools.partial(_flip, _axis))
-for _name, _place in _SPLITS.items():
-    routine(_name)(functools.partial(_split, *_place))
+for _ndim in _PADDING:
+    routine(f"atleast_{_ndim}d")(functools.partial(_each_at_least, _ndim))
+routine("flipud")(functools.partial(_flip, 0))
+routine("fliplr")(functools.partial(_flip, 1))
+routine("vsplit")(functools.partial(_split, 0, 2))
+routine("hsplit")(functools.partial(_split, 1, 2))
+routine("dsplit")(functools.partial(_split, 2, 3))
 
 
 @routine("rot90")
