@@ -1,12 +1,13 @@
 """Our version of each function of NumPy's: lazy where we have one, and else the fallback."""
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy
 
-from . import elementwise, fallback, lists, manipulation
+from . import elementwise, fallback, list_reductions, manipulation
 from .array import ndarray, plain, stand_in
 from .containers import with_array_likes
 from .creation import CREATORS, stacked_list
@@ -14,7 +15,7 @@ from .placement import from_dlpack, with_device
 from .reductions import reduction
 from .routines.table import ROUTINES, or_else
 from .small_calls import SHORTCUTS, with_shortcut
-from .unsettled import Unsettled, current, is_ours, is_unsettled, mapped
+from .unsettled import Unsettled, current, is_ours, is_unsettled, settled, through_unsettled
 
 # NumPy writes these in terms of the first argument's methods and indexing, so its own code stays lazy.
 _BY_METHODS = """
@@ -72,6 +73,13 @@ def eager(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **kwargs: fallback.call(function, args, kwargs, writes_from)
 
 
+def named_like(ours: Callable[..., Any], original: Any, module: str, name: str) -> Callable[..., Any]:
+    functools.update_wrapper(ours, original, assigned=("__doc__",), updated=())
+    ours.__name__ = getattr(original, "__name__", name)
+    ours.__module__, ours.__qualname__ = module, name  # where pickle will look
+    return ours
+
+
 def _routine(function: Callable[..., Any], attempt: Callable[..., Any]) -> Callable[..., Any]:
     return or_else(attempt, eager(function), _writes_from(function))
 
@@ -83,8 +91,8 @@ def _on_arrays(name: str, lazy: Callable[..., Any], needs_storage: bool = False)
     def function(*args: Any, **kwargs: Any) -> Any:
         first = args[0] if args else None
         array: Any = plain(first) if type(first) is numpy.ndarray else first
-        if name in _BY_METHODS and lists.is_worth_fusing(first):
-            if (answer := lists.by_name(name, first, args[1:], kwargs)) is not None:
+        if name in _BY_METHODS and list_reductions.is_worth_fusing(first):
+            if (answer := list_reductions.by_name(name, first, args[1:], kwargs)) is not None:
                 return answer
             array = stacked_list(first, None)
         if not is_ours(array) or (needs_storage and array._host is not None):
@@ -107,16 +115,21 @@ def _on_stand_ins(name: str) -> Callable[..., Any]:
 
 def _through_masks(function: Callable[..., Any], most: int) -> Callable[..., Any]:
     def elementwise(*args: Any, **kwargs: Any) -> Any:
-        if args and is_unsettled(args[0]) and len(args) <= 1 + most and "copy" not in kwargs:
-            return mapped(function, *args, **kwargs)
-        return function(*args, **kwargs)
+        if not args or not is_unsettled(args[0]) or len(args) > 1 + most or "copy" in kwargs:
+            return function(*args, **kwargs)
+        array, *options = args
+        if all(type(option) in (bool, int, float) for option in (*options, *kwargs.values())):
+            answer = through_unsettled(lambda each: function(each, *options, **kwargs), [array])
+            if answer is not None:
+                return answer
+        return function(settled(array), *options, **kwargs)
 
     return elementwise
 
 
 def _stacking(function: Callable[..., Any]) -> Callable[..., Any]:
     def of_array(*args: Any, **kwargs: Any) -> Any:
-        stacked = stacked_list(args[0], None) if args and lists.is_worth_fusing(args[0]) else None
+        stacked = stacked_list(args[0], None) if args and list_reductions.is_worth_fusing(args[0]) else None
         return function(*args, **kwargs) if stacked is None else function(stacked, *args[1:], **kwargs)
 
     return of_array

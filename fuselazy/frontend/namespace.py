@@ -1,6 +1,5 @@
 """Every name of NumPy and of its submodules, translated on first use."""
 
-import contextlib
 import functools
 import importlib
 import inspect
@@ -12,13 +11,14 @@ import numpy
 
 from . import control, fallback, functions, mask_methods, methods
 from .array import ndarray
+from .functions import named_like
 from .fuse import fuse
+from .generators import default_rng, generator_class
 from .log_sums import logsumexp
 from .memory_report import memory_report
 from .routines.polynomials import SERIES, series, series_2d
 from .routines.table import ROUTINES, or_else
 from .selection import SELECTIONS
-from .threaded import draws
 from .ufuncs import Ufunc
 
 OWN_NAMES = {
@@ -40,13 +40,6 @@ _UNCHANGED_MODULES = ("numpy.typing", "numpy.exceptions", "numpy.dtypes", "numpy
 _COMPARING_ASSERTIONS = ("_equal", "_allclose", "_less", "ulp")
 
 _translated: dict[int, Any] = {}  # by the original's id, so that two names for one function stay one
-
-
-def _named_like(ours: Callable[..., Any], original: Any, module: str, name: str) -> Callable[..., Any]:
-    functools.update_wrapper(ours, original, assigned=("__doc__",), updated=())
-    ours.__name__ = getattr(original, "__name__", name)
-    ours.__module__, ours.__qualname__ = module, name  # where pickle will look
-    return ours
 
 
 class _Builtin(staticmethod):  # type: ignore[type-arg]
@@ -85,17 +78,6 @@ class _IndexTrick:
         return fallback.call(self._original.__getitem__, (key,), {}) if answer is None else answer
 
 
-class _StandsFor(type):
-    """The class of our subclass of a random generator. NumPy's own instances count as its instances."""
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        return (
-            isinstance(instance, cls.__mro__[1])
-            if "_stands_in" in vars(cls)
-            else super().__instancecheck__(instance)
-        )
-
-
 class _Nditer(type):
     """NumPy's `nditer` writes only to arrays of its own class, so ours go in as they do in any fallback."""
 
@@ -107,52 +89,6 @@ class _Nditer(type):
 
     def __getattr__(cls, name: str) -> Any:
         return inspect.signature(numpy.nditer) if name == "__signature__" else getattr(numpy.nditer, name)
-
-
-@functools.cache
-def _generator_class(original: type) -> type:
-    """A subclass that draws the same numbers, as our arrays."""
-
-    def method(name: str) -> Callable[..., Any]:
-        whole = getattr(original, name)
-        run = draws.threaded(whole) if original is numpy.random.Generator else whole
-
-        def draw(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-            # NumPy's methods call each other, and must then see NumPy's arrays.
-            return fallback.call(run.__get__(self._twin), args, kwargs)
-
-        return _named_like(draw, whole, "fuselazy.random", name)
-
-    def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
-        self._twin = original(*args, **kwargs)
-        original.__init__(self, self._twin._bit_generator)  # type: ignore[misc]
-
-    def reduce(self: Any) -> tuple[Any, ...]:
-        return type(self), (self._twin._bit_generator,), self._twin.__getstate__()
-
-    def spawn(self: Any, n_children: int) -> list[Any]:
-        return [type(self)(child.bit_generator) for child in self._twin.spawn(n_children)]
-
-    members: dict[str, Any] = {
-        name: method(name) for name, value in vars(original).items() if callable(value) and name[0] != "_"
-    }
-    with contextlib.suppress(ValueError):  # it has none before NumPy 2.4
-        members["__signature__"] = inspect.signature(original)
-    members |= {"__init__": initialise, "__reduce__": reduce}
-    if "spawn" in members:
-        members["spawn"] = _named_like(spawn, original.spawn, "fuselazy.random", "spawn")  # type: ignore[attr-defined]
-    members["__setstate__"] = lambda self, state: self._twin.__setstate__(state)
-    fields = {"__module__": "fuselazy.random", "__doc__": original.__doc__, "_stands_in": True}
-    return _StandsFor(original.__name__, (original,), members | fields)
-
-
-def _default_rng(seed: Any = None) -> Any:
-    ours = _generator_class(numpy.random.Generator)
-    return (
-        seed
-        if ours in type(seed).__mro__
-        else ours(fallback.call(numpy.random.default_rng, (seed,), {}, 1).bit_generator)
-    )
 
 
 def _translate(module: str, name: str, original: Any) -> Any:
@@ -173,26 +109,26 @@ def _translate(module: str, name: str, original: Any) -> Any:
     if registered is not None:
         if isinstance(registered, type):
             return registered
-        return _named_like(functions.LAZY[original], original, module, name)
+        return named_like(functions.LAZY[original], original, module, name)
     if module == "fuselazy.random" and name in ("Generator", "RandomState"):
-        return _generator_class(original)
+        return generator_class(original)
     if module == "fuselazy.random" and name == "default_rng":
-        return _named_like(_default_rng, original, module, name)
+        return named_like(default_rng, original, module, name)
     if module.startswith("fuselazy.polynomial.") and (plain_name := name.removesuffix("2d")) in SERIES:
         along_one = getattr(inspect.getmodule(original), plain_name)
         attempt = functools.partial(series if name == plain_name else series_2d, along_one)
         function = or_else(attempt, functions.eager(original))
-        return _named_like(function, original, module, name)
+        return named_like(function, original, module, name)
     if module == "fuselazy.testing":
         if not name.endswith(_COMPARING_ASSERTIONS):
             return original
-        return _named_like(
+        return named_like(
             lambda *args, **kwargs: fallback.call(original, args, kwargs, 2), original, module, name
         )
     is_routine = not isinstance(original, functools.partial) and inspect.isroutine(original)  # for 3.14
     if not is_routine and not hasattr(original, "_implementation"):
         return original
-    return _named_like(functions.LAZY.get(original) or functions.eager(original), original, module, name)
+    return named_like(functions.LAZY.get(original) or functions.eager(original), original, module, name)
 
 
 def _binds(function: Any) -> bool:

@@ -98,10 +98,3 @@ def through_unsettled(function: Callable[..., Any], inputs: Sequence[Any]) -> An
     """The result of an elementwise function, if its unsettled inputs can stay so, and else None."""
     kind: Any = next((kind for kind in map(type, inputs) if kind in _KINDS), None)
     return None if kind is None else kind.through(function, inputs)
-
-
-def mapped(function: Callable[..., Any], array: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """An elementwise `function(array, ...)` that makes a new array. Only numbers may be its options."""
-    is_plain = all(type(option) in (bool, int, float) for option in (*args, *kwargs.values()))
-    answer = through_unsettled(lambda each: function(each, *args, **kwargs), [array]) if is_plain else None
-    return function(settled(array), *args, **kwargs) if answer is None else answer

@@ -8,7 +8,7 @@ import numpy
 from ...graph.terms import INT64
 from ..gathering import as_indices, lies_within
 from ..operands import are_lazy, common_shape, integers_or_none, is_lazy, is_one_of
-from .grids import MAX_AXES
+from .broadcasts import MAX_AXES
 from .table import routine
 
 

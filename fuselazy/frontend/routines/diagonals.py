@@ -13,9 +13,9 @@ from ..array import is_stored
 from ..building import result
 from ..elementwise import where
 from ..operands import as_source, is_integer, is_large, is_lazy, size_of
-from .grids import on_any_device, positions_below
+from .broadcasts import positions_below
 from .strides import diagonal
-from .table import routine
+from .table import on_any_device, routine
 
 
 def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C", like: Any = None) -> Any:

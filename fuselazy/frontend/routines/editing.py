@@ -8,7 +8,7 @@ from ...settings import settings
 from ..array import is_on_gpu
 from ..operands import array_or_none, axis_or_none, common_shape, cut, integers_or_none, is_integer, is_lazy
 from ..products import must_stay_lazy
-from .grids import stretched
+from .broadcasts import stretched
 from .joining import concatenate
 from .table import routine
 

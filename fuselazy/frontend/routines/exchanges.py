@@ -9,7 +9,7 @@ from ...graph.layout import copy_order
 from ..array import layout_of
 from ..elementwise import where
 from ..operands import cut
-from .grids import stacked
+from .broadcasts import stacked
 
 
 def _exchanged(runs: Any, axis: int, in_order: Callable[[Any, Any], tuple[Any, Any]]) -> list[Any]:

@@ -6,14 +6,9 @@ from typing import Any
 
 import numpy
 
-from ...graph import build
-from ...graph.maps import reaches_part
-from ...graph.terms import FUSED_DTYPES, INT64, DType
-from ...graph.views import Shape, contiguous
-from .. import fallback
-from ..array import ndarray
-from ..building import as_input, errors_are_trapped, operand, result
-from ..elementwise import where
+from ...graph.terms import FUSED_DTYPES
+from ...graph.views import Shape
+from ..building import errors_are_trapped
 from ..operands import (
     along,
     array_or_none,
@@ -26,35 +21,13 @@ from ..operands import (
     is_range_bound,
     size_of,
 )
-from ..placement import with_device
 from ..reading import read
-from .table import done, or_else, routine
-
-MAX_AXES = 16  # each may become two
-
-
-def stretched(array: ndarray, padded: Shape, full: Shape, final: Shape) -> ndarray:
-    """Give the array more axes of length 1, broadcast it, and lay that out in C order in a last shape."""
-    node, view = operand(as_input(array), array.dtype)
-    copy, _ = build.copy((node, view.reshape(padded) or view), array.dtype, contiguous(full))
-    return result((copy, contiguous(final)))
+from .broadcasts import MAX_AXES, positions_below, stacked, stretched
+from .table import done, routine
 
 
 def _interleaved(first: Sequence[int], second: Sequence[int]) -> Shape:
     return tuple([n for pair in zip(first, second) for n in pair])
-
-
-def positions_below(count: int, dtype: DType = INT64) -> Any:
-    return result(build.apply("copy", (dtype, dtype), [build.positions(count)]))
-
-
-def stacked(parts: Sequence[Any], axis: int) -> Any:
-    """Parts that have length 1 on this axis, and broadcast on the others, side by side in C order."""
-    line = contiguous(tuple([len(parts) if each == axis else 1 for each in range(parts[0].ndim)]))
-    whole = parts[0]
-    for index, part in enumerate(parts[1:], 1):
-        whole = where(result(reaches_part(axis, index, line)), part, whole)
-    return whole.copy()
 
 
 def _expandable(value: Any, times: int) -> Any:
@@ -176,8 +149,3 @@ def _mgrid(key: Any) -> Any:
         int if whole else float,
         lambda axis, positions: positions * axes[axis][2] + axes[axis][1],
     )
-
-
-def on_any_device(attempt: Callable[..., Any], eager: Callable[..., Any]) -> Callable[..., Any]:
-    """It falls back by itself, since NumPy's result must go to the device too."""
-    return with_device(or_else(attempt, lambda *args, **kwargs: fallback.call(eager, args, kwargs)))

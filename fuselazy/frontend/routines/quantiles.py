@@ -25,7 +25,7 @@ from ..mapping import laid_out, miniature
 from ..operands import axis_or_none, some_axes
 from ..reading import materialise, read
 from ..threaded import runs
-from .grids import stacked
+from .broadcasts import stacked
 from .ranks import Runs, compute_network, run_length, suits_network
 from .samples import Samples, is_array, samples_of
 from .table import routine

@@ -9,8 +9,8 @@ from ..array import is_recorded
 from ..building import errors_are_trapped
 from ..elementwise import where
 from ..operands import along, as_source, axis_or_none, is_integer, is_large, is_range_bound, size_of
-from .grids import on_any_device, positions_below
-from .table import routine
+from .broadcasts import positions_below
+from .table import on_any_device, routine
 
 
 def _end_or_none(value: Any) -> Any:

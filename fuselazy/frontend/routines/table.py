@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from .. import fallback
+from ..placement import with_device
 from ..unsettled import current, has_unsettled, settled
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -48,3 +50,8 @@ def or_else(
         return eager(*args, **kwargs) if answer is None else given(answer)
 
     return function
+
+
+def on_any_device(attempt: Callable[..., Any], eager: Callable[..., Any]) -> Callable[..., Any]:
+    """It falls back by itself, since NumPy's result must go to the device too."""
+    return with_device(or_else(attempt, lambda *args, **kwargs: fallback.call(eager, args, kwargs)))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy
 
 from ..elementwise import lazy_outer
-from ..lists import folded, is_worth_fusing
+from ..list_reductions import folded, is_worth_fusing
 from ..reductions import UFUNC_REDUCTIONS, lazy_reduce
 from .table import routine
 

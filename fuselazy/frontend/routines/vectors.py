@@ -19,7 +19,7 @@ from ..operands import (
     is_lazy,
     size_of,
 )
-from .grids import MAX_AXES, stacked
+from .broadcasts import MAX_AXES, stacked
 from .table import routine
 
 MAX_POWERS = 16  # each is computed anew from the vector
