@@ -62,10 +62,10 @@ _SIMPLE_KEYS = (int, slice, tuple)
 def _converted(value: Any, target: ndarray) -> Any:
     """The value as an input, with all that is not yet an array converted as assignment converts it."""
     if type(value := current(value)) is ndarray or type(value) in RAW_ARRAYS:
-        converted = None if value.dtype.kind == "c" != target.dtype.kind else as_input(value)  # NumPy warns
-        return (
-            None if converted is None or (value.dtype != target.dtype and errors_are_trapped()) else converted
-        )
+        if value.dtype.kind == "c" != target.dtype.kind:  # NumPy warns of that
+            return None
+        converted = as_input(value)
+        return None if value.dtype != target.dtype and errors_are_trapped() else converted
     if type(value) in (bool, *PYTHON_NUMBERS) or isinstance(value, numpy.generic):
         return plain(in_cell(value, target.dtype))
     if foreign.is_foreign(value):
@@ -185,12 +185,9 @@ def _assign_masked(array: ndarray, items: tuple[Any, ...], value: Any) -> bool:
     flags, lengths = operand(mask, BOOL), (1,) * mask.ndim
     if padded[start] != 1:
         is_worth_it = start > 0 and type(source) is ndarray and is_pending(source)
-        source, lengths = (
-            masks.spread(source.reshape(padded), flags, start) if is_worth_it else None,
-            mask.shape,
-        )
-        if source is None:
+        if not is_worth_it or (source := masks.spread(source.reshape(padded), flags, start)) is None:
             return False
+        lengths = mask.shape
     check_writeable(array, "assignment destination")
     node, view = operand(source, target.dtype)
     # Only axes of length 1 are new.

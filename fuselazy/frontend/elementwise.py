@@ -301,14 +301,16 @@ def _lazy_where(*inputs: Any) -> ndarray | None:
 
 def where(condition: Any, *choices: Any) -> Any:
     inputs = condition, *choices
-    if len(choices) == 2 and (value := quick_node(numpy.where, inputs)) is not None:
-        return result(value)
-    if len(choices) == 2 and has_unsettled(inputs) and (kept := through_unsettled(where, inputs)) is not None:
-        return kept
-    if not choices and (found := positions.nonzero(condition)) is not None:
+    if len(choices) == 2:
+        if (value := quick_node(numpy.where, inputs)) is not None:
+            return result(value)
+        if has_unsettled(inputs) and (kept := through_unsettled(where, inputs)) is not None:
+            return kept
+        if (answer := _lazy_where(*inputs)) is not None:
+            return answer
+    elif not choices and (found := positions.nonzero(condition)) is not None:
         return found
-    answer = _lazy_where(condition, *choices) if len(choices) == 2 else None
-    return fallback.call(numpy.where, (condition, *choices), {}, writes_from=3) if answer is None else answer
+    return fallback.call(numpy.where, inputs, {}, writes_from=3)
 
 
 def clip(self: ndarray, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Any:

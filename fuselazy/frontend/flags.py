@@ -8,6 +8,18 @@ from .array import NO_WINDOW, layout_of, ndarray
 
 _NumpyFlags: Any = type(numpy.empty(0).flags)
 _BITS = {"c_contiguous": 0x1, "f_contiguous": 0x2, "owndata": 0x4, "aligned": 0x100, "writeable": 0x400}
+_FLAG_LETTERS = {
+    "C": "c_contiguous",
+    "F": "f_contiguous",
+    "O": "owndata",
+    "W": "writeable",
+    "A": "aligned",
+    "X": "writebackifcopy",
+    "B": "behaved",
+    "CA": "carray",
+    "FA": "farray",
+}
+_PRINTED = [_FLAG_LETTERS[letter] for letter in "CFOWAX"]
 
 
 class Flags:
@@ -66,22 +78,7 @@ class Flags:
         setattr(self, self._attribute(key), value)
 
     def __repr__(self) -> str:
-        return "".join(
-            f"  {name.upper()} : {getattr(self, name)}\n" for name in list(_FLAG_LETTERS.values())[:6]
-        )
-
-
-_FLAG_LETTERS = {
-    "C": "c_contiguous",
-    "F": "f_contiguous",
-    "O": "owndata",
-    "W": "writeable",
-    "A": "aligned",
-    "X": "writebackifcopy",
-    "B": "behaved",
-    "CA": "carray",
-    "FA": "farray",
-}
+        return "".join(f"  {name.upper()} : {getattr(self, name)}\n" for name in _PRINTED)
 
 
 def flags_of(array: ndarray) -> Any:

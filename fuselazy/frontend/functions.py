@@ -104,10 +104,9 @@ def _on_arrays(name: str, lazy: Callable[..., Any], needs_storage: bool = False)
 
 def _on_stand_ins(name: str) -> Callable[..., Any]:
     def replace(value: Any) -> Any:
-        value = current(value)
-        return (
-            value if type(value) is not ndarray else stand_in(value) if value._host is None else value._host
-        )
+        if type(value := current(value)) is not ndarray:
+            return value
+        return stand_in(value) if value._host is None else value._host
 
     function = getattr(numpy, name)
     return lambda *args, **kwargs: function(*map(replace, args), **{k: replace(v) for k, v in kwargs.items()})
@@ -168,12 +167,9 @@ _BY_NAME = {
 }
 _BY_NAME |= {name: _through_masks(_BY_NAME[name], most) for name, most in _ELEMENTWISE.items()}
 _BY_NAME |= {name: _stacking(_BY_NAME[name]) for name in _OF_LISTS}
-
+_BY_NAME |= {name: with_shortcut(shortcut, _BY_NAME[name]) for name, shortcut in SHORTCUTS.items()}
 LAZY: dict[Any, Callable[..., Any]] = {
-    operator.attrgetter(name)(numpy): with_shortcut(SHORTCUTS[name], function)
-    if name in SHORTCUTS
-    else function
-    for name, function in _BY_NAME.items()
+    operator.attrgetter(name)(numpy): function for name, function in _BY_NAME.items()
 }
 
 

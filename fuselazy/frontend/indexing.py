@@ -1,7 +1,7 @@
 """Reading through an index. Basic indices make views, arrays of integers gather, and masks are put off."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import numpy
@@ -33,6 +33,15 @@ def is_basic(item: Any) -> bool:
 
 def is_mask(item: Any) -> bool:
     return type(item) in (ndarray, numpy.ndarray) and item.dtype == BOOL and item.ndim > 0
+
+
+def takes_axis(item: Any) -> bool:
+    return item is not None and item is not Ellipsis
+
+
+def _has_ellipsis(items: tuple[Any, ...]) -> bool:
+    """`in` would compare it with each element of an array."""
+    return any(item is Ellipsis for item in items)
 
 
 def picked_view(array: ndarray, items: tuple[Any, ...]) -> View:
@@ -82,11 +91,11 @@ def around_mask(array: ndarray, items: tuple[Any, ...]) -> tuple[ndarray, Any, i
     if len(places) != 1 or array._host is not None or not is_mask(mask := items[places[0]]):
         return None
     before, after = items[: places[0]], items[places[0] + 1 :]
-    if sum(item is not None and item is not Ellipsis for item in items) - 1 + mask.ndim > array.ndim:
+    if sum(map(takes_axis, items)) - 1 + mask.ndim > array.ndim:
         return None
     if len(items) > 1:
         array = view_of(array, picked_view(array, (*before, *[EVERYTHING] * mask.ndim, *after)))
-    if any(item is Ellipsis for item in before):
+    if _has_ellipsis(before):
         start = array.ndim - mask.ndim - sum(not is_integer(item) for item in after)
     else:
         start = sum(not is_integer(item) for item in before)
@@ -106,19 +115,19 @@ def _with_positions(array: ndarray, items: tuple[Any, ...]) -> tuple[Any, ...]:
     masked = [place for place, item in enumerate(items) if is_mask(item)]
     if array._host is not None or any(items[at].ndim > 1 or is_large(items[at].size) for at in masked):
         return items
-    taken = [item is not None and item is not Ellipsis for item in items]
+    taken = list(map(takes_axis, items))
     found = {}
     for place in masked:
-        from_end = any(item is Ellipsis for item in items[:place])
+        from_end = _has_ellipsis(items[:place])
         axis = axis_or_none(-sum(taken[place:]) if from_end else sum(taken[:place]), array.ndim)
         if axis is None or array.shape[axis] != items[place].size:
             return items
         found[place] = numpy.flatnonzero(read(as_input(items[place])))
-    return _with(items, found.items())
+    return _with(items, found)
 
 
-def _with(items: tuple[Any, ...], changes: Iterable[tuple[int, Any]]) -> tuple[Any, ...]:
-    return tuple((dict(enumerate(items)) | dict(changes)).values())
+def _with(items: tuple[Any, ...], changes: Mapping[int, Any]) -> tuple[Any, ...]:
+    return tuple([changes.get(place, item) for place, item in enumerate(items)])
 
 
 def as_basic(items: tuple[Any, ...]) -> tuple[Any, ...] | None:
@@ -128,7 +137,7 @@ def as_basic(items: tuple[Any, ...]) -> tuple[Any, ...] | None:
         type(a) in (ndarray, numpy.ndarray) and not a.ndim and a.dtype.kind in "iu" for _, a in arrays
     ):
         return None
-    return _with(items, [(place, int(item)) for place, item in arrays])
+    return _with(items, {place: int(item) for place, item in arrays})
 
 
 def _gathered(array: ndarray, items: tuple[Any, ...]) -> Any:
@@ -140,16 +149,16 @@ def _gathered(array: ndarray, items: tuple[Any, ...]) -> Any:
     if source is None or any(each is None for each in picks.values()):
         return None
     # Each array keeps a whole axis here, so that no integer can make this a scalar.
-    source = source[_with(items, dict.fromkeys(picks, EVERYTHING).items())]
+    source = source[_with(items, dict.fromkeys(picks, EVERYTHING))]
     skipped = source.ndim - len(items)
-    axes = [place + skipped * any(item is Ellipsis for item in items[:place]) for place in picks]
+    axes = [place + skipped * _has_ellipsis(items[:place]) for place in picks]
     rest = [axis for axis in range(source.ndim) if axis not in axes]
     first = axes[0] if max(picks) - min(picks) < len(picks) else 0  # apart, their axes come first
     common, lengths = index_shape(list(picks.values())), [source.shape[axis] for axis in rest]
     shape = (*lengths[:first], *common, *lengths[first:])
     if not is_worth_mapping([source, *picks.values()], shape):
         return picked_at_once(
-            lambda host, *hosts: host[_with(items, zip(picks, hosts))], array, *picks.values()
+            lambda host, *hosts: host[_with(items, dict(zip(picks, hosts)))], array, *picks.values()
         )
     for (place, each), axis in zip(picks.items(), axes):
         check_bounds(each, axis - sum(item is None for item in items[:place]), source.shape[axis])
@@ -171,36 +180,41 @@ def _selected(array: ndarray, items: tuple[Any, ...]) -> masks.Selected | None:
     return None if masked is None else masks.select(*masked)
 
 
+def _get_advanced(array: ndarray, key: Any, items: tuple[Any, ...]) -> Any:
+    was_stored = array._host is None  # a read below may make it plain
+    if (selected := _selected(array, items)) is not None:
+        return selected
+    basic = as_basic(items)
+    if basic is None and (gathered := _gathered(array, _with_positions(array, items))) is not None:
+        return gathered
+    if basic is not None and was_stored:
+        picked = getitem(array, basic)
+        return picked.copy("K") if type(picked) is ndarray else picked  # type: ignore[attr-defined]
+    if was_stored and any(type(item) in (ndarray, numpy.ndarray) and not item.size for item in items):
+        return fallback.call(operator.getitem, (stand_in(array), key), {}, 2)  # no value is needed
+    # Only an index that holds an array is sure to copy.
+    copies = any(type(item) in (ndarray, numpy.ndarray, list) for item in items)
+    return fallback.call(operator.getitem, (array, key), {}, writes_from=2 if copies else 0)
+
+
 def getitem(self: ndarray, key: Any) -> Any:
     by_mask = positions.with_mask(self, key)
     if by_mask and (selected := _selected(self, by_mask)) is not None:
         return selected
     host, items = self._host, items_of(key)
-    if host is not None and all(map(is_basic, items)):
+    if not all(map(is_basic, items)):
+        return _get_advanced(self, key, items)
+    if host is not None:
         picked = host[key]
         if type(picked) is not numpy.ndarray:
             return picked
         return intake.adopt(picked) if picked.base is None else plain_view(self, picked)
-    if host is not None or not all(map(is_basic, items)):
-        if (selected := _selected(self, items)) is not None:
-            return selected
-        basic = as_basic(items)
-        if basic is None and (gathered := _gathered(self, _with_positions(self, items))) is not None:
-            return gathered
-        if basic is not None and host is None:
-            picked = getitem(self, basic)
-            return picked.copy("K") if type(picked) is ndarray else picked  # type: ignore[attr-defined]
-        if host is None and any(type(item) in (ndarray, numpy.ndarray) and not item.size for item in items):
-            return fallback.call(operator.getitem, (stand_in(self), key), {}, 2)  # no value is needed
-        # Only an index that holds an array is sure to copy.
-        copies = any(type(item) in (ndarray, numpy.ndarray, list) for item in items)
-        return fallback.call(operator.getitem, (self, key), {}, writes_from=2 * copies)
     view = picked_view(self, items)
     if not shows_element(view, items):
         return view_of(self, view)
     if is_recorded(self):
         return view_of(self, view).copy()  # type: ignore[attr-defined]
     buffer = self._storage.node.buffer
-    return (
-        read(view_of(self, view))[()] if buffer is None or buffer.flat is None else buffer.flat[view.offset]
-    )
+    if buffer is None or buffer.flat is None:
+        return read(view_of(self, view))[()]
+    return buffer.flat[view.offset]

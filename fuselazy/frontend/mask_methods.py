@@ -10,7 +10,7 @@ from ..graph.nodes import lock
 from ..graph.terms import FUSED_DTYPES
 from .array import ndarray
 from .building import errors_are_trapped
-from .indexing import EVERYTHING, is_basic, picked_view
+from .indexing import EVERYTHING, is_basic, picked_view, takes_axis
 from .masks import (
     MAX_MASKED_ROW,
     MAX_STEPS,
@@ -128,7 +128,7 @@ def _reduction(name: str) -> Callable[..., Any]:
 def _split_at_mask(selection: Selection, key: Any) -> tuple[list[Any], list[Any]] | None:
     """The items of a basic index on either side of the masked axis, if it takes all of that."""
     items = [*key] if type(key) is tuple else [key]
-    skipped = selection.ndim - sum(item is not None and item is not Ellipsis for item in items)
+    skipped = selection.ndim - sum(map(takes_axis, items))
     if skipped < 0 or not all(map(is_basic, items)) or items.count(...) > 1:
         return None
     gap = items.index(...) if ... in items else len(items)

@@ -93,9 +93,8 @@ class _Nditer(type):
 
 def _translate(module: str, name: str, original: Any) -> Any:
     if isinstance(original, types.ModuleType):
-        is_own = original.__name__.startswith("numpy.") and not original.__name__.startswith(
-            _UNCHANGED_MODULES
-        )
+        path = original.__name__
+        is_own = path.startswith("numpy.") and not path.startswith(_UNCHANGED_MODULES)
         return Module(f"{module}.{name}", original) if is_own else original
     if original is numpy.ndarray:
         return ndarray

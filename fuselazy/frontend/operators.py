@@ -141,10 +141,9 @@ def _unary(function: Callable[[Any], Any], ufunc: Any) -> Callable[..., Any]:
 
 
 def _divmod(left: Any, right: Any) -> Any:
-    rest = lazy_ufunc(numpy.remainder, (left, right))
-    return (
-        _eager(divmod, left, right) if rest is None else (lazy_ufunc(numpy.floor_divide, (left, right)), rest)
-    )
+    if (rest := lazy_ufunc(numpy.remainder, (left, right))) is None:
+        return _eager(divmod, left, right)
+    return lazy_ufunc(numpy.floor_divide, (left, right)), rest
 
 
 def _function(name: str) -> Callable[..., Any]:

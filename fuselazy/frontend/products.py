@@ -229,16 +229,17 @@ def _with_vector(matrix_first: bool) -> Callable[..., Any]:
     def product(left: Any, right: Any, **options: Any) -> Any:
         if options or (arrays := _arrays(left, right)) is None:
             return None
-        (matrix, vector), shared = (arrays, -1) if matrix_first else (arrays[::-1], -2)
+        matrix, vector = arrays if matrix_first else arrays[::-1]
+        kept, shared = (-2, -1) if matrix_first else (-1, -2)  # the axes of the matrix
         if matrix.ndim < 2 or matrix.shape[shared] != vector.shape[-1]:
             return None
         is_small = math.prod(matrix.shape[-2:]) <= MAX_SMALL_MATRIX
-        results = (*matrix.shape[:-2], matrix.shape[-3 - shared]), (*vector.shape[:-1], 1)
+        results = (*matrix.shape[:-2], matrix.shape[kept]), (*vector.shape[:-1], 1)
         is_thin = is_small and _stream_in_c_order([matrix, vector], [2, 1], results)
         if not (is_thin or any(map(must_stay_lazy, arrays))):
             return None
         dtype = numpy.promote_types(matrix.dtype, vector.dtype)
-        stretched = _with_axes(operand(vector, dtype), -3 - shared)
+        stretched = _with_axes(operand(vector, dtype), kept)
         total = _summed(stretched, operand(matrix, dtype), dtype, shared, conjugate=not matrix_first)
         return result(build.copy(total, dtype, contiguous(total[1].shape)))
 

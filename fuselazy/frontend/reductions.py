@@ -123,9 +123,9 @@ def _divided(total: Operand, ask: Request, ddof: float = 0) -> Operand:
     count = build.scalar(numpy.float64(ask.length - ddof))
     if ask.mask is not None:
         count = _reduced("sum", ask.mask, ask._replace(dtype=INT64))
-    if ask.mask is not None and ddof:
-        count = build.apply("subtract", (FLOAT64,) * 3, [count, build.scalar(numpy.float64(ddof))])
-        count = build.apply("maximum", (FLOAT64,) * 3, [count, build.scalar(numpy.float64(0))])
+        if ddof:
+            count = build.apply("subtract", (FLOAT64,) * 3, [count, build.scalar(numpy.float64(ddof))])
+            count = build.apply("maximum", (FLOAT64,) * 3, [count, build.scalar(numpy.float64(0))])
     wide = numpy.promote_types(total[0].form.dtype, FLOAT64)
     quotient = build.apply("divide", (wide,) * 3, [total, count], total[1])
     return build.copy(quotient, total[0].form.dtype, quotient[1])
@@ -145,12 +145,12 @@ def _var(x: Operand, ask: Request) -> Operand:
     wide = numpy.promote_types(dtype, ask.dtype)
     deviation = build.apply("subtract", (wide,) * 3, [x, _divided(_sum(x, of_mean), of_mean)])
     real = part_dtype(wide)
-    parts = [build.apply(n, (wide, real), [deviation]) for n in ("real", "imag") if wide != real] or [
-        deviation
-    ]
-    squares = [build.apply("square", (real, real), [part]) for part in parts]
-    total = _sum(squares[0] if wide == real else build.apply("add", (real,) * 3, squares), ask)
-    return _divided(total, ask, ask.ddof)
+    if wide == real:
+        square = build.apply("square", (real, real), [deviation])
+    else:
+        parts = [build.apply(name, (wide, real), [deviation]) for name in ("real", "imag")]
+        square = build.apply("add", (real,) * 3, [build.apply("square", (real, real), [p]) for p in parts])
+    return _divided(_sum(square, ask), ask, ask.ddof)
 
 
 def _std(x: Operand, ask: Request) -> Operand:
@@ -287,10 +287,10 @@ def _lazy(name: str, array: ndarray, options: dict[str, Any]) -> Any:
     value = _ROWS[name].compose(operand(array, array.dtype, at_once), ask)
     dtype = ask.dtype
     del ask  # or its mask would count as live
-    if out is not None and (type(out) is not ndarray or (out.shape, out.dtype) != (value[1].shape, dtype)):
-        return None
     if out is None:
         return answer_with(value, at_once)
+    if type(out) is not ndarray or (out.shape, out.dtype) != (value[1].shape, dtype):
+        return None
     if at_once:
         compute_now(value[0])
     check_writeable(out, "output array")

@@ -157,9 +157,8 @@ class _Function:
         return name
 
     def _block(self, statements: list[ast.stmt]) -> list[str]:
-        return [f"    {line}" for statement in statements for line in self._statement(statement)] or [
-            "    pass"
-        ]
+        lines = [line for statement in statements for line in self._statement(statement)]
+        return [f"    {line}" for line in lines or ["pass"]]
 
     def _branch(self, statements: list[ast.stmt]) -> tuple[list[str], set[str]]:
         """The lines of a block that may not run, and the variables that have a value after it."""

@@ -154,7 +154,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     if not is_lazy(y) or (place := axis_or_none(axis, y.ndim)) is None or y.shape[place] < 2:
         return None
     if x is not None:
-        if (x := array_or_none(x)) is None or not x.size or x.ndim not in (1, y.ndim) or x.size < 2:
+        if (x := array_or_none(x)) is None or x.ndim not in (1, y.ndim) or x.size < 2:
             return None
         dx = along(_difference(x, 0), place, y.ndim) if x.ndim == 1 else _difference(x, place)
     elif not is_real_number(dx):

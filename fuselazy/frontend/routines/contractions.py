@@ -130,10 +130,9 @@ def _sum_of_products(factors: Sequence[Any], kept: int) -> Any:
 
 @routine("einsum")
 def einsum(*operands: Any, **options: Any) -> Any:
-    is_candidate = math.prod(map(size_of, operands)) >= MANY_TERMS or any(
-        map(_is_large_and_pending, operands)
-    )
-    if not (is_candidate or _may_fuse(*operands)) or options.keys() - {"optimize"} or errors_are_trapped():
+    may_have_many = math.prod(map(size_of, operands)) >= MANY_TERMS
+    is_candidate = may_have_many or any(map(_is_large_and_pending, operands)) or _may_fuse(*operands)
+    if not is_candidate or options.keys() - {"optimize"} or errors_are_trapped():
         return None
     subscripts, *arrays = operands[0], *map(as_input, operands[1:])
     if type(subscripts) is not str or any(type(array) is not ndarray for array in arrays):

@@ -53,12 +53,10 @@ def tile(A: Any, reps: Any) -> Any:
 
 def _repeat_each(a: Any, repeats: Any, axis: Any) -> Any:
     """With a count for each element, the result's shape depends on values, so the counts are read."""
-    counts = array_or_none(repeats)
-    if (
-        counts is None
-        or counts.dtype.kind != "i"
-        or counts.shape != (a.size if axis is None else a.shape[axis],)
-    ):
+    if not is_lazy(a) or (axis is not None and axis_or_none(axis, a.ndim) is None):
+        return None
+    counts, length = array_or_none(repeats), a.size if axis is None else a.shape[axis]
+    if counts is None or counts.dtype.kind != "i" or counts.shape != (length,):
         return None
     return a.take(numpy.arange(len(counts)).repeat(read(counts)), axis)
 
@@ -66,13 +64,12 @@ def _repeat_each(a: Any, repeats: Any, axis: Any) -> Any:
 @routine("repeat", "ndarray.repeat")
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     counts = integers_or_none(repeats) if size_of(repeats) == 1 else None
-    if (a := _expandable(a, counts[0]) if counts else a if is_lazy(a) else None) is None:
-        return None
-    place = a.ndim - 1 if axis is None else axis_or_none(axis, a.ndim)
-    if place is None:
-        return None
     if not counts:
         return _repeat_each(a, repeats, axis)
+    if (a := _expandable(a, counts[0])) is None:
+        return None
+    if (place := a.ndim - 1 if axis is None else axis_or_none(axis, a.ndim)) is None:
+        return None
     before, after, count = a.shape[: place + 1], a.shape[place + 1 :], counts[0]
     final = (a.size * count,) if axis is None else (*before[:-1], before[-1] * count, *after)
     return stretched(a, (*before, 1, *after), (*before, count, *after), final)

@@ -207,8 +207,10 @@ def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> ndarray | None:
     given: Any = _arrays_in(arrays)
-    if given is None or axis is not None:
-        return given and _join_into(out, given, axis, dtype, casting)
+    if given is None:
+        return None
+    if axis is not None:
+        return _join_into(out, given, axis, dtype, casting)
     if any(type(each) in PYTHON_NUMBERS for each in arrays):
         return None  # NumPy takes them as weak here, unlike in the functions below
     return _join([each.reshape(-1) for each in given], 0, dtype, casting) if out is None else None
@@ -276,6 +278,6 @@ def append(arr: Any, values: Any, axis: Any = None) -> ndarray | None:
     given = _arrays_in([arr, values])
     if given is None:
         return None
-    return _join(
-        given if axis is not None else [each.reshape(-1) for each in given], axis or 0, None, "same_kind"
-    )
+    if axis is None:
+        given = [each.reshape(-1) for each in given]
+    return _join(given, axis or 0, None, "same_kind")

@@ -143,7 +143,8 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     if period is not None:
         if not (0 < abs(period) < math.inf and numpy.isfinite(knots).all()):
             return None
-        x, (knots, heights), left, right = x % abs(period), _wrapped(knots, heights, abs(period)), None, None
+        x, left, right = x % abs(period), None, None
+        knots, heights = _wrapped(knots, heights, abs(period))
     with numpy.errstate(all="ignore"):
         widths = numpy.diff(knots)
         widths[widths == 0] = 1  # no value lies between equal knots
@@ -155,8 +156,6 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     piece = (count - 1).clip(0, len(knots) - 1)
     start, height = _at(knots, piece), _at(heights, piece)
     inside = where(x == start, height, _at(numpy.append(slopes, 0), piece) * (x - start) + height)
-    before, after = (
-        float(heights[0] if left is None else left),
-        float(heights[-1] if right is None else right),
-    )
+    before = float(heights[0] if left is None else left)
+    after = float(heights[-1] if right is None else right)
     return where(x < knots[0], before, where(x > knots[-1], after, inside))

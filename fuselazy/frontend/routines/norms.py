@@ -15,7 +15,9 @@ def _real(x: Any) -> Any:
     """Floats with the same sizes, or None."""
     if not is_stored(x) or not x.size or x.dtype == numpy.float16:  # whose squares NumPy sums in several ways
         return None
-    return x if x.dtype.kind == "f" else abs(x) if x.dtype.kind == "c" else x.astype(float)
+    if x.dtype.kind == "c":
+        return abs(x)
+    return x if x.dtype.kind == "f" else x.astype(float)
 
 
 def _of_vectors(x: Any, ord: Any, axis: Any, keepdims: bool) -> Any:
@@ -46,7 +48,8 @@ def _of_matrices(x: Any, ord: Any, axes: tuple[Any, ...], keepdims: bool) -> Any
     summed, other = (rows, columns) if abs(ord) == 1 else (columns, rows)
     if (sums := _of_vectors(x, 1, summed, keepdims)) is None:
         return None
-    other -= not keepdims and other > summed
+    if other > summed and not keepdims:
+        other -= 1
     return getattr(sums, "max" if ord > 0 else "min")(other, keepdims=keepdims)
 
 

@@ -68,7 +68,9 @@ def conjugate(z: Any, *out: Any) -> Any:
 
 @routine("real")
 def real(val: Any) -> Any:
-    return None if not is_lazy(val) else part_of(val, "real") if val.dtype.kind == "c" else val
+    if not is_lazy(val):
+        return None
+    return part_of(val, "real") if val.dtype.kind == "c" else val
 
 
 @routine("imag")

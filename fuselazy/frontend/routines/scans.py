@@ -78,9 +78,9 @@ def _cumulative(ufunc: Any, a: Any, axis: Any = None, dtype: Any = None, out: An
     source: Any = None if is_small(a) else as_source(a)
     if source is None or not source.ndim:
         return None
-    return accumulate(
-        ufunc, source.reshape(-1) if axis is None else source, 0 if axis is None else axis, dtype, out
-    )
+    if axis is None:
+        source, axis = source.reshape(-1), 0
+    return accumulate(ufunc, source, axis, dtype, out)
 
 
 routine("cumsum", "ndarray.cumsum")(functools.partial(_cumulative, numpy.add))

@@ -25,9 +25,10 @@ from .exchanges import sorted_runs
 from .table import done, routine
 
 # The arguments after the array.
-_PARAMETERS = dict.fromkeys(("sort", "argsort"), ("axis", "kind", "order")) | dict.fromkeys(
-    ("partition", "argpartition"), ("kth", "axis", "kind", "order")
-)
+_PARAMETERS = {
+    **dict.fromkeys(("sort", "argsort"), ("axis", "kind", "order")),
+    **dict.fromkeys(("partition", "argpartition"), ("kth", "axis", "kind", "order")),
+}
 
 
 class _Sort(Deferred):
@@ -144,4 +145,6 @@ def _sort_in_place(a: Any, /, axis: Any = -1, *args: Any, **kwargs: Any) -> Any:
 
 
 for _name in _PARAMETERS:
-    routine(_name, *[f"ndarray.{_name}"] * _name.startswith("arg"))(functools.partial(_attempt, _name))
+    routine(_name)(functools.partial(_attempt, _name))
+for _name in ("argsort", "argpartition"):  # the other two methods work in place
+    routine(f"ndarray.{_name}")(functools.partial(_attempt, _name))

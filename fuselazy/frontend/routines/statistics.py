@@ -246,7 +246,8 @@ def average(
     else:
         if (weights := _weights_for(a, axis, weights)) is None:
             return None
-        dtype = numpy.result_type(a.dtype, weights.dtype, *[float] * (a.dtype.kind in "biu"))
+        at_least = [float] if a.dtype.kind in "biu" else []
+        dtype = numpy.result_type(a.dtype, weights.dtype, *at_least)
         scale = weights.sum(axis, dtype, keepdims=keepdims)
         if (scale == 0).any():
             raise ZeroDivisionError("Weights sum to zero, can't be normalized")

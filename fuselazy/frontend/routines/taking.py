@@ -71,6 +71,5 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> ndarray | None:
         return picked_at_once(functools.partial(numpy.take_along_axis, axis=axis), source, picks)
     check_bounds(picks, axis, source.shape[axis])
     layout = layout_as(numpy.take_along_axis(miniature(source), miniature(picks, INT64), axis), shape)
-    return gather(
-        source, [None if each == axis else each for each in range(len(shape))], {axis: (picks, 0)}, layout
-    )
+    follows = [None if each == axis else each for each in range(len(shape))]
+    return gather(source, follows, {axis: (picks, 0)}, layout)

@@ -44,7 +44,7 @@ def _sums(places: Any, amounts: Any, count: int) -> HostArray:
     # Each thread needs a table of its own. With long ones few take part, so all first compute the inputs.
     if count > min(SHORT_TABLE, places.size // MANY_PER_PLACE):
         _store([places, amounts])
-    value = build.tally(operand(places, INT32, True), operand(amounts, FLOAT64, True), count)
+    value = build.tally(operand(places, INT32, at_once=True), operand(amounts, FLOAT64, at_once=True), count)
     if count > SHORT_TABLE:  # too few of a GPU's warps could have one
         value[0].device = CPU
     return evaluate(value)
