@@ -59,6 +59,13 @@ def cheap_residual(np, x, b):
         x = x - 0.1 * residual
 
 
+def from_a_fill(np, x, b):
+    term = np.ones(SIZE)
+    while True:
+        last, term = term, np.sin(term * x) * 1.5
+        yield abs(term - last).max()
+
+
 # With the arrays that each round stores, and the sines that it takes.
 LOOPS = [
     (relaxation, 1, 0),
@@ -67,6 +74,7 @@ LOOPS = [
     (pendulums, 2, 1),
     (limited_step, 1, 0),
     (cheap_residual, 1, 0),
+    (from_a_fill, 1, 1),
 ]
 
 
@@ -126,6 +134,13 @@ def test_only_one_value_is_taken_for_the_next_round():
         for each in others[4:]:
             each.sum()
     assert first.nbytes <= used.peak_bytes < 2 * first.nbytes
+
+
+def test_a_cheap_trial_step_is_not_stored_for_a_stencil():
+    trial = read_twice() * 2
+    with counting() as used:
+        (trial[1:] - trial[:-1]).max()
+    assert used.peak_bytes < 4096
 
 
 def test_a_stencil_reads_a_state_that_follows_from_stored_rounds():

@@ -85,5 +85,5 @@ class Ages:
             return (0, 0) if entry in self._followed else None
         if flags >> AGE_SHIFT or flags & ROOT or (is_stored and not (age or self.recurs[entry])):
             return None
-        is_live = flags & (HELD | EXPANSION) == HELD
-        return min(age + 1, MAX_AGE), self._digest_for_next_round(entry) if is_live else 0
+        digest = self._digest_for_next_round(entry) if is_stored else self._digests[entry]
+        return min(age + 1, MAX_AGE), digest if flags & (HELD | EXPANSION) == HELD else 0

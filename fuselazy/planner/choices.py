@@ -552,7 +552,9 @@ def must_keep(estimates: Estimates, entry: int, uses: Uses, retained: bool) -> s
     is_short_glimpse = is_glimpse and estimates.costs[entry] <= SHORT_FORMULA
     if flags & HELD and age and not is_short_glimpse:
         return "it is live, and was computed once before"
-    if estimates.ages.recurs[entry] and not is_short_glimpse:
+    # Read in several ways, it would need a pass of its own, which a trial step in a search would not repay.
+    is_cheap_stencil = times > form.size and estimates.costs[entry] <= SMALL_EXPRESSION
+    if estimates.ages.recurs[entry] and not (is_short_glimpse or is_cheap_stencil):
         return "it is live, and its like in the last round of a loop was read again"
     if flags & HELD and times > 2 * form.size:
         return "it is live, and would be computed more than twice"
