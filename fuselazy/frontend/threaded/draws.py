@@ -24,6 +24,7 @@ PARAMETERS = {
     **dict.fromkeys(("exponential", "rayleigh"), 1),
     **dict.fromkeys(("uniform", "normal", "lognormal", "laplace", "logistic", "gumbel"), 2),
 }
+_ALWAYS_ONE_WORD = ("random", "uniform")
 OUT_OF_STEP = 32  # numbers at the start of a piece that are not used
 COMPARED = 8
 
@@ -37,7 +38,17 @@ def _place_in(earlier: HostArray, later: HostArray) -> int:
     return int(places[0])
 
 
-def _fill(out: HostArray, draw: Callable[..., HostArray], bits: Any) -> None:
+def _close_up(pieces: HostArray) -> int:
+    """Move the numbers that are used to the front, and return how many they are."""
+    line = pieces.reshape(-1)
+    count, *stops = *map(_place_in, pieces, pieces[1:]), PIECE
+    for piece, stop in zip(pieces[1:], stops):
+        line[count : count + stop - OUT_OF_STEP] = piece[OUT_OF_STEP:stop]
+        count += stop - OUT_OF_STEP
+    return count
+
+
+def _fill(out: HostArray, draw: Callable[..., HostArray], bits: Any, overlap: int) -> None:
     """`bits` changes only at the very end, so a failure or an interrupt loses no numbers."""
     state, pieces = bits.state, out[: len(out) // PIECE * PIECE].reshape(-1, PIECE)
     generators: dict[int, Any] = {}
@@ -45,44 +56,43 @@ def _fill(out: HostArray, draw: Callable[..., HostArray], bits: Any) -> None:
     def draw_piece(number: int) -> None:
         own = type(bits)(0)
         own.state = state
-        generator = numpy.random.Generator(own.advance(number * (PIECE - 2 * OUT_OF_STEP)))
-        pieces[number] = draw(generator, size=PIECE)
-        generators[number] = generator
+        generators[number] = numpy.random.Generator(own.advance(number * (PIECE - overlap)))
+        pieces[number] = draw(generators[number], size=PIECE)
 
     for_each(draw_piece, range(len(pieces)))
-    first, *stops = *map(_place_in, pieces, pieces[1:]), PIECE
-    for piece, stop in zip(pieces[1:], stops):
-        out[first : first + stop - OUT_OF_STEP] = piece[OUT_OF_STEP:stop]
-        first += stop - OUT_OF_STEP
-    last = generators[len(pieces) - 1]
-    out[first:] = draw(last, size=len(out) - first)
+    count, last = _close_up(pieces) if overlap else pieces.size, generators[len(pieces) - 1]
+    out[count:] = draw(last, size=len(out) - count)
     bits.state = state | {"state": last.bit_generator.state["state"]}  # half a word may be waiting in it
 
 
-def _attempt(whole: Callable[..., Any], generator: Any, args: Any, kwargs: Any) -> HostArray | None:
-    count = PARAMETERS[whole.__name__]
-    sizes = (*args[count:], kwargs["size"]) if "size" in kwargs else args[count:]
-    shape = integers_or_none(sizes[0]) if len(sizes) == 1 else None
+def _attempt(whole: Callable[..., Any], generator: Any, size: Any, args: Any, kwargs: Any) -> Any:
+    shape, bits = integers_or_none(size), generator.bit_generator
     if not shape or min(shape) < 1 or math.prod(shape) < MIN_SIZE or share_of("num_threads") < 2:
         return None
-    bits, named = generator.bit_generator, {name: each for name, each in kwargs.items() if name != "size"}
     if type(bits) not in (numpy.random.PCG64, numpy.random.PCG64DXSM):
         return None
-    if not all(map(is_real_number, (*args[:count], *named.values()))):
+    if not all(map(is_real_number, (*args, *kwargs.values()))):
         return None
+    out, overlap = numpy.empty(shape), 0 if whole.__name__ in _ALWAYS_ONE_WORD else 2 * OUT_OF_STEP
     with contextlib.suppress(PieceFailed), bits.lock:
-        out = numpy.empty(shape)
-        _fill(out.reshape(-1), lambda own, size: whole(own, *args[:count], size=size, **named), bits)
+        _fill(out.reshape(-1), lambda own, size: whole(own, *args, size=size, **kwargs), bits, overlap)
         return out
     return None
 
 
 def threaded(whole: Callable[..., Any]) -> Callable[..., Any]:
     """A method of NumPy's `Generator`, which the threads share if they can."""
+    if (count := PARAMETERS.get(whole.__name__)) is None:
+        return whole
 
     @functools.wraps(whole)
     def draw(generator: Any, /, *args: Any, **kwargs: Any) -> Any:
-        answer = _attempt(whole, generator, args, kwargs) if args or kwargs else None
-        return whole(generator, *args, **kwargs) if answer is None else answer
+        size = args[count] if len(args) > count else kwargs.get("size")
+        is_small = size is None or (type(size) is int and size < MIN_SIZE)  # most are, and must stay quick
+        if not is_small and len(args) + ("size" in kwargs) <= count + 1:
+            named = {name: each for name, each in kwargs.items() if name != "size"}
+            if (answer := _attempt(whole, generator, size, args[:count], named)) is not None:
+                return answer
+        return whole(generator, *args, **kwargs)
 
-    return draw if whole.__name__ in PARAMETERS else whole
+    return draw
