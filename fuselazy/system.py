@@ -172,6 +172,13 @@ def others_can_write(path: str) -> bool:
     return status.st_uid not in (os.geteuid(), 0) or bool(status.st_mode & (stat.S_IWGRP | stat.S_IWOTH))
 
 
+@functools.cache
+def compare_bytes() -> Callable[[int, int, int], int]:
+    """C's `memcmp`, which runs without the GIL."""
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+    return prototype(symbol_address("memcmp") or 0)
+
+
 def symbol_address(name: str) -> int | None:
     """Where a function of the C library is, for the kernels that call it."""
     for library in ("ucrtbase", "ntdll") if sys.platform == "win32" else (None,):

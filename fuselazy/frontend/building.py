@@ -27,6 +27,7 @@ from .array import ndarray, plain, stored
 from .loops import SHALLOW, bound_depth, may_be_too_deep
 from .reading import check_unrecorded, evaluate, export, is_exported_on_gpu, read, shrink_deferred, source_of
 from .small import joint_size
+from .snapshots import snapshot
 from .unsettled import is_ours, settled
 
 TINY = 1024  # elements
@@ -188,9 +189,7 @@ def _computed_operand(node: Node, view: View) -> Operand:
     host = on_host(node.buffer).show(view)
     if size == 1:
         return _lone_element(host, host.dtype)
-    part, view = intake.snapshot(host)
-    part.device = CPU
-    return part, view
+    return snapshot(host, CPU)
 
 
 def _lone_element(host: HostArray, dtype: DType) -> Operand:
@@ -217,13 +216,10 @@ def operand(value: Any, dtype: DType, at_once: bool = False) -> Operand:
         return value._storage.node, value._view
     if host.size == 1:
         return _lone_element(host, dtype)
-    node, view = (
-        intake.borrowed_operand(host, host)
-        if at_once and intake.can_borrow([host])
-        else intake.snapshot(host)
-    )
-    node.device = value.device if value._host is None else None
-    return node, view
+    device = value.device if value._host is None else None
+    if at_once and intake.can_borrow([host]):
+        return intake.borrowed_operand(host, host, device)
+    return snapshot(host, device)
 
 
 def _alias(array: ndarray, lender: object) -> Node:

@@ -1,6 +1,5 @@
 """Bringing NumPy's and CuPy's memory in: adopted, copied or borrowed."""
 
-import mmap
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from ..graph.nodes import CPU, computed
 from ..graph.storage import Storage
 from ..graph.terms import FUSED_DTYPES
 from ..graph.views import View, contiguous, dense
-from ..runtime import budget, devices, host_memory, pool, transfers
+from ..runtime import budget, devices, host_memory, transfers
 from ..settings import settings
 from .array import layout_of, ndarray, plain, stored
 
@@ -52,7 +51,7 @@ def adopt(host: HostArray, device: str | None = None) -> ndarray:
     return plain(host)
 
 
-def _pooled_copy(host: HostArray) -> Operand:
+def pooled_copy(host: HostArray) -> Operand:
     order = copy_order(layout_of(host), "K")
     view, buffer = dense(host.shape, order), host_memory.allocate(host.dtype, host.shape)
     transfers.copy_on_threads(buffer.show(view).transpose(order), host.transpose(order))
@@ -74,7 +73,7 @@ def copy_in(host: HostArray, device: str | None = None, placed: bool = False) ->
         return plain(host.copy("K"))
     device = device or devices.default()
     budget.check()
-    node, view = _pooled_copy(host) if device == CPU else _uploaded(host, device)
+    node, view = pooled_copy(host) if device == CPU else _uploaded(host, device)
     node.device = device
     return stored(Storage(node), view)
 
@@ -82,33 +81,6 @@ def copy_in(host: HostArray, device: str | None = None, placed: bool = False) ->
 def without_repeats(host: HostArray) -> HostArray:
     """With each broadcast axis cut to one element."""
     return host[(*[slice(None if stride else 1) for stride in host.strides], ...)]
-
-
-def snapshot(host: HostArray) -> Operand:
-    """An operand that keeps the values which the array has now."""
-    keeper = None if is_writeable(host) else _immutable_source(host)
-    if keeper is not None and can_borrow([host]):
-        pool.traffic.fresh_bytes += keeper.nbytes if type(keeper.obj) is bytes else 0
-        return borrowed_operand(host, keeper)
-    shape = host.shape
-    if 0 in host.strides:
-        host = without_repeats(host)
-    if host.size >= settings.eager_below:
-        node, view = _pooled_copy(host)
-    else:
-        copy = host.copy("K")
-        node, view = computed(Buffer.on_host(copy.ravel("K"), address_of(copy))), layout_of(copy)
-        pool.traffic.fresh_bytes += copy.nbytes
-    return node, view if view.shape == shape else view.broadcast(shape)
-
-
-def _immutable_source(host: HostArray) -> memoryview | None:
-    """A hold on the array's memory, if nothing can change it. The hold keeps a map from being closed."""
-    source: Any = root_of(host).base
-    source = source.obj if isinstance(source, memoryview) else source
-    if isinstance(source, bytes | mmap.mmap) and (hold := memoryview(source)).readonly:
-        return hold
-    return None
 
 
 def is_writeable(array: Any) -> bool:

@@ -26,9 +26,9 @@ from ..runtime.pool import traffic
 from ..settings import settings
 from .array import NO_WINDOW, ndarray
 from .building import TINY, errors_are_trapped, ready_operand
-from .intake import snapshot
 from .loops import SHALLOW, may_be_too_deep
 from .signatures import WEAK, signature_of
+from .snapshots import snapshot
 
 MAX_EXACT = 1 << 53  # `where` rounds a larger Python integer in its own way
 MAX_EXPONENT = 1 << 24

@@ -195,6 +195,7 @@ class Node:
     """
 
     __slots__ = (
+        "__weakref__",
         "age",
         "bits",
         "buffer",

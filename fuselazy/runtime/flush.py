@@ -7,7 +7,8 @@ after any failure the graph is whole, and the next flush plans what is left.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..backends import shelter
@@ -32,6 +33,8 @@ class _Nesting(threading.local):
 
 
 nesting = _Nesting()
+# The latest copies of memory that others can change, by its place. A flush may overwrite any of them.
+snapshots: dict[Hashable, weakref.ref[Node]] = {}
 
 
 def by_device(roots: Sequence[Node]) -> dict[str, list[Node]]:
@@ -59,6 +62,7 @@ def _attempt(device: Device, roots: list[Node]) -> bool:
     claim = threading.Lock()
     with claim:
         with flush_gate, lock:
+            snapshots.clear()
             outline, nodes = outline_of([root for root in roots if root.buffer is None])
             claims[:] = [other for other in claims if other.locked()]
             rival = next((node.claim for node in nodes if node.claim in claims), None) if claims else None

@@ -1,0 +1,99 @@
+"""Operands that keep the present values of memory which others can change."""
+
+import mmap
+import weakref
+
+import numpy
+
+from .. import system
+from ..backends.cpu import threads
+from ..graph.buffers import Buffer, HostArray, address_of
+from ..graph.build import Operand
+from ..graph.nodes import Node, computed, lock
+from ..runtime import pool
+from ..runtime.flush import snapshots
+from ..runtime.transfers import MIN_SHARED_COPY
+from ..settings import settings, share_of
+from . import intake
+from .array import layout_of
+
+MIN_REUSED = 1 << 19  # bytes; less is copied as soon as it is looked up
+MAX_KNOWN = 64
+
+
+def _immutable_source(host: HostArray) -> memoryview | None:
+    """A hold on the array's memory, if nothing can change it. The hold keeps a map from being closed."""
+    source = intake.root_of(host).base
+    source = source.obj if isinstance(source, memoryview) else source
+    if isinstance(source, bytes | mmap.mmap) and (hold := memoryview(source)).readonly:
+        return hold
+    return None
+
+
+def _run_around(host: HostArray) -> HostArray | None:
+    """Flat memory of which it shows all or nearly all, as each point of a stencil does."""
+    for whole in (intake.root_of(host), host):
+        is_flat = whole.flags.forc and whole.dtype == host.dtype
+        if is_flat and 4 * host.size >= 3 * whole.size and intake.can_borrow([whole, host]):
+            return numpy.asarray(whole).ravel("K")
+    return None
+
+
+def _are_equal(buffer: Buffer, run: HostArray) -> bool:
+    """In every bit."""
+    ours, theirs, differences = buffer.address, address_of(run), list[int]()
+
+    def compare(start: int, stop: int) -> int:
+        if not differences and system.compare_bytes()(ours + start, theirs + start, stop - start):
+            differences.append(start)
+        return stop
+
+    if run.nbytes < MIN_SHARED_COPY:
+        compare(0, run.nbytes)
+    else:
+        team = share_of("num_threads")
+        threads.share(compare, run.nbytes, -(-run.nbytes // (4 * team)), team)
+    return not differences
+
+
+def _copy_of(run: HostArray, device: str | None) -> Node:
+    """The last one, if pending work still has it and the memory has not changed since."""
+    key = address_of(run), run.size, run.dtype
+    with lock:
+        node = known() if (known := snapshots.get(key)) else None
+    if node is not None and node.buffer is not None and node.device == device:
+        is_private = node.buffer.flat is not None and not node.buffer.exposed  # it may be an array's by now
+        if is_private and _are_equal(node.buffer, run):
+            return node
+    node, _ = intake.pooled_copy(run)
+    with lock:
+        if len(snapshots) >= MAX_KNOWN:
+            snapshots.clear()
+        snapshots[key] = weakref.ref(node)
+    return node
+
+
+def _shared_copy(host: HostArray, device: str | None) -> Operand | None:
+    if host.nbytes < MIN_REUSED or (run := _run_around(host)) is None:
+        return None
+    view = layout_of(host)._replace(offset=(address_of(host) - address_of(run)) // host.itemsize)
+    low, high = view.bounds()
+    return (_copy_of(run, device), view) if low >= 0 and high < run.size else None
+
+
+def snapshot(host: HostArray, device: str | None = None) -> Operand:
+    keeper = None if intake.is_writeable(host) else _immutable_source(host)
+    if keeper is not None and intake.can_borrow([host]):
+        pool.traffic.fresh_bytes += keeper.nbytes if type(keeper.obj) is bytes else 0
+        return intake.borrowed_operand(host, keeper, device)
+    shape = host.shape
+    if 0 in host.strides:
+        host = intake.without_repeats(host)
+    if host.size >= settings.eager_below:
+        node, view = _shared_copy(host, device) or intake.pooled_copy(host)
+    else:
+        copy = host.copy("K")
+        node, view = computed(Buffer.on_host(copy.ravel("K"), address_of(copy))), layout_of(copy)
+        pool.traffic.fresh_bytes += copy.nbytes
+    node.device = device
+    return node, view if view.shape == shape else view.broadcast(shape)
