@@ -51,6 +51,7 @@ bench-more: $(READY)
 	$(BIN)/python benchmarks/latency.py
 	$(BIN)/python benchmarks/loops.py
 	$(BIN)/python benchmarks/long_loops.py
+	$(BIN)/python benchmarks/monitored_loops.py
 	$(BIN)/python benchmarks/pairwise.py
 	$(BIN)/python benchmarks/neighbors.py
 	$(BIN)/python benchmarks/counting.py

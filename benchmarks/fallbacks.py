@@ -1,4 +1,4 @@
-"""Transforms, sorts and masks, which go in pieces on all threads, beside NumPy alone in the same run.
+"""Transforms, sorts, masks and random draws, which all threads share, beside NumPy alone in the same run.
 
 python benchmarks/fallbacks.py
 """
@@ -22,6 +22,8 @@ PROGRAMS = {
     "the same of 200,000": (lambda np, x: x[x < 0.5], 200_000),
     "half of a column": (lambda np, x: x[:, 1][x[:, 0] < 0.5], (1_000_000, 3)),
     "the positions of a twentieth": (lambda np, x: np.flatnonzero(x < 0.05), 4_000_000),
+    "normal random numbers": (lambda np, x: np.random.default_rng(0).normal(size=x.shape), 4_000_000),
+    "uniform ones": (lambda np, x: np.random.default_rng(0).random(x.shape), 4_000_000),
 }
 
 

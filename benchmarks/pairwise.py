@@ -38,6 +38,14 @@ OTHER_FORMS = {
     "the matrix, of 16 features": (lambda np, x, y: np.sqrt(distances(x, y)), 16, "f4"),
     "the mean of the least": (lambda np, x, y: distances(x, y).min(1).mean(), 16, "f4"),
     "the closest pair": (lambda np, x, y: distances(x, y).argmin(), 16, "f4"),
+    "counts within 20 radii": (
+        lambda np, x, y: (distances(x, y) < np.linspace(0.51, 40, 20, dtype="f4")[:, None, None]).mean(
+            (1, 2)
+        ),
+        8,
+        "f4",
+    ),
+    "areas, by `cross`": (lambda np, x, y: np.linalg.norm(np.cross(x[:, None], y), axis=-1).max(1), 3, "f4"),
     "Hamming distances": (lambda np, x, y: np.bitwise_count(x[:, None] ^ y).sum(-1).argmin(1), 32, "u1"),
 }
 
