@@ -199,6 +199,7 @@ def test_shared_random_numbers_and_the_state_after_them_are_numpys(name, bits, s
         "normal(scale=3, size=np.array([N, 2]))",
         "lognormal(900, 1, N)",
         "random(N, 'f4')",
+        "random(N, dtype=np.float32(1))",
         "random(N, out=np.empty(N))",
         "random(float(N))",
         "standard_exponential(N, method='inv')",

@@ -10,8 +10,8 @@ from ..backends.cpu import threads
 from ..graph.buffers import Buffer, HostArray, address_of
 from ..graph.build import Operand
 from ..graph.nodes import Node, computed, lock
-from ..runtime import pool
-from ..runtime.flush import snapshots
+from ..runtime import devices, pool
+from ..runtime.flush import latest_copies
 from ..runtime.transfers import MIN_SHARED_COPY
 from ..settings import settings, share_of
 from . import intake
@@ -32,10 +32,12 @@ def _immutable_source(host: HostArray) -> memoryview | None:
 
 def _run_around(host: HostArray) -> HostArray | None:
     """Flat memory of which it shows all or nearly all, as each point of a stencil does."""
+    low, high = intake.byte_bounds(host)
     for whole in (intake.root_of(host), host):
         is_flat = whole.flags.forc and whole.dtype == host.dtype
         if is_flat and 4 * host.size >= 3 * whole.size and intake.can_borrow([whole, host]):
-            return numpy.asarray(whole).ravel("K")
+            start = address_of(whole)
+            return numpy.asarray(whole).ravel("K") if start <= low and high <= start + whole.nbytes else None
     return None
 
 
@@ -56,29 +58,33 @@ def _are_equal(buffer: Buffer, run: HostArray) -> bool:
     return not differences
 
 
-def _copy_of(run: HostArray, device: str | None) -> Node:
-    """The last one, if pending work still has it and the memory has not changed since."""
+def _is_copy_of(node: Node, run: HostArray, device: str | None) -> bool:
+    """It may be an array's value by now, and so have a device, or be exported."""
+    buffer = node.buffer
+    assert buffer is not None
+    return (node.device, buffer.size) == (device, run.size) and not buffer.exposed and _are_equal(buffer, run)
+
+
+def _pooled_copy(host: HostArray, device: str | None) -> Operand:
+    """From its second use on, it is a view of one copy of all its run, for as long as that stays the same."""
+    # With a GPU, a write could move the shared node there, and its other readers' index maps with it.
+    if host.nbytes < MIN_REUSED or devices.has_gpu() or (run := _run_around(host)) is None:
+        return intake.pooled_copy(host)
     key = address_of(run), run.size, run.dtype
     with lock:
-        node = known() if (known := snapshots.get(key)) else None
-    if node is not None and node.buffer is not None and node.device == device:
-        is_private = node.buffer.flat is not None and not node.buffer.exposed  # it may be an array's by now
-        if is_private and _are_equal(node.buffer, run):
-            return node
-    node, _ = intake.pooled_copy(run)
+        node = known() if (known := latest_copies.get(key)) else None
+    if node is None:  # most are used once, and a result can take over a copy of just their elements
+        node, view = intake.pooled_copy(host)
+    else:
+        view = layout_of(host)._replace(offset=(address_of(host) - address_of(run)) // host.itemsize)
+        if _is_copy_of(node, run, device):
+            return node, view
+        node, _ = intake.pooled_copy(run)
     with lock:
-        if len(snapshots) >= MAX_KNOWN:
-            snapshots.clear()
-        snapshots[key] = weakref.ref(node)
-    return node
-
-
-def _shared_copy(host: HostArray, device: str | None) -> Operand | None:
-    if host.nbytes < MIN_REUSED or (run := _run_around(host)) is None:
-        return None
-    view = layout_of(host)._replace(offset=(address_of(host) - address_of(run)) // host.itemsize)
-    low, high = view.bounds()
-    return (_copy_of(run, device), view) if low >= 0 and high < run.size else None
+        if len(latest_copies) >= MAX_KNOWN:
+            latest_copies.clear()
+        latest_copies[key] = weakref.ref(node)
+    return node, view
 
 
 def snapshot(host: HostArray, device: str | None = None) -> Operand:
@@ -90,7 +96,7 @@ def snapshot(host: HostArray, device: str | None = None) -> Operand:
     if 0 in host.strides:
         host = intake.without_repeats(host)
     if host.size >= settings.eager_below:
-        node, view = _shared_copy(host, device) or intake.pooled_copy(host)
+        node, view = _pooled_copy(host, device)
     else:
         copy = host.copy("K")
         node, view = computed(Buffer.on_host(copy.ravel("K"), address_of(copy))), layout_of(copy)

@@ -34,7 +34,7 @@ class _Nesting(threading.local):
 
 nesting = _Nesting()
 # The latest copies of memory that others can change, by its place. A flush may overwrite any of them.
-snapshots: dict[Hashable, weakref.ref[Node]] = {}
+latest_copies: dict[Hashable, weakref.ref[Node]] = {}
 
 
 def by_device(roots: Sequence[Node]) -> dict[str, list[Node]]:
@@ -62,7 +62,7 @@ def _attempt(device: Device, roots: list[Node]) -> bool:
     claim = threading.Lock()
     with claim:
         with flush_gate, lock:
-            snapshots.clear()
+            latest_copies.clear()
             outline, nodes = outline_of([root for root in roots if root.buffer is None])
             claims[:] = [other for other in claims if other.locked()]
             rival = next((node.claim for node in nodes if node.claim in claims), None) if claims else None

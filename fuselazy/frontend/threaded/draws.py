@@ -27,11 +27,12 @@ PARAMETERS = {
 _ALWAYS_ONE_WORD = ("random", "uniform")
 OUT_OF_STEP = 32  # numbers at the start of a piece that are not used
 COMPARED = 8
+SEARCHED = PIECE // 8  # at the end of a piece; no method takes a 20th more words than it gives numbers
 
 
 def _place_in(earlier: HostArray, later: HostArray) -> int:
     """Where the earlier piece has the first numbers that are used of the later one."""
-    wanted, start = later[OUT_OF_STEP : OUT_OF_STEP + COMPARED], len(earlier) * 7 // 8
+    wanted, start = later[OUT_OF_STEP : OUT_OF_STEP + COMPARED], PIECE - SEARCHED
     places = start + numpy.flatnonzero(earlier[start:-COMPARED] == wanted[0])
     if len(places) != 1 or (earlier[places[0] :][:COMPARED] != wanted).any():
         raise PieceFailed  # as when a tiny scale leaves few distinct numbers
@@ -40,9 +41,9 @@ def _place_in(earlier: HostArray, later: HostArray) -> int:
 
 def _close_up(pieces: HostArray) -> int:
     """Move the numbers that are used to the front, and return how many they are."""
-    line = pieces.reshape(-1)
-    count, *stops = *map(_place_in, pieces, pieces[1:]), PIECE
-    for piece, stop in zip(pieces[1:], stops):
+    stops = [*map(_place_in, pieces, pieces[1:]), PIECE]
+    line, count = pieces.reshape(-1), stops[0]
+    for piece, stop in zip(pieces[1:], stops[1:]):
         line[count : count + stop - OUT_OF_STEP] = piece[OUT_OF_STEP:stop]
         count += stop - OUT_OF_STEP
     return count
@@ -71,7 +72,7 @@ def _attempt(whole: Callable[..., Any], generator: Any, size: Any, args: Any, kw
         return None
     if type(bits) not in (numpy.random.PCG64, numpy.random.PCG64DXSM):
         return None
-    if not all(map(is_real_number, (*args, *kwargs.values()))):
+    if "dtype" in kwargs or not all(map(is_real_number, (*args, *kwargs.values()))):
         return None
     out, overlap = numpy.empty(shape), 0 if whole.__name__ in _ALWAYS_ONE_WORD else 2 * OUT_OF_STEP
     with contextlib.suppress(PieceFailed), bits.lock:
