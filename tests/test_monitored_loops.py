@@ -2,7 +2,7 @@
 
 import numpy
 import pytest
-from support import assert_same, computed, counting, random
+from support import assert_same, computed, counting, lattice, random
 
 import fuselazy as np
 from fuselazy.runtime import flush
@@ -149,16 +149,19 @@ def test_a_stencil_reads_a_state_that_follows_from_stored_rounds():
     assert len(np.explain(laplacian(np, state)).kernels) == 2
 
 
-def test_a_stencil_with_short_rows_gets_a_kernel_of_its_own():
-    def channels(np, u):
+@pytest.mark.parametrize(
+    ("shape", "dtype", "kernels"), [((120, 120, 3), "i8", 2), ((200, 200), "u1", 2), ((200, 200), "i8", 1)]
+)
+def test_a_stencil_with_short_rows_or_bytes_gets_a_kernel_of_its_own(shape, dtype, kernels):
+    def automaton(np, u):
         while True:
-            u = u + 0.1 * (np.roll(u, 1, 0) + np.roll(u, 1, 1) - 2 * u)
-            yield u.max()
+            u = (u + np.roll(u, 1, 0) + np.roll(u, 1, 1)) & 7
+            yield u.sum()
 
-    host = random(120, 120, 3)
-    ours, theirs = channels(np, computed(host)), channels(numpy, host)
+    host = lattice(*shape, dtype=dtype)
+    ours, theirs = automaton(np, computed(host)), automaton(numpy, host)
     for _ in range(3):
         assert_same(next(ours), next(theirs))
     with counting() as used:
         assert_same(next(ours), next(theirs))
-    assert used.kernels_launched == 2
+    assert used.kernels_launched == kernels

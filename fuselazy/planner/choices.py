@@ -529,10 +529,11 @@ def _most_spread_bytes(group: Group, access: Access) -> int:
 
 
 def is_slow_in_total(estimates: Estimates, entry: int) -> bool:
-    """Whether a loop's state has short rows that do not merge. Only elementwise kernels join such rows."""
-    shape = estimates.outline[entry][0].shape
-    has_short_rows = len(shape) > 2 and shape[-1] <= LONGEST_JOINED
-    return estimates.ages.recurs[entry] and bool(estimates.unflattened[entry]) and has_short_rows
+    """Whether a loop's state is quicker in its own kernel, which joins short rows and packs bytes."""
+    form = estimates.outline[entry][0]
+    has_short_rows = len(form.shape) > 2 and form.shape[-1] <= LONGEST_JOINED
+    is_slow = form.dtype.itemsize < 4 or has_short_rows
+    return estimates.ages.recurs[entry] and bool(estimates.unflattened[entry]) and is_slow
 
 
 def must_keep(estimates: Estimates, entry: int, uses: Uses, retained: bool) -> str | None:
