@@ -5,6 +5,8 @@ import pytest
 from support import assert_same, computed, counting, lattice, planned, squared_distances
 
 import fuselazy as np
+from fuselazy.backends.cpu import target
+from fuselazy.backends.cpu.schedule import Schedule
 from fuselazy.planner import choices
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
@@ -124,3 +126,17 @@ def test_a_total_over_few_pairs_with_many_features_gives_the_lanes_to_the_rows()
     (lowered,) = planned(total)
     assert lowered.sizes[lowered.kernel.rows] == 4000
     assert_same(total, squared_distances(*hosts).sum(keepdims=True))
+
+
+@pytest.mark.parametrize(("is_normalised", "kernels"), [(False, 1), (True, 2)])
+def test_the_columns_of_a_product_share_the_weights_of_a_few_centres(is_normalised, kernels):
+    def blend(np, x, centres, values):
+        weights = np.exp(-squared_distances(x, centres) / 9)
+        return weights @ values / (weights.sum(1, keepdims=True) if is_normalised else 1)
+
+    hosts = [lattice(*shape, dtype="f8") for shape in [(40_000, 3), (12, 3), (12, 16)]]
+    got = blend(np, *map(computed, hosts))
+    steps = planned(got)
+    assert len(steps) == kernels
+    assert any(Schedule(step.kernel, target.host()).shared for step in steps)
+    assert_same(got, blend(numpy, *hosts), rtol=1e-13)

@@ -6,7 +6,7 @@ No axis within a block fills a vector, or its elements lie apart. So on the CPU 
 from collections.abc import Sequence
 
 from ..graph.views import View
-from ..loops.analysis import Analysis
+from ..loops.analysis import Analysis, cost_of
 from ..loops.ir import Block, Gather, Index, Kernel, Lie, Load, ShortRows, Size, Store, strides_of
 from . import choices
 
@@ -47,11 +47,23 @@ class _Stack:
     def has_inner_steps(self, accesses: Sequence[Access]) -> bool:
         return any(each.at.home > self._axis for each in accesses)
 
+    def _columns_share_work(self) -> bool:
+        """As those of `K @ V` do in a tile. A block has none, and would compute `K` for each."""
+        kernel, analysis = self._kernel, Analysis(self._kernel)
+        shared = [
+            cost_of(value)
+            for value, home, axes in zip(kernel.values, analysis.homes, analysis.dependencies)
+            if home >= kernel.outer
+            and kernel.outer - 1 not in axes
+            and kernel.outer - 1 in analysis.path(home)
+        ]
+        return len(kernel.loops) == 1 and sum(shared) >= choices.MIN_HEAVY_COST
+
     def is_slow_as_it_is(self) -> bool:
         """Whether lanes within a block would go one by one, or would start and stop for few elements."""
         kernel, sizes = self._kernel, self._sizes
         if kernel.rows == self._axis:  # pairs have these lanes already, and more of them
-            return any(
+            return not self._columns_share_work() and any(
                 isinstance(each[0], Store) and self.has_inner_steps(each) for each in self.by_buffer.values()
             )
         across = {loop.axes[-1] for loop in kernel.loops if loop.across}

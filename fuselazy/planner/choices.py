@@ -629,7 +629,7 @@ class Inlining:
         return refuse_scope(group, scope_for(self._estimates, entry, group, access))
 
     def _would_lose_its_lanes(self, entry: int, group: Group, access: Access) -> bool:
-        """To a scan, or to far less work on a later axis, as in `centres[distances.argmin(1)]`."""
+        """To a scan, or to a later axis that has not far more work, as in `centres[distances.argmin(1)]`."""
         outline, home = self._estimates.outline, access.home
         form, (operand, *_), flags = outline[entry]
         has_pairs = outline[operand][2] & EXPANSION or self._estimates.nested_steps[operand] > 1
@@ -641,5 +641,5 @@ class Inlining:
         later = group.extents[home + 1 : axes.stop]
         if tuple(later) == reduced_shape(form):  # the same pairs, which a row's passes then share
             return False
-        is_little = is_small_part(math.prod(later), self._estimates.steps_within(entry))
-        return is_little and unrolled_axes(later) < len(later)
+        is_minor = is_small_part(self._estimates.steps_within(entry), math.prod(later))
+        return not is_minor and unrolled_axes(later) < len(later)
