@@ -78,7 +78,7 @@ def separable(x, y, k):
     return (numpy.floor_divide(x[:, None, None], k + 1) * numpy.floor_divide(y[:, None], k + 1)).sum(-1)
 
 
-def at_most(x, radii):
+def nearest_when_scaled(x, radii):
     return (squared_distances(x, x) * radii[:, None, None]).max(2).argmin(1)
 
 
@@ -88,7 +88,7 @@ def at_most(x, radii):
     [
         (pairs_within, [(200, 8), (20,)], 200 * 200),
         (within_each, [(200, 8), (20,)], 200 * 200),
-        (at_most, [(200, 8), (20,)], 200 * 200),
+        (nearest_when_scaled, [(200, 8), (20,)], 200 * 200),
         (separable, [(200,), (300,), (200,)], 200 * 200),
         (triples, [(120, 3)], 120 * 120),
         (between_shapes, [(20, 45, 3)], 20 * 45 * 45),

@@ -53,8 +53,7 @@ def _are_equal(buffer: Buffer, run: HostArray) -> bool:
     if run.nbytes < MIN_SHARED_COPY:
         compare(0, run.nbytes)
     else:
-        team = share_of("num_threads")
-        threads.share(compare, run.nbytes, -(-run.nbytes // (4 * team)), team)
+        threads.share_evenly(compare, run.nbytes, share_of("num_threads"))
     return not differences
 
 

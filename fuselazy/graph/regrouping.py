@@ -101,6 +101,8 @@ def first_axes(name: str, dtype: DType, node: Node, view: View, axes: Shape) -> 
     """Empty if they all go together."""
     if not _may_regroup(name, dtype, node):
         return ()
-    if first := along_pairs(node, view, axes) or (() if node.is_expansion else _down_blocks(view, axes)):
+    if first := along_pairs(node, view, axes):
+        return first
+    if not node.is_expansion and (first := _down_blocks(view, axes)):
         return first
     return last if (last := _along_short_rows(view, axes)) and _keeps_rows_apart(node) else ()

@@ -22,6 +22,10 @@ def _old_digests(outline: Outline, is_costly: Sequence[bool]) -> dict[int, int]:
     }
 
 
+def _may_recur(flags: int) -> bool:
+    return flags & (HELD | EXPANSION) == HELD
+
+
 class Ages:
     """Each list has an item for each entry."""
 
@@ -55,7 +59,7 @@ class Ages:
     def _forerunners(self, entry: int) -> list[int]:
         """The old values of which a live one may be the next round."""
         form, _, flags = self._outline[entry]
-        if flags & (HELD | EXPANSION) != HELD:
+        if not _may_recur(flags):
             return []
         return [
             each
@@ -74,9 +78,11 @@ class Ages:
 
         So a loop's second round may match neither its first nor its third, and hands on the first's digest.
         """
+        if self.recurs[entry]:
+            return self._digests[entry]
         name = self._outline[entry][0].name
         alike = [each for each in self._forerunners(entry) if self._outline[each][0].name == name]
-        return self._old[alike[0]] if alike and not self.recurs[entry] else self._digests[entry]
+        return self._old[alike[0]] if alike else self._digests[entry]
 
     def after(self, entry: int, is_stored: bool) -> tuple[int, int] | None:
         """The new age and digest of an entry that outlives the flush, if they change."""
@@ -86,4 +92,4 @@ class Ages:
         if flags >> AGE_SHIFT or flags & ROOT or (is_stored and not (age or self.recurs[entry])):
             return None
         digest = self._digest_for_next_round(entry) if is_stored else self._digests[entry]
-        return min(age + 1, MAX_AGE), digest if flags & (HELD | EXPANSION) == HELD else 0
+        return min(age + 1, MAX_AGE), digest if _may_recur(flags) else 0

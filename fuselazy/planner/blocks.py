@@ -49,7 +49,10 @@ class _Stack:
 
     def _columns_share_work(self) -> bool:
         """As those of `K @ V` do in a tile. A block has none, and would compute `K` for each."""
-        kernel, analysis = self._kernel, Analysis(self._kernel)
+        kernel = self._kernel
+        if len(kernel.loops) != 1:
+            return False
+        analysis = Analysis(kernel)
         shared = [
             cost_of(value)
             for value, home, axes in zip(kernel.values, analysis.homes, analysis.dependencies)
@@ -57,15 +60,14 @@ class _Stack:
             and kernel.outer - 1 not in axes
             and kernel.outer - 1 in analysis.path(home)
         ]
-        return len(kernel.loops) == 1 and sum(shared) >= choices.MIN_HEAVY_COST
+        return sum(shared) >= choices.MIN_HEAVY_COST
 
     def is_slow_as_it_is(self) -> bool:
         """Whether lanes within a block would go one by one, or would start and stop for few elements."""
         kernel, sizes = self._kernel, self._sizes
         if kernel.rows == self._axis:  # pairs have these lanes already, and more of them
-            return not self._columns_share_work() and any(
-                isinstance(each[0], Store) and self.has_inner_steps(each) for each in self.by_buffer.values()
-            )
+            stores = [each for each in self.by_buffer.values() if isinstance(each[0], Store)]
+            return any(map(self.has_inner_steps, stores)) and not self._columns_share_work()
         across = {loop.axes[-1] for loop in kernel.loops if loop.across}
         in_lanes = {axis for axis in (*across, kernel.outer - 1) if axis > self._axis}
         for accesses in self.by_buffer.values():

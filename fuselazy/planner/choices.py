@@ -578,9 +578,8 @@ class Inlining:
         is_long, is_giant = is_long_reduction(form), form.nbytes > MAX_STORED_EXPANSION
         if is_long and any(group.dedicated and _is_in_no_loop(group, access.home) for group, access in uses):
             return "its reader is a selection or a scan, beside which a kernel has no other loop"
-        lines = [math.prod(group.shape) for group, access in uses if self._is_in_scan(group, access)]
         is_costly = is_long or cost >= MIN_SHARED_TERM
-        if lines and min(lines) <= SHORT_AXIS and is_costly and form.nbytes <= MAX_OPTIONAL_BYTES:
+        if is_costly and form.nbytes <= MAX_OPTIONAL_BYTES and self._feeds_narrow_scan(uses):
             return "its reader is a scan of few lines, in which one thread would do all the work"
         # Past a few reductions, one built on the other, it is the state of a loop, and each would redo all.
         in_loop = estimates.rounds[entry] > MAX_AGE and not is_giant
@@ -592,8 +591,7 @@ class Inlining:
             allowance = HUGE_ALLOWANCE
         if not all(self._admit(group, allowance) for group, _ in uses):
             return "its reader's kernel is full"
-        is_spread = transient and any(form.nbytes <= _most_spread_bytes(*use) for use in uses)
-        if (transient and not is_spread) or is_offset:
+        if is_offset or (transient and all(form.nbytes > _most_spread_bytes(*use) for use in uses)):
             return None
         if estimates.is_stepwise[entry]:  # in memory, lanes would not be seen to agree
             return None
@@ -608,6 +606,11 @@ class Inlining:
         if not group.dedicated or access.home < group.outer:
             return False
         return any(self._estimates.outline[each][0].kind is Kind.SCAN for each in group.outputs)
+
+    def _feeds_narrow_scan(self, uses: Uses) -> bool:
+        return any(
+            self._is_in_scan(group, access) and math.prod(group.shape) <= SHORT_AXIS for group, access in uses
+        )
 
     def _admit(self, group: Group, allowance: int) -> bool:
         """False if the group is full. One that has room only once it is rolled up is noted."""

@@ -26,7 +26,7 @@ def _passes(analysis: Analysis) -> dict[int, list[int]]:
     if not has_passes or parent < kernel.outer - 2 or not all(analysis.reductions):
         return {}
     loops = sorted(range(len(kernel.loops)), key=lambda loop: min(analysis.reductions[loop]))
-    last = {axis: [store.value for store in kernel.stores] for axis in range(parent + 1, kernel.outer)}
+    last = dict.fromkeys(range(parent + 1, kernel.outer), kernel.stored_values)
     return {kernel.loops[loop].axes[0]: analysis.loop_results(loop) for loop in loops} | last
 
 
@@ -53,7 +53,7 @@ def _meanings(analysis: Analysis, sizes: Sequence[int], passes: Container[int]) 
 def _cost(analysis: Analysis, number: int, known: Container[int]) -> int:
     values = [analysis.kernel.values[each] for each in analysis.needed([number], known)]
     rows = [value.at for value in values if isinstance(value, Load) and len(value.at.steps) > 1]
-    if any(analysis.kernel.short_rows or isinstance(at.steps[-1][1], Size) for at in rows):
+    if any(analysis.kernel.short_rows or isinstance(at.last_step, Size) for at in rows):
         return choices.MIN_KEPT_COST  # each pass would turn such a row, pick it by lanes or hop down it
     return sum(OPERATIONS[value.operation].cost for value in values if isinstance(value, Apply))
 

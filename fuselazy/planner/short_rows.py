@@ -26,17 +26,17 @@ class _Rows:
         self._loads = [value for value in kernel.values if isinstance(value, Load) and self._is_along(value)]
         self._stores = [store for store in kernel.stores if self._is_along(store)]
         # Lanes along a row take these one by one. Some are transposed, and so lie as lanes of rows want them.
-        self._strided = [load for load in self._loads if load.at.steps[-1][1] != 1]
+        self._strided = [load for load in self._loads if load.at.last_step != 1]
         self._transposed = [load for load in self._strided if (axis, 1) in load.at.steps]
 
     def _is_along(self, access: Load | Store) -> bool:
-        return access.at.home > self._axis and self._axis in dict(access.at.steps)
+        return access.at.home > self._axis and access.at.moves_on(self._axis)
 
     def are_short(self) -> bool:
         kernel, stores_rows = self._kernel, self._axis < self._kernel.outer - 1
-        if any(store.at.steps[-1][1] != 1 for store in self._stores):
+        if any(store.at.last_step != 1 for store in self._stores):
             return False
-        if not all(isinstance(load.at.steps[-1][1], Size) for load in self._strided):  # shuffles are quicker
+        if not all(isinstance(load.at.last_step, Size) for load in self._strided):  # shuffles are quicker
             return False
         if len(self._strided) > len(self._transposed) and not choices.picks_row(
             self._length, bool(kernel.loops)

@@ -52,8 +52,7 @@ def copy_on_threads(into: HostArray, values: HostArray) -> None:
         numpy.copyto(into[start:stop], values[start:stop])
         return stop
 
-    team = share_of("num_threads")
-    threads.share(copy, len(into), -(-len(into) // (4 * team)), team)
+    threads.share_evenly(copy, len(into), share_of("num_threads"))
 
 
 def copy_views(target: Buffer, source: Buffer, views: list[View]) -> None:

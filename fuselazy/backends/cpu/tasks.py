@@ -70,9 +70,7 @@ def _task_size(schedule: Schedule, extents: Sequence[int], elements: dict[int, i
     if kernel.outer == 1 and not kernel.loops:
         return min(size, FLAT_TASK)
     for loop in kernel.loops:
-        if (
-            loop.parent < kernel.outer - 1
-        ):  # each task repeats this reduction, so make that a small part of it
+        if loop.parent < kernel.outer - 1:  # each task repeats it, so make that a small part of the task
             size = max(size, 4 * extents[loop.axes[0]] * elements[loop.axes[0]])
     return size
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from ... import system
 from ..progress import progress
+from ..rounding import ceil_div
 
 Job = Callable[[], object]
 
@@ -82,6 +83,11 @@ def share(call: Callable[[int, int], int], count: int, chunk: int, threads: int)
         raise
     finally:
         held.clear()  # through it, a worker that has yet to wake would make its arrays count as exported
+
+
+def share_evenly(call: Callable[[int, int], int], count: int, threads: int) -> None:
+    """In a few chunks for each thread, so that one which starts late holds up no other."""
+    share(call, count, ceil_div(count, 4 * threads), threads)
 
 
 def share_calls(call: Callable[[int], None], count: int, threads: int) -> None:
