@@ -295,6 +295,7 @@ def test_symbolic_variables_and_delayed_calls():
     y += 1
     assert delayed(out=out) is out
     assert_close(out, dense_distances(X, y).sum(1), 1e-12)
+    assert_close(Vi(*numpy.array([0, 3])).sum(1)(X), X, 0)
     with pytest.raises(TypeError, match="takes 3 arrays, but got 1"):
         routine(X)
     with pytest.raises(ValueError, match="argument 0 must have a width of 3, not 2"):
@@ -403,6 +404,14 @@ ERRORS = [
     (lambda: keops.grid_cluster(X, 0), ValueError, "size must be a positive"),
     (lambda: keops.grid_cluster(X * numpy.inf, 1), ValueError, "must be finite"),
     (lambda: keops.cluster_ranges([0, -1]), ValueError, "must not be negative"),
+    (lambda: keops.cluster_centroids(X[:1], [0, 1], weights=[1, 1]), ValueError, "2 labels for 1 points"),
+    (lambda: keops.cluster_centroids(X[:2], [0, 1], None, [2], [2, 2]), ValueError, "2 labels for 1 weights"),
+    (lambda: keops.cluster_centroids(X[:2], [0, 1], Nlab=[2]), ValueError, "Nlab has 1 entries"),
+    (
+        lambda: keops.cluster_centroids(X[:2], [0, 1], None, [1, 1], [2]),
+        ValueError,
+        "weights_c has 1 entries",
+    ),
     (lambda: keops.sort_clusters(X, [0, 1]), ValueError, "2 labels"),
     (lambda: from_matrix(RANGES[0], RANGES[3], [[True]]), ValueError, "the shapes must be"),
 ]

@@ -110,10 +110,11 @@ def stacked(array: Any, axis: int) -> Variable:
 
 
 def _symbol(triple: tuple[Any, ...], axis: int | None) -> Variable:
-    whole = len(triple) == 3 and all(isinstance(each, int) for each in triple)
+    whole = len(triple) == 3 and all(isinstance(each, int | numpy.integer) for each in triple)
     if not whole or triple[0] < 0 or triple[2] not in (ON_I, ON_J, PARAMETER) or axis is not None:
         raise ValueError(f"a symbolic variable is (position, width, 0 or 1 or 2) with no axis, not {triple}")
-    return Variable(None, triple[2], (1, triple[1]), None, triple[0])
+    position, width, kind = map(int, triple)
+    return Variable(None, kind, (1, width), None, position)
 
 
 def _laid_out(array: Any, axis: int | None) -> Variable:
@@ -147,7 +148,7 @@ def variable(x: Any, axis: int | None) -> Variable:
     if isinstance(x, NUMBERS):
         return constant(x)
     numbers = numpy.array(x)
-    _dtype_of(numbers)
+    _dtype_of(numbers)  # only for its checks: a list takes the dtype of the formula
     if numbers.ndim > 1:
         raise ValueError("a list of parameters must be flat")
     return Variable(numbers, PARAMETER, (1, numbers.size), None)

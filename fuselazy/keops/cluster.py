@@ -42,8 +42,6 @@ def _labels(lab: Any, name: str = "lab") -> HostArray:
 
 
 def _totals(labels: HostArray, weights: HostArray | None = None, clusters: int = 0) -> HostArray:
-    if weights is not None and len(weights) != len(labels):
-        raise ValueError(f"there are {len(labels)} labels for {len(weights)} points or weights")
     if labels.min(initial=0) < 0:
         raise ValueError(f"cluster labels must not be negative, but one is {labels.min()}")
     return numpy.bincount(labels.astype(numpy.intp), weights, clusters).astype(numpy.float64)
@@ -100,11 +98,16 @@ def cluster_centroids(x: Any, lab: Any, Nlab: Any = None, weights: Any = None, w
         raise no_derivative("cluster_centroids")
     points, labels = _points(x), _labels(lab)
     masses = None if weights is None else host_values(weights).ravel()
-    known = Nlab if masses is None else weights_c
+    for what, each in (("points", points), ("weights", masses)):
+        if each is not None and len(each) != len(labels):
+            raise ValueError(f"there are {len(labels)} labels for {len(each)} {what}")
+    name, known = ("Nlab", Nlab) if masses is None else ("weights_c", weights_c)
     count = 0 if Nlab is None else len(Nlab)
     totals = _totals(labels, masses, count) if known is None else host_values(known).ravel()
     weighted = points if masses is None else points * masses[:, None]
     sums = numpy.stack([_totals(labels, column, len(totals)) for column in weighted.T], axis=1)
+    if len(sums) != len(totals):
+        raise ValueError(f"{name} has {len(totals)} entries, but the labels go up to {labels.max()}")
     with numpy.errstate(invalid="ignore"):
         means = sums / totals[:, None]
     return give(means.astype(points.dtype) if points.dtype.kind == "f" else means, [x])
