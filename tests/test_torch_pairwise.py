@@ -140,6 +140,12 @@ def test_solve():
     assert_like_torch(ours, theirs, leaves((N, 3), (N, 2), (), low=0.3))
 
 
+def test_a_solve_with_no_points_has_empty_gradients():
+    x, b = leaves((0, 3), (0, 2))
+    (-lazy(x, x)).exp().solve(b).sum().backward()
+    assert (x.grad.shape, b.grad.shape) == ((0, 3), (0, 2))
+
+
 @pytest.mark.soak
 def test_the_gradient_of_a_gaussian_sum_takes_linear_memory(soak):
     size = 30_000 if soak else 6000

@@ -1,7 +1,7 @@
 """The kinds of array that come in and go out. `accepting_tensors` turns PyTorch's into one of them first."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy
 
@@ -15,33 +15,19 @@ from ..graph.buffers import HostArray
 from ..graph.nodes import CPU
 
 
-class _Kind(NamedTuple):
-    matches: Callable[[Any], bool]
-    give: Callable[[ndarray, Any], Any]  # from our array, and one of this kind on the device that it goes to
-
-
-def _give_cupy(array: ndarray, like: Any) -> Any:
-    return export_on_gpu(to_device(array, f"cuda:{like.device.id}"))
-
-
-def _give_ours(array: ndarray, like: ndarray) -> ndarray:
-    return array if like.device == CPU else to_device(array, like.device)
-
-
-# Where kinds are mixed, the result is of the first.
-_KINDS = [
-    _Kind(foreign.is_cupy, _give_cupy),
-    _Kind(lambda value: type(settled(value)) is ndarray, _give_ours),
-    _Kind(lambda value: isinstance(value, numpy.ndarray), lambda array, _: export(array)),
-]
+def _is_ours(value: Any) -> bool:
+    return type(settled(value)) is ndarray
 
 
 def is_array(value: Any) -> bool:
-    return is_tensor(value) or any(kind.matches(value) for kind in _KINDS)
+    return isinstance(value, numpy.ndarray) or _is_ours(value) or foreign.is_cupy(value) or is_tensor(value)
 
 
-def give(result: ndarray | HostArray, inputs: Iterable[Any]) -> Any:
-    """A result that nothing else refers to, as the kind of array that the inputs are."""
-    candidates = [*inputs, numpy.empty(0)]
-    kind, like = next((kind, each) for kind in _KINDS for each in candidates if kind.matches(each))
-    return kind.give(intake.adopt(result, CPU) if isinstance(result, numpy.ndarray) else result, like)
+def give(result: ndarray | HostArray, inputs: Sequence[Any]) -> Any:
+    """A result that nothing else refers to, as the inputs' kind of array: CuPy's, else ours, else NumPy's."""
+    array = intake.adopt(result, CPU) if isinstance(result, numpy.ndarray) else result
+    if cupys := list(filter(foreign.is_cupy, inputs)):
+        return export_on_gpu(to_device(array, f"cuda:{cupys[0].device.id}"))
+    if ours := list(filter(_is_ours, inputs)):
+        return array if ours[0].device == CPU else to_device(array, ours[0].device)
+    return export(array)

@@ -1,6 +1,7 @@
 """Reductions over i or j. Each is a formula too, and one over i is one over j of the transpose."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ from ._evaluation import dtype_of, evaluate
 from ._formulas import Formula, constant, elementwise
 from ._options import Options, ranges_over
 from ._segments import Segments
+
+KEYWORDS = ("out",)
 
 # What a row with no candidates gives.
 _STARTS = {
@@ -121,7 +124,7 @@ def reduced(
     if names[0] in _SELECTIONS:
         shape = (*rows, pairs.k, width) if width > 1 else (*rows, pairs.k)
     elif flat:
-        shape = (int(numpy.prod(shape)),)
+        shape = (math.prod(shape),)
     if 0 in shape:
         return [numpy.empty(shape, INT64 if name in _INDICES else dtype_of(roots[0])) for name in names]
     return evaluate(roots, (*rows, pairs.k), shape, options)

@@ -12,7 +12,7 @@ from ..backends import shelter
 from ..frontend import tensors
 from ..frontend.building import host_values
 from ..graph.buffers import HostArray
-from ..graph.terms import FLOAT64, DType
+from ..graph.terms import FLOAT64
 from . import _arrays, _formulas
 from ._evaluation import dtype_of
 from ._formulas import Formula, inputs_of
@@ -20,6 +20,7 @@ from ._options import Options
 from ._reductions import oriented, reduce, reduced
 
 KEYWORDS = ("alpha", "eps", "maxiter")
+UNKNOWN = -1  # the position of the variable that is solved for, which no argument has
 
 STEPS_PER_UNKNOWN = 10
 FEWEST_STEPS_ALLOWED = 1000
@@ -73,44 +74,44 @@ def _right_hand_side(formula: Formula, axis: int, options: Options) -> HostArray
     return host_values(values)
 
 
-def solve(position: int, axis: int, flat: bool, formulas: Sequence[Formula], options: Options) -> Any:
-    """Of the two formulas, the first is summed over `axis`, and its variable at `position` is the unknown."""
+def solve(axis: int, flat: bool, formulas: Sequence[Formula], options: Options) -> Any:
+    """Of the two formulas, the first has the unknown and is summed over `axis`. The second is the target."""
     given = [each for each in (*inputs_of(formulas), options.get("alpha")) if tensors.is_tensor(each)]
     if any(map(tensors.needs_gradient, given)):
-        answer = _with_gradients(position, axis, formulas, options, given)
+        answer = _with_gradients(axis, formulas, options, given)
     else:
-        answer = _formulas.on_arrays(lambda formulas: _solve(position, axis, formulas, options), formulas)
+        answer = _formulas.on_arrays(lambda formulas: _solve(axis, formulas, options), formulas)
     return answer[..., 0] if flat else answer
 
 
-def _with_gradients(
-    position: int, axis: int, formulas: Sequence[Formula], options: Options, given: Sequence[Any]
-) -> Any:
+def _with_gradients(axis: int, formulas: Sequence[Formula], options: Options, given: Sequence[Any]) -> Any:
     torch, implicit = sys.modules["torch"], shelter.imported("fuselazy.frontend.autograd").implicit
+    linear, target = formulas
+    device = tensors.common_device(given)
 
     def solved(target: Formula) -> Any:
         with torch.no_grad():
-            found = solve(position, axis, False, [formulas[0], target], options)
-        return torch.as_tensor(found, device=tensors.common_device(given))
+            return torch.as_tensor(solve(axis, False, [linear, target], options), device=device)
 
     def summed(formula: Formula, options: Options) -> Any:
-        total = reduce(["float_sum"], axis, 1, False, [formula], options)
-        return torch.as_tensor(total, device=answer.device)
+        return torch.as_tensor(reduce(["float_sum"], axis, 1, False, [formula], options), device=device)
 
     def for_cotangent(cotangent: Any) -> Any:
+        if not cotangent.numel():
+            return cotangent
         size = cotangent.abs().amax().clamp(min=torch.finfo(cotangent.dtype).tiny)  # `eps` is absolute
         return solved(_formulas.stacked(cotangent / size, 1 - axis)) * size
 
-    answer, common = solved(formulas[1]), {key: options[key] for key in options.keys() - set(KEYWORDS)}
-    image = summed(_formulas.bound(formulas[:1], {position: answer})[0], common) + _alpha(options) * answer
-    return implicit(answer, summed(formulas[1], common | {"ranges": None}) - image, for_cotangent, given)
+    answer = solved(target)
+    image = summed(_formulas.bound([linear], {UNKNOWN: answer})[0], options) + _alpha(options) * answer
+    return implicit(answer, summed(target, {**options, "ranges": None}) - image, for_cotangent, given)
 
 
 def _alpha(options: Options) -> Any:
     return 0 if (alpha := options.get("alpha", 1e-10)) is None else alpha
 
 
-def _solve(position: int, axis: int, formulas: Sequence[Formula], options: Options) -> Any:
+def _solve(axis: int, formulas: Sequence[Formula], options: Options) -> Any:
     linear, target = formulas
     alpha, eps = float(_alpha(options)), float(options.get("eps", 1e-6))
     if not (math.isfinite(alpha) and eps > 0):
@@ -123,21 +124,19 @@ def _solve(position: int, axis: int, formulas: Sequence[Formula], options: Optio
         raise ValueError(
             f"the product has a width of {linear.width}, but the right-hand side of {target.width}"
         )
-    dtype: DType = dtype_of(both)
+    dtype = dtype_of(both)
     shape = (*both.batch, both.shape[-2 - axis], target.width)
     b = numpy.broadcast_to(_right_hand_side(target, axis, options), shape).astype(FLOAT64)
-    steps = options.get("maxiter")
-    steps = (
-        max(FEWEST_STEPS_ALLOWED, STEPS_PER_UNKNOWN * shape[-2]) if steps is None else operator.index(steps)
-    )
+    if (steps := options.get("maxiter")) is None:
+        steps = max(FEWEST_STEPS_ALLOWED, STEPS_PER_UNKNOWN * shape[-2])
 
     unknown = numpy.empty(shape, dtype)
-    terms, pairs = oriented(_formulas.bound([linear], {position: unknown}), axis, options)
+    terms, pairs = oriented(_formulas.bound([linear], {UNKNOWN: unknown}), axis, options)
 
     def product(vector: HostArray) -> HostArray:
         unknown[...] = vector
         return host_values(reduced(["float_sum"], terms, pairs, options)[0]) + alpha * vector
 
     with numpy.errstate(all="ignore"):  # what overflows is reported as a breakdown
-        answer = _conjugate_gradient(product, b, eps, steps).astype(dtype)
+        answer = _conjugate_gradient(product, b, eps, operator.index(steps)).astype(dtype)
     return _arrays.give(answer, inputs_of(formulas))

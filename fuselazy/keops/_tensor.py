@@ -19,10 +19,6 @@ from ._routines import Routine
 from ._segments import Segments
 from .cluster import swap_axes
 
-# The exponents that NumPy treats specially too. Any other is an argument of the kernel.
-_REDUCTION_KEYWORDS = ("out",)
-_UNKNOWN = -1  # the position of the variable that `solve` looks for, which no argument has
-
 
 def _lazy(value: Any) -> "LazyTensor":
     return value if isinstance(value, LazyTensor) else LazyTensor(value)
@@ -34,16 +30,21 @@ def _same_ranges(first: Any, second: Any) -> bool:
     return all(numpy.array_equal(host_values(a), host_values(b)) for a, b in zip(first, second))
 
 
-def _derived(formula: Formula, sources: Sequence["LazyTensor"] = ()) -> "LazyTensor":
-    """A tensor that inherits the ranges and the backend of its sources."""
-    tensor = object.__new__(LazyTensor)
-    tensor._formula = formula
+def _inherited(sources: Sequence["LazyTensor"]) -> dict[str, Any]:
+    """The ranges and the backend, where one of the sources has them."""
+    found = {}
     for name, same in (("ranges", _same_ranges), ("backend", operator.eq)):
         given = [value for source in sources if (value := getattr(source, name)) is not None]
         if given:
             if not all(value is given[0] or same(value, given[0]) for value in given):
                 raise ValueError(f"the operands disagree on their {name}")
-            setattr(tensor, name, given[0])
+            found[name] = given[0]
+    return found
+
+
+def _derived(formula: Formula, sources: Sequence["LazyTensor"] = ()) -> "LazyTensor":
+    tensor = object.__new__(LazyTensor)
+    vars(tensor).update(_inherited(sources), _formula=formula)
     return tensor
 
 
@@ -115,11 +116,6 @@ def _smallest(*names: str) -> Callable[..., Any]:
     return method
 
 
-def _with_inherited(operands: Sequence["LazyTensor"], options: dict[str, Any]) -> dict[str, Any]:
-    merged = _derived(operands[0]._formula, operands)
-    return {"ranges": merged.ranges, "backend": merged.backend, **options}
-
-
 def _reduce(
     names: Sequence[str],
     operands: Sequence["LazyTensor"],
@@ -134,7 +130,7 @@ def _reduce(
         raise ValueError(f"axis (or dim) must be {first} to reduce over i, or {first + 1} over j, not {axis}")
     call = options.pop("call", True)
     run = functools.partial(_reductions.reduce, names, axis - first, k, flat)
-    return Routine(run, formulas, _with_inherited(operands, options), _REDUCTION_KEYWORDS).start(call)
+    return Routine(run, formulas, _inherited(operands) | options, _reductions.KEYWORDS).start(call)
 
 
 def _unsupported(what: str) -> Callable[..., NoReturn]:
@@ -448,13 +444,13 @@ class LazyTensor:
         if len(kept) > 1:
             raise ValueError("the right-hand side of solve may depend on i or on j, but not on both")
         axis = ON_I if ON_J in kept else ON_J
-        unknown = Variable(None, axis, (1, target.ndim), None, _UNKNOWN)
+        unknown = Variable(None, axis, (1, target.ndim), None, _solver.UNKNOWN)
         if var is None:
             linear = _formulas.elementwise("multiply", self._formula, unknown)
         else:
             linear = _formulas.with_unknown(self._formula, _lazy(var)._formula, unknown)
-        run = functools.partial(_solver.solve, _UNKNOWN, axis, flat)
-        options = _with_inherited([self], options)
+        run = functools.partial(_solver.solve, axis, flat)
+        options = _inherited([self]) | options
         return Routine(run, [linear, target._formula], options, _solver.KEYWORDS).start(call)
 
     # What KeOps has and we do not
