@@ -290,6 +290,22 @@ def test_cupy_chunks_give_cupy_chunks():
         assert_same(got.get(), want)
 
 
+@pytest.mark.gpu
+def test_map_blocks_leaves_cupy_chunks_alone_beside_ours():
+    import cupy
+
+    def bump(first, second):
+        assert type(first) is type(second) is fuselazy.ndarray
+        first += second
+        return first
+
+    chunk = cupy.asarray(HOST[:40, :3])
+    theirs = da.Array({("cupy", 0, 0): chunk}, "cupy", ((40,), (3,)), meta=chunk)
+    lazy = map_blocks(bump, theirs, da.from_array(fuselazy.ones((40, 3)), -1), meta=fuselazy.ones((0, 0)))
+    assert_same(dask.get(dict(lazy.dask), (lazy.name, 0, 0)), HOST[:40, :3] + 1)
+    assert_same(chunk.get(), HOST[:40, :3])
+
+
 def test_an_array_may_outlive_our_hooks_when_python_exits():
     """Modules that are still referred to are emptied in turn, the latest first."""
     done = run_python(

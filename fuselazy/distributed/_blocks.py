@@ -1,5 +1,6 @@
 """`map_blocks`: a function, fused on each chunk."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,10 +11,18 @@ from dask.utils import funcname
 
 from ..frontend import namespace  # noqa: F401 (it gives the array its methods)
 from ..frontend.array import ndarray
+from ..frontend.building import as_array
 from ..frontend.containers import arrays_in
 from ..frontend.control import flush
+from ..frontend.foreign import is_cupy
 from ..frontend.fuse import fuse
 from ._chunks import borrowed, check_chunks, is_numpy, is_ours, native
+
+
+def _as_ours(chunk: Any) -> Any:
+    if is_numpy(chunk):
+        return borrowed(chunk)
+    return as_array(chunk) if is_cupy(chunk) else chunk
 
 
 def _private(chunk: Any) -> Any:
@@ -36,7 +45,7 @@ class _Fused:
         ]
         if not any(map(is_ours, arrays)):
             return fuse(self._body)(*arrays, **kwargs)
-        answer = self._body(*[borrowed(each) if is_numpy(each) else each for each in arrays], **kwargs)
+        answer = self._body(*map(_as_ours, arrays), **kwargs)
         flush([array for array in arrays_in(answer) if type(array) is ndarray])
         return answer
 
@@ -54,15 +63,13 @@ def _shown(chunks: Sequence[float]) -> str:
 
 def _check_alignment(arrays: dict[int, Any]) -> None:
     """Dask pairs blocks by their numbers, whatever their sizes."""
-    for place, array in arrays.items():
-        for earlier, other in arrays.items():
-            for axis in range(-min(array.ndim, other.ndim), 0) if earlier < place else ():
-                if not _agree(other.chunks[axis], array.chunks[axis]):
-                    raise ValueError(
-                        f"mismatched chunks on axis {axis}: argument {earlier} has "
-                        f"{_shown(other.chunks[axis])}, and argument {place} has "
-                        f"{_shown(array.chunks[axis])}; rechunk one of them"
-                    )
+    for (first, a), (second, b) in itertools.combinations(arrays.items(), 2):
+        for axis in range(-min(a.ndim, b.ndim), 0):
+            if not _agree(a.chunks[axis], b.chunks[axis]):
+                raise ValueError(
+                    f"mismatched chunks on axis {axis}: argument {first} has {_shown(a.chunks[axis])}, "
+                    f"and argument {second} has {_shown(b.chunks[axis])}; rechunk one of them"
+                )
 
 
 def map_blocks(f: Callable[..., Any], *arrays: Any, **options: Any) -> Any:

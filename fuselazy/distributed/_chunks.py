@@ -22,6 +22,10 @@ def is_numpy(chunk: Any) -> bool:
     return type(chunk) in (numpy.ndarray, numpy.memmap)
 
 
+def is_chunk(value: Any) -> bool:
+    return is_numpy(value) or is_ours(value) or foreign.is_cupy(value)
+
+
 def borrowed(host: HostArray) -> ndarray:
     """Our array for memory that will not change. A large one reads it in place, and copies it to write."""
     if not intake.deserves_storage(host):
@@ -47,7 +51,7 @@ def check_chunks(array: Any, what: str) -> None:
     """Of a Dask array."""
     check_dtype(array.dtype, what)
     meta = array._meta
-    if not (is_numpy(meta) or is_ours(meta) or foreign.is_cupy(meta)):
+    if not is_chunk(meta):
         raise TypeError(
             f"{what} has chunks of the type {type(meta).__name__}, and not NumPy, CuPy or fuselazy arrays"
         )

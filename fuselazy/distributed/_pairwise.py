@@ -17,7 +17,7 @@ from ..frontend import foreign
 from ..frontend.array import plain
 from ..graph.terms import DType
 from ..graph.views import Shape
-from ._chunks import check_chunks, check_dtype, is_numpy, is_ours
+from ._chunks import check_chunks, check_dtype, is_chunk, is_ours
 from ._states import REDUCTIONS, Reduction, Selection, State, Total
 from ._tiles import pairs_of
 
@@ -58,7 +58,7 @@ def _filled(row: Any, rows: int, meta: Any) -> Any:
 
 
 def _checked_rows(array: Any, name: str) -> Any:
-    if is_numpy(array) or is_ours(array) or foreign.is_cupy(array):
+    if is_chunk(array):
         array = dask.array.from_array(array, chunks=-1)
     if not isinstance(array, dask.array.Array):
         raise TypeError(f"{name} must be a Dask array, not a {type(array).__name__}")
@@ -69,7 +69,7 @@ def _checked_rows(array: Any, name: str) -> Any:
         raise ValueError(f"the rows of {name} are empty, since it has the shape {array.shape}")
     if any(map(math.isnan, array.shape)):
         raise ValueError(f"{name} has chunks of unknown sizes; call {name}.compute_chunk_sizes() first")
-    for axis, chunks in list(enumerate(array.chunks))[1:]:
+    for axis, chunks in enumerate(array.chunks[1:], 1):
         if len(chunks) > 1:
             raise ValueError(
                 f"mismatched chunks: f needs whole rows, but axis {axis} of {name} is cut in {len(chunks)}; "
