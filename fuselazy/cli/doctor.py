@@ -97,6 +97,8 @@ def _try_device(device: str) -> bool:
             outcomes[name] = f"FAILED: {ending}. {remedy}" if ending else "not tried"
             ending = ""
         _row(name, outcomes[name])
+    if ending:
+        _row("exit", f"FAILED: {ending}")
     return not ending and all(outcome.startswith("ok") for outcome in outcomes.values())
 
 
