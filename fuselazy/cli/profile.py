@@ -66,9 +66,8 @@ def _expression(code: types.CodeType | None, instruction: int) -> str:
     if code is None:
         return "a library"
     line, last_line, start, stop = next(itertools.islice(code.co_positions(), instruction // 2, None))
-    text = linecache.getline(code.co_filename, line or 0).encode()[
-        start : stop if line == last_line else None
-    ]
+    source = linecache.getline(code.co_filename, line or 0).encode()  # the columns count bytes
+    text = source[start : stop if line == last_line else None]
     return f"`{_shortened(text.decode(errors='replace').strip())}`"
 
 

@@ -45,7 +45,8 @@ def _report_as_python_would() -> None:
 
     def hook(kind: type[BaseException], error: BaseException, trace: types.TracebackType | None) -> None:
         sys.excepthook = report
-        report(kind, error.with_traceback(_without_our_frames(trace)), error.__traceback__)
+        trace = _without_our_frames(trace)
+        report(kind, error.with_traceback(trace), trace)
 
     sys.excepthook = hook
 
@@ -74,7 +75,7 @@ def _run_file(path: str, main: types.ModuleType) -> int:
 def run(
     target: str, arguments: Sequence[str], is_module: bool, packages: Sequence[str], profile: bool
 ) -> int:
-    redirection = redirect.install([*packages, *[target.partition(".")[0]] * is_module])
+    redirection = redirect.install([*packages, target.partition(".")[0]] if is_module else packages)
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(main).update(__builtins__=builtins)
     if sys.version_info < (3, 14):

@@ -21,7 +21,7 @@ from ..graph.ranges import Ranges
 from ..graph.reducers import REDUCERS
 from ..graph.terms import FLOAT32, DType
 from ..graph.views import Shape, View, contiguous
-from .history import History, is_pass
+from .history import History, is_pass, zeros_like
 from .replay import Replay, has_pending_pass
 from .scatter import scattered
 from .symbols import Symbol, symbol
@@ -86,10 +86,6 @@ def _in_own_order(value: Operand, view: View, form: Form) -> Operand | None:
     forwards = View(offset, shape, tuple([-step if flip else step for step, flip in zip(strides, flips)]))
     own = forwards.transpose(view.memory_order()).reshape(form.shape)
     return None if own is None else (value[0], own)
-
-
-def _zeros(form: Form) -> Operand:
-    return build.copy(build.scalar(form.dtype.type(0)), form.dtype, contiguous(form.shape))
 
 
 def _flat(value: Operand, form: Form) -> Node:
@@ -178,7 +174,7 @@ class _Sweep:
             assert pairs is None, "only formulas of pairs are reduced over ranges"
             if not view.is_nested:
                 value, view = scattered(value, view, []) or (value, view)
-            node = _flat(total or _zeros(form), form)
+            node = zeros_like(form) if total is None else _flat(total, form)
             if total is not None:
                 value = (symbol((node, view)) + symbol(value)).operand
             total = build.assign(node, view, value), contiguous(form.shape)
@@ -201,6 +197,7 @@ class _Sweep:
         }[history.form.kind](history, value, place, views)
 
     def _share(self, history: History, g: Symbol, share: Symbol) -> Operand:
+        """An operand's part of the cotangent `g`, without the NaN of 0 * inf where a mask left it out."""
         if history in self._masked and share is not g and history.form.name != "where":
             share = ((g == 0) & (share != share)).where(0, share)
         return share.operand
@@ -214,12 +211,8 @@ class _Sweep:
         is_masked = history in self._masked or form.name == "where"
         for operand, view, slope in zip(history.operands, views, OPERATIONS[form.name].slopes):
             if isinstance(operand, History) and slope is not None:
-                self.add(
-                    operand,
-                    self._share(history, g, slope(g, y, *values)),
-                    Place(view, place.pairs),
-                    is_masked,
-                )
+                share = self._share(history, g, slope(g, y, *values))
+                self.add(operand, share, Place(view, place.pairs), is_masked)
 
     def _through_reduction(
         self, history: History, value: Operand, place: Place, views: Sequence[View]
@@ -291,10 +284,10 @@ def gradients(
     tape: Tape, inputs: Sequence[Node | None], cotangents: Sequence[Operand | None]
 ) -> list[Node | None]:
     """Pending nodes like the inputs, which must hold what they held when the tape was recorded."""
-    pairs = zip(tape.inputs, inputs)
-    sweep = _Sweep(Replay({key: node for key, node in pairs if key is not None and node is not None}))
+    given = zip(tape.inputs, inputs)
+    sweep = _Sweep(Replay({key: node for key, node in given if key is not None and node is not None}))
     for output, cotangent in zip(tape.outputs, cotangents):
         if output is not None and cotangent is not None:
             sweep.add(output[0], cotangent, Place(output[1]))
     found = sweep.run()
-    return [None if key is None else found.get(key) or _zeros(key.form)[0] for key in tape.inputs]
+    return [None if key is None else found.get(key) or zeros_like(key.form) for key in tape.inputs]

@@ -71,9 +71,10 @@ class History:
     @property
     def is_checkpoint(self) -> bool:
         """Whether to store it, as a step of a loop that keeps rescaling a matrix. Else each redoes all."""
-        is_due = self.turns > 0 and self.turns % MAX_AGE == 0 and self.form.nbytes <= MAX_STORED_EXPANSION
-        earlier = [each.turns for each in self.sources if each.is_expansion] if is_due else []
-        return is_due and self.is_expansion and self.turns not in earlier
+        if not (self.turns and self.turns % MAX_AGE == 0 and self.is_expansion):
+            return False
+        begins_turn = all(each.turns != self.turns for each in self.sources if each.is_expansion)
+        return begins_turn and self.form.nbytes <= MAX_STORED_EXPANSION
 
     def follow(self, form: Form, operands: tuple[Node, ...]) -> "History | None":
         if form.dtype.kind not in "fc":
@@ -94,6 +95,10 @@ class History:
         if form.kind is Kind.SELECT or _is_nearest(form, operands[0]):
             return history_of(_as_gather(form, operands))
         return History(recording, form, known)
+
+
+def zeros_like(form: Form) -> Node:
+    return build.copy(build.scalar(form.dtype.type(0)), form.dtype, contiguous(form.shape))[0]
 
 
 def is_pass(value: History | Node) -> bool:
@@ -169,5 +174,4 @@ def _as_gather(form: Form, operands: tuple[Node, ...]) -> Node:
     if form.longest or places.shape[-1] > length:
         is_real = symbol(maps.index_on(rank, layout)) < symbol(_candidates(form, operands, length))
         values = is_real.where(values, numpy.inf if "min" in form.name else -numpy.inf)
-    blank = build.copy(build.scalar(form.dtype.type(0)), form.dtype, contiguous(form.shape))[0]
-    return build.assign(blank, places, values.operand)
+    return build.assign(zeros_like(form), places, values.operand)

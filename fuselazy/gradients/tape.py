@@ -15,18 +15,6 @@ from .history import History, Recording, history_of, is_pass
 LISTED = next(map(sys.getrefcount, [object()]))  # the count of what only a list refers to
 
 
-def _constants(histories: Sequence[History]) -> Iterator[Node]:
-    """Once for each time that it is an operand."""
-    stack, seen = list(dict.fromkeys(histories)), set(histories)
-    while stack:
-        for each in stack.pop().operands:
-            if isinstance(each, Node):
-                yield each
-            elif each not in seen:
-                seen.add(each)
-                stack.append(each)
-
-
 def _is_costly(node: Node) -> bool:
     """Whether it takes a search or a pass over pairs, and little memory."""
     return node.history is None if node.form.kind is Kind.SELECT else is_pass(node)
@@ -74,7 +62,16 @@ class Tape:
         self.close()
 
     def _constants(self) -> Iterator[Node]:
-        return _constants([each[0] for each in self.outputs if each is not None])
+        """Those that the outputs come from, once for each time that they are an operand."""
+        stack = list(dict.fromkeys(each[0] for each in self.outputs if each is not None))
+        seen = set(stack)
+        while stack:
+            for each in stack.pop().operands:
+                if isinstance(each, Node):
+                    yield each
+                elif each not in seen:
+                    seen.add(each)
+                    stack.append(each)
 
     def read_by_others(self, leaves: Sequence[Node], holders: int) -> list[bool]:
         """Whether more refers to each than the tape and so many holders, of which the sequence is one."""

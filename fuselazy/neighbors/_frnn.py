@@ -96,7 +96,7 @@ def _search(
         raise ValueError(f"radius_cell_ratio must be positive, not {radius_cell_ratio}")
     with numpy.errstate(all="ignore"):
         cell_side, most = radii / radius_cell_ratio, radii.astype(dtype) ** 2
-    steps_for(caller.device, "search", dtype)
+    steps_for(caller.device, "search", dtype)  # compiles, before anything is allocated
     if grid is None:
         grid = _build(caller, sites, dtype, lengths2, k, cell_side)
     else:
@@ -110,12 +110,16 @@ def _search(
     nn = _gather(caller, grid._sites, sites.shape, lengths2, idxs, shape) if return_nn else None
     squares, places = caller.result(dists, shape), caller.result(idxs, shape)
     if (is_recorded(points1) or is_recorded(points2)) and squares.size and sites.size:
-        rows = _rows_at(as_array(points2), places).astype(dtype, copy=False)
-        gaps = as_array(points1)[:, :, None] - rows  # type: ignore[index]
-        share_history(squares, numpy.where(places >= 0, (gaps * gaps).sum(-1), -1))
-        if return_nn:
-            share_history(nn, rows)
+        _add_derivatives(as_array(points1), as_array(points2), squares, places, nn)
     return squares, places, nn, grid
+
+
+def _add_derivatives(queries: Any, sites: Any, squares: Any, places: Any, nn: Any) -> None:
+    rows = _rows_at(sites, places).astype(squares.dtype, copy=False)
+    gaps = queries[:, :, None] - rows
+    share_history(squares, numpy.where(places >= 0, (gaps * gaps).sum(-1), -1))
+    if nn is not None:
+        share_history(nn, rows)
 
 
 def frnn_gather(x: Any, idxs: Any, lengths: Any = None) -> Any:
@@ -235,10 +239,8 @@ def _gather(
     if math.prod(picked_shape):
         # Rows move as plain bits, so that two kernels serve all dtypes.
         unit = numpy.dtype("uint8" if rows.dtype.itemsize % 4 else "uint32")
-        steps, width = (
-            steps_for(caller.device, "gather", unit),
-            shape[2] * rows.dtype.itemsize // unit.itemsize,
-        )
+        steps = steps_for(caller.device, "gather", unit)
+        width = shape[2] * rows.dtype.itemsize // unit.itemsize
         flag, limits = table([0], INTEGER), table(lengths, INTEGER)
         job = Gather(flag, rows, shape[1], width, limits, indices, picks[1] * picks[2], picked)
         counters.kernels_launched += 1
