@@ -141,6 +141,31 @@ def test_half_blocks_of_rows_keep_the_bits_of_a_sum(rows, each_cpu):
     assert_same(crowded.sum(axis=0), numpy.asarray(apart.sum(axis=0)))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [("f8", (400_003, 8)), ("f4", (70_001, 93)), ("f8", (3, 5, 4099, 55)), ("u1", (99_999, 257))],
+)
+def test_tall_tables_are_read_in_strands(dtype, shape, pose_as):
+    if not target.host().has("avx2"):
+        pytest.skip("this needs AVX2")
+    pose_as(cpu="znver3")
+
+    def summary(a, w):
+        return (a - w).sum(axis=-2) + a.min(axis=-2)
+
+    def in_strands(array):
+        lowered = planned(array)[0]
+        return Schedule(lowered.kernel, target.host()).suits_strands(lowered.sizes)
+
+    check(summary, dtype, shape, (shape[-2], 1))
+    check(lambda a: a.sum(axis=(0, -2)[-(a.ndim // 2) :]), dtype, shape)
+    check(lambda a: a.argmax(axis=-2) + a.max(axis=-2), dtype, shape)  # ties go to the first
+    table = computed(numpy.zeros(shape, dtype))
+    assert in_strands(table.max(axis=-2))
+    assert not in_strands(table.argmax(axis=-2))
+    assert not in_strands(table[..., :1000, :].max(axis=-2))
+
+
 def test_short_and_long_columns_share_a_kernel():
     def run(rows):
         host = numpy.random.default_rng(0).random((rows, 5000))

@@ -2,12 +2,14 @@
 
 It goes through a tile of columns a block of rows at a time, so that memory is read along the rows. The states
 wait in scratch memory. A short column goes in one piece, with its states in registers. Rows that would push
-each other out of the cache go half a block at a time.
+each other out of the cache go half a block at a time. So do short rows on some CPUs, but then each is from
+another *strand* of the column, since memory gives more to several streams than to one.
 """
 
 import contextlib
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from ...graph.formulas import maximum, minimum
 from ...graph.reducers import BLOCK
@@ -23,6 +25,19 @@ from .vectors import WORD, Vector
 
 LONG_PITCH = 3072  # bytes from one row to the next
 SECOND_CACHE_WAY = 1 << 15  # rows that lie a multiple of this apart share a few sets of the second cache
+STRAND_AHEAD = 128  # bytes
+HALF_BLOCK = BLOCK // 2
+STRANDED_COLUMN = 256  # elements; in a shorter one each strand would be a scrap
+
+
+class Rows(NamedTuple):
+    """Those that a tile takes in one turn: a block, or half of one."""
+
+    span: Span
+    step: Vector
+    are_strands: Vector
+    resumes: Vector  # whether they are the second half
+    pauses: Vector  # whether they are the first, and the second will come
 
 
 class ColumnPrinter(ReductionPrinter):
@@ -30,9 +45,6 @@ class ColumnPrinter(ReductionPrinter):
         builder, axes = self.builder, self.kernel.loops[loop].axes
         may_be_short = self.schedule.may_have_short_columns
         is_short = builder.literal(False, BOOL) | self.schedule.has_short_columns(self.sizes)
-        height = builder.literal(BLOCK)
-        if self.schedule.pitches:
-            height = self.schedule.has_crowded_rows(self.sizes).where(BLOCK // 2, height)
         reduces = ~self._in_phase(Phase.FINISH)
 
         def begin(at: Place) -> None:
@@ -42,8 +54,8 @@ class ColumnPrinter(ReductionPrinter):
         def add_rows(at: Place) -> None:
             self._compute(at, self.schedule.loop_results(loop))
             self._store(at, axes[:-1])
-            at = at._replace(leads=self._leads(at, axes[-1], rows[0]))
-            self._reduce_rows(at, loop, rows, span)
+            at = at._replace(leads=self._leads(at, axes[-1], rows))
+            self._reduce_rows(at, loop, rows)
 
         def finish(at: Place) -> None:
             states = self._new_states(loop, at.lanes.width)
@@ -58,29 +70,44 @@ class ColumnPrinter(ReductionPrinter):
         with builder.when(reduces & ~is_short), contextlib.ExitStack() as nest:
             self._each_column(place, begin)
             inner = nest.enter_context(self._scalars(place, axes[:-1])) if len(axes) > 1 else place
-            span = nest.enter_context(self._spans(loop))
-            top = nest.enter_context(builder.count(*span, height))
-            rows = top, minimum(top + height, span[1])
-            inner = self._tabulate(inner, self.schedule.shared, Table(axes[-1:], [rows]))
+            rows = nest.enter_context(self._turns(nest.enter_context(self._spans(loop))))
+            inner = self._tabulate(inner, self.schedule.shared, Table(axes[-1:], [rows.span]))
             self._each_column(inner, add_rows, is_hot=True)
         self._each_column(place, finish)
 
-    def _reduce_rows(self, place: Place, loop: int, rows: Span, span: Span) -> None:
-        """A block, or half of one. The second half takes up the first's states, so sums keep their bits."""
+    @contextlib.contextmanager
+    def _turns(self, span: Span) -> Iterator[Rows]:
+        builder, (start, stop) = self.builder, span
+        are_strands = (stop - start >= STRANDED_COLUMN) & self.schedule.suits_strands(self.sizes)
+        is_halved = are_strands | self.schedule.has_crowded_rows(self.sizes)
+        # It is odd, or the strands might all meet in one set of the cache.
+        gap = (stop - start + (HALF_BLOCK - 1)) / HALF_BLOCK | 1
+        advance = are_strands.where(1, is_halved.where(HALF_BLOCK, builder.literal(BLOCK)))
+        end = are_strands.where(start + gap, stop)
+        with builder.count(start, end, advance) as top:
+            is_second = (top - start) & advance != 0
+            yield Rows(
+                (top, are_strands.where(stop, minimum(top + advance, stop))),
+                are_strands.where(gap, 1),
+                are_strands,
+                resumes=is_halved & is_second,
+                pauses=is_halved & ~is_second & (top + advance < end),
+            )
+
+    def _reduce_rows(self, place: Place, loop: int, rows: Rows) -> None:
+        """A second half takes up the first's states, so that crowded rows give the same sums as others."""
         builder, states = self.builder, self._saved_states(place, loop)
         if not self.schedule.pitches:
-            self._reduce_block(place, loop, rows, states)
+            self._reduce_block(place, loop, rows.span, states)
             return
         running = self._begin_block(place, loop, states)
         halfway = all_variables(self._in_scratch(place, "halfway", running))
-        starts_midway, stops_midway = [(each - span[0]) & (BLOCK - 1) != 0 for each in rows]
-        with builder.when(starts_midway):
+        with builder.when(rows.resumes):
             set_state(all_variables(running), get_state(halfway))
-        self._run_block(place, loop, rows, running)
-        pauses = stops_midway & (rows[1] < span[1])
-        with builder.when(pauses):
+        self._run_block(place, loop, rows.span, running, step=rows.step)
+        with builder.when(rows.pauses):
             set_state(halfway, get_state(all_variables(running)))
-        with builder.when(~pauses):
+        with builder.when(~rows.pauses):
             self._end_block(loop, running, states)
 
     def _each_column(self, place: Place, body: Callable[[Place], None], is_hot: bool = False) -> None:
@@ -118,14 +145,15 @@ class ColumnPrinter(ReductionPrinter):
 
         return {n: [saved(v.get().dtype) for v in state] for n, state in like.items()}
 
-    def _leads(self, place: Place, axis: int, top: Vector) -> dict[ir.Index, Lead]:
+    def _leads(self, place: Place, axis: int, rows: Rows) -> dict[ir.Index, Lead]:
         """For a block of rows, of each load that goes down it."""
         leads = {}
         for load in self.kernel.values:
             if isinstance(load, ir.Load) and load.at.home == axis and place.vector_axis is not None:
                 stride = dict(load.at.steps).get(place.vector_axis)
                 if isinstance(stride, int):
-                    leads[load.at] = self._into_next_block(place, load, stride * load.dtype.itemsize, top)
+                    lead = self._into_next_block(place, load, stride * load.dtype.itemsize, rows.span[0])
+                    leads[load.at] = Lead(*map(rows.are_strands.where, (STRAND_AHEAD, 0), lead))
         return leads
 
     def _into_next_block(self, place: Place, load: ir.Load, step: int, top: Vector) -> Lead:

@@ -176,7 +176,10 @@ class ReductionPrinter(AxisPrinter):
             else:
                 yield start, stop
 
-    def _each_element(self, place: Place, loop: int, span: Span, body: Callable[[Place], None]) -> None:
+    def _each_element(
+        self, place: Place, loop: int, span: Span, body: Callable[[Place], None], step: int | Vector = 1
+    ) -> None:
+        """Only the rows of a tile may have a step."""
         _, axes, across, _ = self.kernel.loops[loop]
         if across:
             self._vectors(place, axes[-1], span, body)
@@ -190,7 +193,7 @@ class ReductionPrinter(AxisPrinter):
                 for number in range(copies):
                     body(place.enter(axes[-1], index + number))
             start = rest
-        with self.builder.count(start, stop) as index:
+        with self.builder.count(start, stop, step) as index:
             body(place.enter(axes[-1], index))
 
     def _block_width(self, place: Place, loop: int) -> int:
@@ -209,7 +212,9 @@ class ReductionPrinter(AxisPrinter):
             running[number] = [self._holder(each, width) for each in first]
         return running
 
-    def _run_block(self, place: Place, loop: int, span: Span, running: States, ahead: Ahead = ()) -> None:
+    def _run_block(
+        self, place: Place, loop: int, span: Span, running: States, ahead: Ahead = (), step: int | Vector = 1
+    ) -> None:
         _, axes, across, _ = self.kernel.loops[loop]
         axis, reductions, width = axes[-1], self.schedule.reductions[loop], self._block_width(place, loop)
 
@@ -234,7 +239,7 @@ class ReductionPrinter(AxisPrinter):
         if self.schedule.scans_from_vectors:
             self._vectors(place, axis, span, lambda at: self._each_lane(place, at, loop, body))
         else:
-            self._each_element(place, loop, span, body)
+            self._each_element(place, loop, span, body, step)
 
     def _each_lane(self, place: Place, at: Place, loop: int, body: Callable[[Place], None]) -> None:
         """Compute a vector of terms, and give them to the body one by one."""

@@ -21,6 +21,7 @@ from ...loops.ir import (
     Reduce,
     Size,
     Store,
+    accesses,
     operands_of,
     results_of,
 )
@@ -29,7 +30,7 @@ from .chains import chain_cuts, levels
 from .crossings import find_banded
 from .entry import Header
 from .gates import Gate, Halo, find_gates, find_halo
-from .memory import MAX_CHANNELS
+from .memory import CACHE_LINE, MAX_CHANNELS
 from .target import Target
 from .vectors import WORD
 from .widths import HEAVY_BODY, LIGHT_BODY, MANY_TAPS, Widths
@@ -38,6 +39,9 @@ TILE = 1024  # columns whose states stay in cache during a column reduction
 TILE_LANES = 16 * TILE  # the same in a pairwise kernel, where each column has a vector of rows
 SHORT_COLUMN = 32  # elements; it needs no tiles, and is too short to be split
 SHORT_CROWDED_COLUMN = 12
+STRANDED_ROW = 1 << 12  # bytes; rows so far apart are streams of their own
+STRANDED_BYTES = 24 << 20
+STRANDED_BUFFERS = 2
 UNROLL = 4
 JOINED_ROWS = 16  # a group has a multiple of them, so that it is made of whole cache lines
 POSTPONED_COST = 12  # of the work after the loops of a row
@@ -128,6 +132,26 @@ class Schedule(Widths):
         way = self.target.tuning.crowding_pitch
         are_aligned = [sizes[slot] * itemsize & (way - 1) == 0 for slot, itemsize in sorted(self.pitches)]
         return functools.reduce(operator.or_, are_aligned) if are_aligned else False
+
+    def suits_strands(self, sizes: Sequence[Any]) -> Any:
+        """Likewise, whether they come from memory, and a block of them would be one stream."""
+        if not self._may_have_strands:
+            return False
+        suits = math.prod(sizes[: len(self.chunked)], start=self.loaded_bytes) >= STRANDED_BYTES
+        for slot, itemsize in sorted(self.pitches):
+            suits &= (sizes[slot] >= CACHE_LINE // itemsize) & (sizes[slot] < STRANDED_ROW // itemsize)
+        return suits
+
+    @functools.cached_property
+    def _may_have_strands(self) -> bool:
+        """The order of the rows must not matter, and the streams must stay few."""
+        if not (self.target.tuning.reads_strands and self.pitches and self.split_axes) or self.kernel.running:
+            return False
+        assert self.main_loop is not None
+        if any(REDUCERS[value.reducer].indexed for value in self.reductions[self.main_loop].values()):
+            return False
+        buffers = {each.buffer for each in accesses(self.kernel) if each.at.moves_on(self.split_axes[-1])}
+        return len(buffers) <= STRANDED_BUFFERS
 
     def has_short_columns(self, sizes: Sequence[Any]) -> Any:
         """Likewise, whether they go in one piece."""

@@ -9,7 +9,7 @@ from ..shelter import sheltered
 class Tuning(NamedTuple):
     """The choices on which CPUs disagree. The defaults were measured on Zen 4.
 
-    None changes a result, except that wider tasks may split a long sum in other places.
+    None changes a result, except that wider tasks and strands may group a long sum in another way.
     """
 
     prefetches_streams: bool = False  # others gain a tenth or more by it, where Zen 4 loses up to a third
@@ -19,6 +19,7 @@ class Tuning(NamedTuple):
     prefetches_row_ends: bool = True  # also of rows that have whole vectors
     prefetches_long_blocks: bool = True  # the next block of rows, however long they are
     crowding_pitch: int = 1 << 16  # rows that lie a multiple of these bytes apart go eight at a time
+    reads_strands: bool = False  # short rows from eight parts of a column at once
     has_wide_units: bool = False  # two that multiply and two that add, each 64 bytes at a time
     divides_slowly: bool = False
     stores_masked_slowly: bool = False  # a few plain stores are then quicker
@@ -45,6 +46,7 @@ _TUNINGS["znver2"] = _TUNINGS["znver3"] = Tuning(
     crowding_pitch=1 << 12,
     prefetches_row_ends=False,
     prefetches_long_blocks=False,
+    reads_strands=True,
     stores_masked_slowly=True,
     interleaves_chains=True,
     turns_tall_tiles=True,
