@@ -99,13 +99,11 @@ def fit_near_zero(coefficient, reach, count):
     return mp.chebyfit(series(coefficient), (-reach, reach), count)[::-1]
 
 
-def pieces(value, widths):
+def pieces(value, widths, rounding="n"):
     """Numbers of so many bits each that add up to the value. Short ones multiply exactly."""
     result = []
     for bits in widths:
-        with mp.workprec(bits):
-            piece = +value
-        result.append(piece)
+        result.append(piece := mp.fadd(value, 0, prec=bits, rounding=rounding))
         value -= piece
     return result
 
@@ -195,12 +193,14 @@ def module_text():
         single, double = (fit(coefficient, interval, mp.mpf(2) ** -(bits + 1) / scale) for bits in (24, 53))
         parts.append(by_itemsize(name, meaning, single, double))
     ln2 = mp.log(2)
-    for name, meaning, value, single, double in [
-        ("LN2", "log(2)", ln2, [15, 24], [40, 53]),
-        ("LOG10_2", "log10(2)", mp.log10(2), [15, 24], [40, 53]),
-        ("FULL_HALF_PI", "pi / 2", mp.pi / 2, [24] * 3, [53] * 3),
+    # The logarithms round down, so that infinite multiples of their pieces do not cancel.
+    for name, meaning, value, single, double, rounding in [
+        ("LN2", "log(2)", ln2, [15, 24], [40, 53], "d"),
+        ("LOG10_2", "log10(2)", mp.log10(2), [15, 24], [40, 53], "d"),
+        ("FULL_HALF_PI", "pi / 2", mp.pi / 2, [24] * 3, [53] * 3, "n"),
     ]:
-        parts.append(by_itemsize(name, f"{meaning}, in pieces", pieces(value, single), pieces(value, double)))
+        both = [pieces(value, widths, rounding) for widths in (single, double)]
+        parts.append(by_itemsize(name, f"{meaning}, in pieces", *both))
     for name, value, widths in [
         ("HALF_PI", mp.pi / 2, [33, 33, 33, 53]),
         ("TWO_THIRDS", mp.mpf(2) / 3, [53, 53]),

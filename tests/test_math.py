@@ -247,6 +247,22 @@ def test_a_rare_case_changes_no_other_element(dtype):
     assert numpy.allclose(want, numpy.sin(odd) + odd ** (odd % 3) + numpy.hypot(odd, odd), rtol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["exp", "exp2", "expm1", "sinh", "log", "log1p", "log10"])
+def test_an_extreme_lane_is_mended_whatever_lies_beside_it(name, dtype, each_cpu):
+    info, function = numpy.finfo(dtype), getattr(fuselazy, name)
+    overflow = numpy.log(info.max)
+    extremes = [overflow - 1, overflow + 1, info.maxexp - 1.5, 2e9, info.max, numpy.inf, 0, -1, info.tiny / 8]
+    rows = numpy.full((len(extremes), 3, 8, 8, 64), 0.75, dtype)
+    for place in range(8):
+        rows[:, :, place, :, place * 4] = numpy.array([numpy.nan, -numpy.nan, -1e30])[:, None]
+        rows[:, :, :, place, place * 4] = numpy.array(extremes)[:, None, None]
+    values, places = numpy.unique(rows, return_inverse=True)
+    alone = [function(fuselazy.asarray(numpy.full(64, value)))[0] for value in values]
+    assert_same(function(fuselazy.asarray(rows)), numpy.array(alone)[places])
+    assert ulp_error(numpy.array(alone), reference(name, values)).max() <= 4
+
+
 @pytest.mark.any_device
 def test_float32_powers_on_either_side_of_the_limit_of_the_tables():
     rng = numpy.random.default_rng(7)

@@ -60,6 +60,7 @@ class Flags:
 class Builder:
     def __init__(self, target: Target, functions: Mapping[str, Callable[..., Vector]]) -> None:
         self._target = target
+        self.vector_bytes = target.vector_bytes
         self.has_fma = target.has_fma
         self.has_masks = target.has_masks
         self.masks_words = target.masks_words
@@ -102,7 +103,7 @@ class Builder:
     def rare_call(self, function: Callable[..., Vector], *operands: Vector) -> Vector:
         """The same, in narrow pieces. Bodies of all widths then share one copy, which compiles sooner."""
         lanes = max(each.lanes for each in operands)
-        if lanes <= self._target.vector_bytes // WORD:
+        if lanes <= self.vector_bytes // WORD:
             return self.subroutine(function, *operands)
         halves = zip(*[each.halves() for each in operands])
         low, high = [self.rare_call(function, *half) for half in halves]

@@ -158,13 +158,17 @@ class Vector(Term):
         return self.polynomial(rest).fma(self, lowest) if rest else self.constant(lowest)
 
     def except_where(self, rare: "Vector", compute: Callable[[], "Vector"]) -> "Vector":
-        """Another value in some lanes, which is computed only if there are any."""
+        """As `mended_where`, but a hasty body leaves it out. So it may be long, and has to be very rare."""
         if (doubts := self.builder.doubts) is not None:
             doubts.set(doubts.get() | rare)
             return self
+        return self.mended_where(rare, compute)
+
+    def mended_where(self, unusual: "Vector", compute: Callable[[], "Vector"]) -> "Vector":
+        """Another value in some lanes, which is computed only if there are any."""
         result = self.builder.variable(self)
-        with self.builder.when(rare.any(), rarely=True):
-            result.set(rare.where(compute(), self))
+        with self.builder.when(unusual.any(), rarely=True):
+            result.set(unusual.where(compute(), self))
         return result.get()
 
     def primitive(self, name: str, *others: "Vector") -> "Vector":
@@ -262,7 +266,7 @@ class Vector(Term):
             whole = self.cast(FLOAT64)._double_to_long()
         else:
             whole = self.convert("fptosi", wide)
-        if self.builder.has_masks:  # which only x86 has
+        if self.builder.has_masks or (self.builder.is_avx2 and wide == INT32):  # x86's own instruction
             whole = self.builder.value(wide, self.lanes, f"freeze {whole}").cast(dtype)
         else:
             whole = (abs(self) < limit).where(whole, -limit).cast(dtype)

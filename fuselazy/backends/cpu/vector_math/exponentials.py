@@ -1,14 +1,18 @@
 """Exponentials, logarithms and the hyperbolic functions."""
 
 import math
+from collections.abc import Callable
 
 import numpy
 
-from ....graph.terms import INT32
+from ....graph.terms import INT64, UINT64
 from .. import avx512
 from ..vectors import Vector
 from . import coefficients, tables
 from .steps import INF, NAN, Pair, by_width, clamp, nearest, polynomial, with_sign
+
+SPARE_TWOS = 64  # more than the polynomial takes over
+UINT32 = numpy.dtype("u4")
 
 # Exponentials
 
@@ -44,11 +48,15 @@ def exp_range(x: Vector, least: float | None = None) -> Vector:
     return clamp(x, -limit if least is None else least, limit)
 
 
+def _less_logs_of_two(x: Vector, n: Vector) -> Vector:
+    high, low = coefficients.LN2[x.dtype.itemsize]
+    return n.fma(-low, n.fma(-high, x))
+
+
 def _exp_reduce(x: Vector) -> Pair:
     """k and a small r, with `x = k log(2) + r`."""
     n, k = nearest(x, 1 / math.log(2))
-    high, low = coefficients.LN2[x.dtype.itemsize]
-    return k, n.fma(-low, n.fma(-high, x))
+    return k, _less_logs_of_two(x, n)
 
 
 def _small_exp(r: Vector, factor: float = 1.0) -> Vector:
@@ -61,19 +69,44 @@ def _small_expm1(r: Vector) -> Vector:
     return polynomial(r, coefficients.EXP).fma(r * r, r)
 
 
+def _may_exceed(x: Vector, limit: float) -> Vector:
+    """Whether a lane of positive floats does, or is NaN. A maximum of floats could lose lanes to a NaN."""
+    while x.lanes * x.dtype.itemsize > x.builder.vector_bytes:
+        a, b = (half.viewed(UINT32) for half in x.halves())
+        x = (a > b).where(a, b).viewed(x.dtype)
+    return (~(x <= limit)).any()
+
+
+def _exponential(x: Vector, twos: float, rest: Callable[[Vector, Vector], Vector]) -> Vector:
+    """`2**(twos * x)`. What is left of x beside a whole number of twos, `rest` gives in the base e.
+
+    The polynomial takes over a few twos, so that one factor reaches from 0 almost to the overflow.
+    """
+    builder, info, first_zero = x.builder, numpy.finfo(x.dtype), zero_and_lift(x)[0]
+    x = (x < first_zero / twos).where(first_zero / twos, x)
+    shifter = 1.5 * 2.0**info.nmant - first_zero  # the factor's exponent field is then in the low bits
+    shifted = x.fma(twos, shifter)
+    small = _small_exp(rest(x, shifted - shifter), 2.0 ** (first_zero + info.maxexp - 1))
+    last = shifter + first_zero + 2 * (info.maxexp - 1)
+
+    def scaled_by(factor: Vector, field: Vector) -> Vector:
+        return factor * (field.bits() << info.nmant).as_float()
+
+    result = builder.variable(scaled_by(small, shifted))
+    with builder.when(_may_exceed(shifted, last), rarely=True):
+        large = scaled_by(small * 2.0**SPARE_TWOS, shifted - SPARE_TWOS)
+        result.set((shifted > last + SPARE_TWOS).where(INF, (shifted > last).where(large, result.get())))
+    return result.get()
+
+
 def exp(x: Vector) -> Vector:
     if x.builder.has_masks:
         return tables.exp((x < -750).where(-750, x))
-    k, r = _exp_reduce(exp_range(x))
-    _, lift = zero_and_lift(x)  # the clamp stops at that k
-    return scaled(_small_exp(r, 2.0**lift), k - lift)
+    return _exponential(x, 1 / math.log(2), _less_logs_of_two)
 
 
 def exp2(x: Vector) -> Vector:
-    limit = by_width(x, 152.0, 1080.0)
-    x = clamp(x, -limit, limit)
-    n, k = nearest(x, 1)
-    return scaled(_small_exp((x - n) * math.log(2)), k)
+    return _exponential(x, 1, lambda x, n: (x - n) * math.log(2))
 
 
 def _moderate_expm1(k: Vector, r: Vector) -> Vector:
@@ -84,7 +117,7 @@ def _moderate_expm1(k: Vector, r: Vector) -> Vector:
 
 def expm1(x: Vector) -> Vector:
     k, r = _exp_reduce(exp_range(x, least=-40))
-    return with_sign((x > 40).where(scaled(_small_expm1(r) + 1, k), _moderate_expm1(k, r)), x)
+    return with_sign(_moderate_expm1(k, r).mended_where(x > 40, lambda: scaled(_small_expm1(r) + 1, k)), x)
 
 
 def tanh(x: Vector) -> Vector:
@@ -105,7 +138,7 @@ def sinh(x: Vector) -> Vector:
     k, r = _exp_reduce(exp_range(abs(x)))
     grown = _moderate_expm1(k, r)
     small = (grown + grown / (grown + 1)) * 0.5
-    return with_sign((abs(x) > 20).where(scaled(_small_expm1(r) + 1, k - 1), small), x)
+    return with_sign(small.mended_where(abs(x) > 20, lambda: scaled(_small_expm1(r) + 1, k - 1)), x)
 
 
 def cosh(x: Vector) -> Vector:
@@ -119,18 +152,33 @@ def cosh(x: Vector) -> Vector:
 
 def split_normal(x: Vector) -> Pair:
     """A whole e and an f between -0.3 and 0.42, with `x = 2**e (1 + f)` for positive, normal x."""
-    bits, places = x.bits(), numpy.finfo(x.dtype).nmant
-    k = (bits - x.constant(math.sqrt(0.5)).bits()) >> places
-    mantissa = (bits - (k << places)).as_float()
-    return k.cast(INT32).cast(x.dtype), mantissa - 1
+    info, lowest = numpy.finfo(x.dtype), x.constant(math.sqrt(0.5)).bits()
+    if x.dtype.itemsize == 4:
+        e = ((moved := x.bits() - lowest) >> info.nmant).cast(x.dtype)
+    else:  # only AVX-512 converts such integers, so the exponent goes into the mantissa of 2**52
+        moved, whole = x.bits() + (x.constant(1).bits() - lowest), x.constant(2.0**52)
+        field = (moved.cast(UINT64) >> info.nmant).cast(INT64)
+        e = (field | whole.bits()).as_float() - (2.0**52 + info.maxexp - 1)
+    return e, ((moved & (1 << info.nmant) - 1) + lowest).as_float() - 1
+
+
+def _is_abnormal(x: Vector) -> Vector:
+    """Not positive, normal and finite, by one comparison."""
+    unsigned = numpy.dtype(f"u{x.dtype.itemsize}")
+    least, infinity = (x.constant(each).bits() for each in (float(numpy.finfo(x.dtype).smallest_normal), INF))
+    return (x.bits() - least).cast(unsigned) >= (infinity - least).cast(unsigned)
 
 
 def log_reduce(x: Vector) -> Pair:
-    """The same for subnormal x too."""
-    info = numpy.finfo(x.dtype)
-    subnormal = x < float(info.smallest_normal)
-    e, f = split_normal(subnormal.where(x * 2.0**info.nmant, x))
-    return subnormal.where(e - info.nmant, e), f
+    """The same for any x. Where its logarithm is not finite, e is that logarithm."""
+    builder, info = x.builder, numpy.finfo(x.dtype)
+    e, f = map(builder.variable, split_normal(x))
+    with builder.when(_is_abnormal(x).any(), rarely=True):
+        is_small = x < float(info.smallest_normal)
+        lifted, rest = split_normal(is_small.where(x * 2.0**info.nmant, x))
+        e.set(log_limits(x, is_small.where(lifted - info.nmant, lifted)))
+        f.set(rest)
+    return e.get(), f.get()
 
 
 def _small_log1p(f: Vector) -> Vector:
@@ -149,7 +197,7 @@ def _corrected_log(x: Vector, correction: Vector | None = None) -> Vector:
     e, f = log_reduce(x)
     high, low = coefficients.LN2[x.dtype.itemsize]
     small = e * low if correction is None else e.fma(low, correction)
-    return log_limits(x, e.fma(high, _small_log1p(f) + small))
+    return e.fma(high, _small_log1p(f) + small)
 
 
 def log(x: Vector) -> Vector:
@@ -158,19 +206,20 @@ def log(x: Vector) -> Vector:
 
 def log1p(x: Vector) -> Vector:
     u = x + 1
-    return (u == 1).where(x, _corrected_log(u, (x - (u - 1)) / u))
+    lost = (x - (u - 1)) / u  # tiny, or NaN where u is 0 or infinite
+    return (u == 1).where(x, _corrected_log(u, (lost < 1).where(lost, 1)))
 
 
 def log2(x: Vector) -> Vector:
     e, f = log_reduce(x)
-    return log_limits(x, _small_log1p(f).fma(1 / math.log(2), e))
+    return _small_log1p(f).fma(1 / math.log(2), e)
 
 
 def log10(x: Vector) -> Vector:
     """It is exact on powers of ten, which people floor to count digits."""
     e, f = log_reduce(x)
     high, low = coefficients.LOG10_2[x.dtype.itemsize]
-    return log_limits(x, e.fma(high, _small_log1p(f).fma(math.log10(math.e), e * low)))
+    return e.fma(high, _small_log1p(f).fma(math.log10(math.e), e * low))
 
 
 def _log_of_sum(x: Vector, excess: Vector) -> Vector:

@@ -76,8 +76,7 @@ def _precise_power(x: Vector, y: Vector) -> Vector:
 
 def _power_in_doubles(a: Vector, y: Vector) -> Vector:
     """Of float32. About 28 bits are right before the last rounding, so whole powers come out exact."""
-    e, f = log_reduce(a)
-    e, f = log_limits(a, e).cast(FLOAT64), f.cast(FLOAT64)
+    e, f = (each.cast(FLOAT64) for each in log_reduce(a))
     s = f / (f + 2)
     t = clamp(y.cast(FLOAT64) * s.fma((s * s).polynomial(coefficients.ROUGH_LOG2), e), -160, 160)
     n, k = nearest(t, 1)
