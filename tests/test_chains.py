@@ -82,6 +82,24 @@ def test_a_doubled_body_gives_the_bits_of_a_stored_value_at_every_length(dtype, 
     assert schedule.Schedule(kernel, target.host()).is_doubled(kernel.outer) == is_avx2
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i4", "f4", "f8"])
+def test_a_chain_of_plain_arithmetic_is_doubled(dtype, each_cpu):
+    def chain(x):
+        return ((x * 3 + 1) * x - 2) * x + 5
+
+    def is_doubled(array):
+        (kernel,) = np.explain(array, device="cpu")._kernels
+        return schedule.Schedule(kernel, target.host()).is_doubled(kernel.outer - 1)
+
+    for length in (*range(7, 35), 65, 100, 1031):
+        host = lattice(3, length + 1, dtype=dtype)
+        with guard_pages():
+            x, part = computed(host)[:, 1:], host[:, 1:]
+            assert_same([chain(x), chain(x).max(axis=1)], [chain(part), chain(part).max(axis=1)])
+    assert is_doubled(chain(x)) == target.host().is_avx2
+    assert not is_doubled(x * 3 + 1)
+
+
 @pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
 def test_windows_and_wide_stencils_around_the_width_of_their_bodies(dtype, each_cpu):
     def program(np, x):

@@ -6,7 +6,7 @@ level by level, and the one chain of a pairwise loop is cut into parts that work
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from ...graph.operations import OPERATIONS, PAIRED
 from ...graph.terms import FLOAT64
@@ -29,11 +29,12 @@ def is_crowded(kernel: Kernel) -> bool:
     return max(Counter(loops).values(), default=0) >= 3
 
 
-def depths(kernel: Kernel) -> list[int]:
-    """For each value of an elementwise kernel, the longest chain that ends there."""
+def depths(kernel: Kernel, counted: Container[int] | None = None) -> list[int]:
+    """For each value, the longest chain that ends there. It may be one of only some values."""
     found: list[int] = []
-    for value in kernel.values:
-        found.append(1 + max([found[each] for each in operands_of(value)], default=0))
+    for number, value in enumerate(kernel.values):
+        before = max([found[each] for each in operands_of(value)], default=0)
+        found.append(before + 1 if counted is None or number in counted else 0)
     return found
 
 

@@ -9,6 +9,7 @@ from ...graph.terms import BOOL, FLOAT64, DType
 from ...loops.analysis import Analysis, cost_of
 from ...loops.ir import (
     Apply,
+    Cast,
     Gather,
     Kernel,
     Lie,
@@ -32,6 +33,8 @@ LONG_CHAIN = 18
 HEAVY_BODY = 40
 HUGE_BODY = 400
 FEW_CHAINS = 4  # side by side, which leave the CPU waiting
+SHORT_CHAIN = 4  # operations
+BUSY_REGISTERS = 8  # side by side, which keep it at work
 FEW_POWERS = 3
 MANY_TAPS = 9  # loads of one buffer, as in a 3 x 3 stencil
 MAX_STRAIGHTENED = 16
@@ -178,7 +181,8 @@ class Widths(Analysis):
     def is_doubled(self, axis: int) -> bool:
         """Whether whole vectors go two at a time. AVX2's math needs that also where a body is not hasty.
 
-        So does a wide stencil, whose sum is one chain and whose addresses do not fit in the registers.
+        So does plain arithmetic that is mostly one chain, and a wide stencil, whose addresses do not fit in
+        the registers.
         """
         kernel = self.kernel
         if not self.target.is_avx2 or kernel.selection or self.width(axis) == WIDEST:
@@ -188,7 +192,21 @@ class Widths(Analysis):
         costs = self._operation_costs(axis)
         taps = Counter(each.buffer for each in accesses(kernel) if each.at.runs_along(axis))
         is_chain = max(costs, default=0) >= LONG_CHAIN or max(taps.values(), default=0) >= MANY_TAPS
-        return is_chain and sum(costs) <= HUGE_BODY and not self._goes_by_lanes(axis)
+        return (
+            (is_chain or self._has_few_chains(axis))
+            and sum(costs) <= HUGE_BODY
+            and not self._goes_by_lanes(axis)
+        )
+
+    def _has_few_chains(self, axis: int) -> bool:
+        """Whether too few registers are worked on side by side to hide how long each step takes."""
+        values = self.kernel.values
+        steps = {
+            n for n in self.varying(axis) if self.homes[n] == axis and isinstance(values[n], Apply | Cast)
+        }
+        steps -= self._spared
+        longest, registers = max(depths(self.kernel, steps)), 2 if self._has_doubles(axis) else 1
+        return longest >= SHORT_CHAIN and len(steps) * registers < BUSY_REGISTERS * longest
 
     def _operation_costs(self, axis: int) -> list[int]:
         """But for what is looked up from an earlier pass."""
