@@ -134,12 +134,12 @@ class Widths(Analysis):
             return 1
         if kernel.selection is not None:
             return 2 if has_features else 1
+        target, functions = self.target, sum(cost_of(value) >= LONG_CHAIN for value in values)
         if is_crowded(kernel) and not has_features:
-            return 1
+            return 2 if target.is_avx2 and functions == 1 else 1
         # A lone math function is a chain that two vectors cannot hide, where each takes only one turn.
-        target = self.target
         is_quick = target.tuning.has_wide_units if target.has_masks else target.masks_words
-        has_chain = is_quick and sum(cost_of(value) >= LONG_CHAIN for value in values) == 1
+        has_chain = is_quick and functions == 1
         return 4 if (has_features or has_chain) and all(value.dtype != FLOAT64 for value in values) else 2
 
     @property
