@@ -18,6 +18,7 @@ Stride = int | Vector  # in elements, from one lane to the next
 MAX_UNROLLED_LANES = 16
 FEW_LANES = 4
 MAX_CHANNELS = 4
+HALF_REGISTER = 16  # bytes
 CACHE_LINE = 64
 
 
@@ -180,13 +181,31 @@ def _store_interleaved(value: Vector, pointer: str, stride: int, lanes: Lanes) -
 
 
 def turned(rows: Sequence[Vector]) -> Sequence[Vector]:
-    """The transpose of a square, by interleaving its two halves once for each bit of its side."""
-    side = len(rows)
+    """The transpose of a square. AVX2 is slow between the halves of a register, so they first move whole."""
+    rows, side = list(rows), len(rows)
+    part = min(side, HALF_REGISTER // rows[0].dtype.itemsize) if rows[0].builder.is_avx2 else side
+    reach = side // 2
+    while reach >= part:
+        picks = [lane + side - reach if lane & reach else lane for lane in range(side)]
+        for top in [each for each in range(side) if not each & reach]:
+            upper, lower = rows[top], rows[top + reach]
+            rows[top], rows[top + reach] = (
+                upper.shuffle([n + more for n in picks], lower) for more in (0, reach)
+            )
+        reach //= 2
+    return [row for top in range(0, side, part) for row in _turned_side_by_side(rows[top : top + part])]
+
+
+def _turned_side_by_side(rows: Sequence[Vector]) -> Sequence[Vector]:
+    """Each square in these rows, by interleaving its two halves once for each bit of its side."""
+    side, lanes = len(rows), rows[0].lanes
     half = side // 2
-    picks = [start + lane for lane in range(side) for start in (0, side)]
+    picks = [left + n + start for left in range(0, lanes, side) for n in range(half) for start in (0, lanes)]
     for _ in range(half.bit_length()):
         pairs = zip(rows[:half], rows[half:])
-        rows = [upper.shuffle(part, lower) for upper, lower in pairs for part in (picks[:side], picks[side:])]
+        rows = [
+            upper.shuffle([n + more for n in picks], lower) for upper, lower in pairs for more in (0, half)
+        ]
     return rows
 
 
