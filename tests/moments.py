@@ -28,9 +28,9 @@ def _offsets(code):
         return next((each.target for each in entries if each.start <= instruction.offset < each.end), None)
 
     def skips_handlers(jump):
-        """Python 3.12 to 3.14 leave some jumps out of their `with` block, as `docs/reference.md` warns."""
+        """Python 3.12 leaves some jumps out of their `with` block, but raises at their targets."""
         is_covered = any(each.start <= jump.argval < each.end for each in entries)
-        return (3, 12) <= sys.version_info < (3, 15) and is_covered and handler(jump) is None
+        return sys.version_info[:2] == (3, 12) and is_covered and handler(jump) is None
 
     return {
         after.offset

@@ -13,17 +13,19 @@ import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+from ..locks import guarded
+
 P = ParamSpec("P")
 Result = TypeVar("Result")
 
-gate = threading.RLock()
+gate = guarded(threading.RLock())
 _turn = threading.Lock()  # so that the work which interrupts leave behind cannot pile up
 _running: list[tuple[threading.Lock, int]] = []  # each is locked until its work ends, on that thread
 
 
 def unforked(call: Callable[[], Result]) -> Result:
     """Call it. A fork waits until it has ended."""
-    busy = threading.Lock()
+    busy = guarded(threading.Lock())
     with busy:
         with gate:
             _running[:] = [*(each for each in _running if each[0].locked()), (busy, threading.get_ident())]

@@ -15,12 +15,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy
 
+from ..locks import guarded
 from .buffers import Buffer
 from .terms import BOOL, INT64, DType
 from .views import Shape, View
 
 # Guards every change to a storage or a node. It is never held while a kernel runs.
-lock = threading.RLock()
+lock = guarded(threading.RLock())
 
 serials = itertools.count()
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from .. import settings, system
 from ..backends.shelter import imported
 from ..graph.nodes import CPU
+from ..locks import guarded
 
 if TYPE_CHECKING:
     from .device import Device
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 _gpus: dict[str, "Gpu"] = {}
 _resolved = {CPU: CPU}  # from what users write to `cpu` or `cuda:N`
 # A fork waits for it: the child could not finish another thread's check. Never take it under the graph lock.
-opening = threading.RLock()
+opening = guarded(threading.RLock())
 _placing: contextvars.ContextVar[str | None] = contextvars.ContextVar("placing", default=None)
 
 

@@ -16,6 +16,7 @@ from ..graph.buffers import Buffer
 from ..graph.nodes import LARGE, Node, lock
 from ..graph.outline import outline_of
 from ..graph.views import contiguous
+from ..locks import guarded
 from . import devices, riders, room
 from .counters import counters
 from .forks import claims, flush_gate
@@ -59,7 +60,7 @@ def compute(roots: Sequence[Node]) -> None:
 
 def _attempt(device: Device, roots: list[Node]) -> bool:
     """False if it has to start again: after another flush or a deferred node, or with more roots."""
-    claim = threading.Lock()
+    claim = guarded(threading.Lock())
     with claim:
         with flush_gate, lock:
             latest_copies.clear()

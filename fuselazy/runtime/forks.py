@@ -10,12 +10,13 @@ import threading
 from .. import system
 from ..backends import shelter
 from ..graph.nodes import lock
+from ..locks import guarded
 from . import devices
 
 # A flush claims the nodes that it will store, with a lock that it holds until it ends. Another flush that
 # meets one of them waits: the first may be overwriting their inputs.
 claims: list[threading.Lock] = []
-flush_gate = threading.RLock()
+flush_gate = guarded(threading.RLock())
 
 
 def _release() -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import system
 from ..backends.shelter import unforked
+from ..locks import guarded
 from ..loops.ir import Kernel
 from . import devices, disk_cache
 from .counters import counters
@@ -25,7 +26,7 @@ Source = TypeVar("Source")
 
 _loaded: OrderedDict[tuple[str, str], Any] = OrderedDict()  # by device and key, least recently used first
 _drops = itertools.count(1)
-_lock = threading.RLock()
+_lock = guarded(threading.RLock())
 
 
 @functools.cache

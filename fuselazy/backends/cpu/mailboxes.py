@@ -12,6 +12,7 @@ from collections.abc import Iterable
 
 from ... import system
 from ...graph.terms import BOOL, INT64
+from ...locks import guarded
 from . import threads
 from .builder import Builder
 from .compiler import Function
@@ -97,7 +98,7 @@ class _Mailbox:
         self._words = array("Q", [0] * _Word.END)
         self._words[_Word.YIELD] = system.yield_address()
         self._address = self._words.buffer_info()[0]
-        self._lock = threading.Lock()
+        self._lock = guarded(threading.Lock())
         # What a late worker may still touch. An interrupt leaves too much here, and never too little.
         self._held: list[tuple[Function, array[int]]] = []
 

@@ -8,6 +8,7 @@ from array import array
 from collections.abc import Callable
 
 from ... import system
+from ...locks import guarded
 from ..progress import progress
 from ..rounding import ceil_div
 
@@ -67,7 +68,7 @@ def share(call: Callable[[int, int], int], count: int, chunk: int, threads: int)
             with busy:
                 pass
 
-    helpers = [threading.Lock() for _ in range(available(max(min(threads, total) - 1, 0)))]
+    helpers = [guarded(threading.Lock()) for _ in range(available(max(min(threads, total) - 1, 0)))]
     try:
         for busy in helpers:
             post(functools.partial(help_out, busy))

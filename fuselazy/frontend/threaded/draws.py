@@ -14,6 +14,7 @@ from typing import Any
 import numpy
 
 from ...graph.buffers import HostArray
+from ...locks import guarded
 from ...settings import share_of
 from ..operands import integers_or_none, is_real_number
 from .pieces import MIN_SIZE, PIECE, PieceFailed, for_each
@@ -75,7 +76,7 @@ def _attempt(whole: Callable[..., Any], generator: Any, size: Any, args: Any, kw
     if "dtype" in kwargs or not all(map(is_real_number, (*args, *kwargs.values()))):
         return None
     out, overlap = numpy.empty(shape), 0 if whole.__name__ in _ALWAYS_ONE_WORD else 2 * OUT_OF_STEP
-    with contextlib.suppress(PieceFailed), bits.lock:
+    with contextlib.suppress(PieceFailed), guarded(bits.lock):
         _fill(out.reshape(-1), lambda own, size: whole(own, *args, size=size, **kwargs), bits, overlap)
         return out
     return None
