@@ -160,6 +160,13 @@ def test_submodules_can_be_imported():
         import fuselazy.lib.nothing  # noqa: F401
 
 
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_star_import_of_a_submodule_that_lists_special_names():
+    names = {}
+    exec("from fuselazy.matlib import *", names)
+    assert names["repmat"](1, 2, 3).shape == (2, 3) and names["sin"] is np.sin
+
+
 PROGRAMS = """
     r = np.add.reduce(x, axis=1), np.multiply.outer(x[0], x[1]), np.maximum.accumulate(x)
     np.add.at(x, ([0, 0, 1], [1, 1, 2]), 2.0); r = x, np.add.reduceat(x, [0, 2])

@@ -150,7 +150,8 @@ class Module(types.ModuleType):
     def __init__(self, name: str, source: types.ModuleType) -> None:
         super().__init__(name, source.__doc__)
         self.__source = source
-        self.__all__ = list(getattr(source, "__all__", [each for each in dir(source) if each[0] != "_"]))
+        public = getattr(source, "__all__", [each for each in dir(source) if each[0] != "_"])
+        self.__all__ = [each for each in public if not each.startswith("__")]
         self.__path__: list[str] = []
 
     def __getattr__(self, name: str) -> Any:
