@@ -86,6 +86,7 @@ class _Rewriter:
             running=running,
             selection=selection,
             sizes=len(self.sizes),
+            parts=tuple([(self.doubled[size, 0], at) for (size, plus), at in self.doubled.items() if plus]),
         )
 
     def add(self, value: ir.Value) -> _Traced:

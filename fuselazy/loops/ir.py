@@ -230,6 +230,8 @@ class Kernel(NamedTuple):
     windows: bool = False  # whether its outermost loops go through windows that overlap
     # Costly values, each with its equal in an earlier pass over a row.
     repeats: tuple[tuple[int, int], ...] = ()
+    # The offsets of real parts, each with that of the imaginary parts, which is greater by one.
+    parts: tuple[tuple[Size, Size], ...] = ()
 
     @property
     def stored_values(self) -> list[int]:

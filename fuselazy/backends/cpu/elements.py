@@ -171,13 +171,14 @@ class ElementPrinter(Printer):
         pointer, stride = self._pointer_to(place, (buffer, at, None), dtype)
         if stride is None:
             return pointer, 1, ONE_LANE
-        moves_on_every_axis = len(at.steps) == len(place.indices) - 1  # so it is not in cache already
-        if moves_on_every_axis and isinstance(stride, int) and not self.kernel.windows:
+        if isinstance(stride, int):
             self._prefetch(place, at, pointer, stride, dtype.itemsize)
         return pointer, stride, place.lanes
 
     def _prefetch(self, place: Place, at: ir.Index, pointer: str, stride: int, itemsize: int) -> None:
         """The hardware foresees whole vectors in a row, and may do best alone there. Others it may not."""
+        if len(at.steps) != len(place.indices) - 1 or self.kernel.windows:  # it is in cache already
+            return
         builder, tuning, nbytes = self.builder, self.target.tuning, place.lanes.width * stride * itemsize
         if at.home == place.vector_axis:
             is_stream = stride == 1 and at in self.schedule.streams and at not in self.schedule.reread
@@ -232,10 +233,7 @@ class ElementPrinter(Printer):
             address = self._address(place, value.buffer, value.at, value.dtype)
             return memory.load(self.builder, value.dtype, *address)
         if isinstance(value, ir.Gather):
-            access = value.buffer, value.at, value.shift
-            base, stride = self._pointer_to(place, access, value.dtype)
-            shift = self.zero if value.shift is None or access in place.origins else place.values[value.shift]
-            guard = None if value.guard is None else place.values[value.guard]
+            base, stride, shift, guard = self._gathered_from(place, value)
             lane_stride = stride if place.lanes.width > 1 else None
             return gather(value.dtype, base, lane_stride, place.lanes, shift, guard)
         first, stride = self._offset(place, value.at)
@@ -244,6 +242,15 @@ class ElementPrinter(Printer):
         step = stride if isinstance(stride, int) else stride.cast(value.dtype)
         numbers = memory.lane_numbers(self.builder, place.lanes.width, value.dtype)
         return first.cast(value.dtype) + numbers * step
+
+    def _gathered_from(
+        self, place: Place, load: ir.Gather
+    ) -> tuple[str, memory.Stride | None, Vector, Vector | None]:
+        """As `_pointer_to`, with what is left of the shift, and the guard."""
+        access = load.buffer, load.at, load.shift
+        shift = self.zero if load.shift is None or access in place.origins else place.values[load.shift]
+        guard = None if load.guard is None else place.values[load.guard]
+        return *self._pointer_to(place, access, load.dtype), shift, guard
 
     def _finish(self, place: Place, homes: Sequence[int]) -> None:
         """Compute what these outer axes can, and make their stores."""

@@ -198,15 +198,18 @@ def turned(rows: Sequence[Vector]) -> Sequence[Vector]:
 
 def _turned_side_by_side(rows: Sequence[Vector]) -> Sequence[Vector]:
     """Each square in these rows, by interleaving its two halves once for each bit of its side."""
-    side, lanes = len(rows), rows[0].lanes
+    side = len(rows)
     half = side // 2
-    picks = [left + n + start for left in range(0, lanes, side) for n in range(half) for start in (0, lanes)]
     for _ in range(half.bit_length()):
-        pairs = zip(rows[:half], rows[half:])
-        rows = [
-            upper.shuffle([n + more for n in picks], lower) for upper, lower in pairs for more in (0, half)
-        ]
+        rows = [row for pair in zip(rows[:half], rows[half:]) for row in _interleaved(*pair, side)]
     return rows
+
+
+def _interleaved(first: Vector, second: Vector, group: int) -> list[Vector]:
+    """Within each group of so many lanes: their lower halves, and then their upper ones."""
+    lanes, half = first.lanes, group // 2
+    picks = [left + n + start for left in range(0, lanes, group) for n in range(half) for start in (0, lanes)]
+    return [first.shuffle([n + more for n in picks], second) for more in (0, half)]
 
 
 def _load_if_usual(
@@ -298,11 +301,16 @@ def store(
 
 def store_woven(channels: Sequence[Vector], pointer: str) -> None:
     """The first lane of each, then the second of each, and so on."""
-    count, width = len(channels), channels[0].lanes
+    count, width, run = len(channels), channels[0].lanes, 1
+    if count == 2 and channels[0].is_float and channels[0].builder.is_avx2:
+        # First within the halves of registers. In one step, LLVM would move every lane between them.
+        run = min(width, HALF_REGISTER // channels[0].dtype.itemsize)
+        channels = [each.hidden() for each in _interleaved(channels[0], channels[1], run)]
     padded = [*channels, *channels][: 1 << (count - 1).bit_length()]
     while len(padded) > 1:
         padded = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(padded[::2], padded[1::2])]
-    picks = [channel * width + lane for lane in range(width) for channel in range(count)]
+    firsts = [channel * width + lane for lane in range(0, width, run) for channel in range(count)]
+    picks = [first + lane for first in firsts for lane in range(run)]
     store(padded[0].cast(in_memory(padded[0].dtype)).shuffle(picks), pointer, 1, Lanes(count * width))
 
 

@@ -21,6 +21,7 @@ from ...loops.ir import (
     Reduce,
     Size,
     Store,
+    Value,
     accesses,
     operands_of,
     results_of,
@@ -182,6 +183,20 @@ class Schedule(Widths):
             steps_over_group = group[0].at.steps[-1:] == ((group[0].at.home, len(group)),)
             if 1 < len(group) <= MAX_CHANNELS and len(layouts) == 1 and steps_over_group:
                 found |= dict.fromkeys(group, group)
+        return found
+
+    @functools.cached_property
+    def parts(self) -> dict[Value, tuple[int, int]]:
+        """The loads of both parts of a complex number, each with the numbers of the two."""
+        if not self.kernel.parts or self.rounds:  # in another round they may be of different numbers
+            return {}
+        imaginary, found = dict(self.kernel.parts), dict[Value, tuple[int, int]]()
+        loads = {v: n for n, v in enumerate(self.kernel.values) if isinstance(v, Load | Gather)}
+        for real, number in loads.items():
+            if real.at.offset in imaginary:
+                other = real._replace(at=real.at._replace(offset=imaginary[real.at.offset]))
+                if other in loads:
+                    found[real] = found[other] = number, loads[other]
         return found
 
     def copies(self, loop: int) -> int:

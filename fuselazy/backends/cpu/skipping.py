@@ -6,12 +6,13 @@ from ...graph.operations import OPERATIONS
 from ...graph.terms import BOOL
 from ...loops.ir import Gather, operands_of
 from .builder import Flags, Variable
-from .elements import ElementPrinter, Place
+from .elements import Place
 from .gates import Gate, Halo
+from .parts import PartPrinter
 from .vectors import Vector
 
 
-class SkippingPrinter(ElementPrinter):
+class SkippingPrinter(PartPrinter):
     skips = True  # False while a body is printed that seldom runs, since branches compile slowly
 
     def _compute(self, place: Place, wanted: Iterable[int]) -> None:  # type: ignore[override]

@@ -209,10 +209,12 @@ class Vector(Term):
         wide = self.convert("sext", numpy.dtype(f"i{size}"))
         if self.lanes == 1 or size < WORD or not self.builder.is_avx2:
             return wide
-        # LLVM would move the logic that follows to before the widening.
-        hidden = wide.as_float()
-        name = f"llvm.arithmetic.fence.{type_suffix(hidden.dtype, self.lanes)}"
-        return self.builder.call(name, hidden.dtype, self.lanes, hidden).bits()
+        return wide.as_float().hidden().bits()  # LLVM would move the logic that follows to before this
+
+    def hidden(self) -> "Vector":
+        """The same floats, but LLVM cannot see how they came about."""
+        name = f"llvm.arithmetic.fence.{type_suffix(self.dtype, self.lanes)}"
+        return self.builder.call(name, self.dtype, self.lanes, self)
 
     def cast(self, dtype: DType) -> "Vector":
         source = self.dtype
