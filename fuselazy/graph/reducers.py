@@ -73,6 +73,11 @@ def _keeping_leanly(better: _Binary) -> _Binary:
     return lambda best, x: (best == best).where(better(best, x).where(best, x), best)
 
 
+def _keeping_numbers(better: _Binary) -> _Binary:
+    """The better one, and NaN only if both are. Steps follow each other sooner than those of `fmin` would."""
+    return lambda best, x: (best != best).where(x, better(x, best).where(x, best))
+
+
 _LEAST, _MOST = _keeping(operator.lt, operator.and_), _keeping(operator.gt, operator.or_)
 
 
@@ -221,10 +226,10 @@ _ROWS = [
     _extreme_index("swapping_argmax", None, operator.le, lowest),
     _plain("fmin", _LEAST, highest),
     _plain("fmax", _MOST, lowest),
-    _plain("float_fmin", formulas.fmin, lambda dtype: numpy.nan)._replace(
+    _plain("float_fmin", _keeping_numbers(operator.lt), lambda dtype: numpy.nan)._replace(
         slope=derivatives.of_extreme("float_fmin")
     ),
-    _plain("float_fmax", formulas.fmax, lambda dtype: numpy.nan)._replace(
+    _plain("float_fmax", _keeping_numbers(operator.gt), lambda dtype: numpy.nan)._replace(
         slope=derivatives.of_extreme("float_fmax")
     ),
     _plain("and", operator.and_, lambda dtype: -1),
