@@ -2,11 +2,10 @@
 
 Python 3.13 and 3.14 skip the exit of a `with` block if the interrupt lands at the jump back of some loops,
 and 3.14 also if it lands right after the entry. They do still drop the block's `__exit__`. So there that is
-a *hold* on the lock, which lets go when it is freed. No Python code runs on either way, since a signal could
-land in it, and a profiler could keep its frame, and with it the hold.
+a *hold* on the lock, which lets go when it is called, or else when it is freed. No Python code runs on any
+of these ways, since a signal could land in it.
 """
 
-import functools
 import itertools
 import operator
 import sys
@@ -19,11 +18,11 @@ SKIPS_EXITS = (3, 13) <= sys.version_info < (3, 15)
 _do_nothing: Any = "".format  # a built-in that takes any arguments, and returns something false
 
 
-class _Hold(functools.partial[None]):
-    """Made from the lock's `release`."""
+class _Hold(list[Any]):
+    """`_do_nothing`, the lock's `release` and its exit. A call takes the last, and so disarms the second."""
 
-    __call__ = _do_nothing
-    __del__ = property(operator.attrgetter("func"))
+    __call__ = property(list.pop)
+    __del__ = property(operator.itemgetter(-2))
 
 
 class Holds(map):  # type: ignore[type-arg]
@@ -34,7 +33,8 @@ class Holds(map):  # type: ignore[type-arg]
     _lock: Any
 
     def __new__(cls, lock: Any) -> Self:
-        holds = super().__new__(cls, _Hold, itertools.repeat(lock.release), iter(lock.acquire, None))
+        ways = itertools.repeat((_do_nothing, lock.release, lock.__exit__))
+        holds = super().__new__(cls, _Hold, itertools.compress(ways, iter(lock.acquire, None)))
         holds._lock = lock
         return holds
 

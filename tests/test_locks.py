@@ -50,6 +50,16 @@ def test_an_exit_that_is_dropped_lets_go():
     assert not lock.locked()
 
 
+def test_an_exit_that_is_called_lets_go_at_once_and_only_once():
+    """A monitor of memory can keep any object alive."""
+    lock = Holds(threading.Lock())
+    kept = lock.__exit__
+    assert not kept(None, None, None) and not lock.locked()
+    with lock:
+        del kept
+        assert lock.locked()
+
+
 def test_threads_take_turns_and_may_enter_again():
     lock, total = Holds(threading.RLock()), [0]
 
