@@ -7,6 +7,7 @@ from support import assert_same, computed, counting, lattice, planned, random
 
 import fuselazy
 from fuselazy.backends.cpu import target, tasks
+from fuselazy.backends.cpu.reductions import STRANDED_LINE
 from fuselazy.backends.cpu.schedule import Schedule
 from fuselazy.backends.cpu.scratch import KEPT_ROW
 
@@ -164,6 +165,31 @@ def test_tall_tables_are_read_in_strands(dtype, shape, pose_as):
     assert in_strands(table.max(axis=-2))
     assert not in_strands(table.argmax(axis=-2))
     assert not in_strands(table[..., :1000, :].max(axis=-2))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
+def test_a_long_line_is_summed_in_two_strands(dtype, pose_as):
+    if not target.host().has("avx2"):
+        pytest.skip("this needs AVX2")
+    pose_as(cpu="znver3")
+
+    def program(a):
+        changes = a - numpy.roll(a, 7, axis=-1)
+        return changes, (changes > 0).sum(axis=-1), (a // 40).sum(axis=-1), a.argmax(axis=-1)
+
+    def together(a):
+        results = program(a)
+        fuselazy.flush(*results)
+        return results
+
+    for length in STRANDED_LINE - 1, STRANDED_LINE + 12_345:
+        host = numpy.random.default_rng(0).integers(0, 50, (2, length)).astype(dtype)
+        with guard_pages():
+            assert_same(together(computed(host)), program(host))
+    noise = computed(random(1, STRANDED_LINE + 1, dtype=dtype if dtype != "u1" else "f4"))
+    alone, beside = numpy.array(noise.sum(axis=1)), [noise.sum(axis=1), noise.argmax(axis=1)]
+    fuselazy.flush(*beside)
+    assert_same(beside[0], alone)
 
 
 def test_short_and_long_columns_share_a_kernel():

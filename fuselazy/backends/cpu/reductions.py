@@ -20,6 +20,7 @@ from .entry import Header
 from .vectors import Vector
 
 BETWEEN_LOOKS = 4096  # elements
+STRANDED_LINE = 3 << 20  # elements
 
 Ahead = Sequence[tuple[int, Variable]]  # each of `Schedule.ahead`, and where it waits
 
@@ -171,10 +172,23 @@ class ReductionPrinter(AxisPrinter):
         with self._spans(loop) as (start, stop):
             if block := self.schedule.block(loop):
                 length = block * (self.schedule.width(axes[-1]) if across else 1)
-                with self.builder.count(start, stop, length) as first:
+                with self._block_starts(loop, (start, stop), length) as first:
                     yield first, minimum(first + length, stop)
             else:
                 yield start, stop
+
+    @contextlib.contextmanager
+    def _block_starts(self, loop: int, span: Span, length: int) -> Iterator[Vector]:
+        """A long line may go in two strands, which take turns. That depends on its length alone."""
+        builder, (start, stop) = self.builder, span
+        if not self.schedule.may_halve_line(loop):
+            with builder.count(start, stop, length) as first:
+                yield first
+            return
+        is_long = self.sizes[self.kernel.loops[loop].axes[-1]] >= STRANDED_LINE
+        gap = is_long.where((stop - start) / (2 * length) + 1 | 1, 1) * length
+        with builder.count(start, start + gap, length) as near, builder.count(near, stop, gap) as first:
+            yield first
 
     def _each_element(
         self, place: Place, loop: int, span: Span, body: Callable[[Place], None], step: int | Vector = 1

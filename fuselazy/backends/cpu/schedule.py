@@ -154,6 +154,11 @@ class Schedule(Widths):
         buffers = {each.buffer for each in accesses(self.kernel) if each.at.moves_on(self.split_axes[-1])}
         return len(buffers) <= STRANDED_BUFFERS
 
+    def may_halve_line(self, loop: int) -> bool:
+        """Whether the lanes share it, and its blocks may come in any order."""
+        is_free = loop == self.main_loop and bool(self.split_axes) and self.kernel.ranges is None
+        return self.target.tuning.reads_strands and is_free and self.kernel.loops[loop].across
+
     def has_short_columns(self, sizes: Sequence[Any]) -> Any:
         """Likewise, whether they go in one piece."""
         if not self.may_have_short_columns:

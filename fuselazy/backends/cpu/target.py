@@ -19,7 +19,7 @@ class Tuning(NamedTuple):
     prefetches_row_ends: bool = True  # also of rows that have whole vectors
     prefetches_long_blocks: bool = True  # the next block of rows, however long they are
     crowding_pitch: int = 1 << 16  # rows that lie a multiple of these bytes apart go eight at a time
-    reads_strands: bool = False  # short rows from eight parts of a column at once
+    reads_strands: bool = False  # several parts of a long column or line side by side
     has_wide_units: bool = False  # two that multiply and two that add, each 64 bytes at a time
     divides_slowly: bool = False
     stores_masked_slowly: bool = False  # a few plain stores are then quicker
