@@ -95,3 +95,16 @@ def test_a_few_rows_with_very_many_features_are_not_repacked():
     got = (x[:, :, None] * x[:, None, :]).sum(0)
     assert [step.kernel.rows for step in planned(got)] == [None]
     assert_same(got, host.T @ host)
+
+
+def test_blocks_of_three_axes_within_another_axis(each_cpu):
+    """So deep a nest has its leading axes flattened, which must stop before the lanes."""
+
+    def program(a, w):
+        return a + a.transpose(0, 1, 4, 3, 2) * w
+
+    hosts = lattice(7, 67, 5, 5, 5), lattice(7, 1, 1, 1, 1, seed=1)
+    got = program(*map(computed, hosts))
+    assert has_blocks(got) == [True]
+    with guards.guard_pages():
+        assert_same(got, program(*hosts))

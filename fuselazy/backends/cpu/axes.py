@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -46,7 +47,7 @@ class Part(NamedTuple):
 class AxisPrinter(RepeatPrinter):
     def _flattened(self, axes: Sequence[int]) -> Sequence[int]:
         """The leading axes that one counter should run through. LLVM takes seconds over a deep nest."""
-        leading = axes[: 1 - MAX_NEST]
+        leading = [*itertools.takewhile(lambda axis: axis != self.schedule.vector_axis, axes[: 1 - MAX_NEST])]
         is_free = self.schedule.anchors.isdisjoint(leading[:-1])
         return leading if len(leading) > 1 and is_free else axes[:1]
 
