@@ -37,6 +37,13 @@ def periodic(np, u, axes):
     return u
 
 
+def wave(np, real, imaginary):
+    u = real + 1j * imaginary
+    for _ in range(8):
+        u[1:-1, 1:-1] += 0.01j * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1])
+    return u
+
+
 def filtered(np, image):
     return sum(image[i : i + 2000, j : j + 2000] * (i + j + 0.5) for i in range(5) for j in range(5))
 
@@ -69,6 +76,7 @@ PROGRAMS = {
     "padding 10 columns": (lambda np, x: np.pad(x, 1), (ROWS, 10)),
     "a periodic stencil on rows of 32": (lambda np, u: periodic(np, u, (0, 1, 2)), (1000, 128, 32)),
     "the same on 3 channels": (lambda np, u: periodic(np, u, (0, 1)), (1000, 1300, 3)),
+    "a complex stencil": (wave, (1000, 1000), (1000, 1000)),
     "a 5 x 5 filter, by slices": (filtered, (2004, 2004)),
     "convolve with 31 taps": (lambda np, x, taps: np.convolve(x, taps, "valid"), 4_000_000, 31),
     "convolve with 1,000 taps": (lambda np, x, taps: np.convolve(x, taps, "valid"), 400_000, 1000),
@@ -90,6 +98,7 @@ PROGRAMS = {
     "nearest among 12 atoms, in each frame": (nearest_in_frames, *[(30_000, 12, 3)] * 2),
     "means of 8 x 8 blocks": (lambda np, x: x.reshape(256, 8, 256, 8).mean((1, 3)), (2048, 2048)),
     "means of groups of 10 channels": (lambda np, x: x.mean((1, 3)), (8, 1600, 32, 10)),
+    "sums down a tall table of 64 columns": (lambda np, x: x.round().sum(0), (ROWS, 64)),
     "sums down 128 planes of 128 x 128": (lambda np, x: x.sum(1), (4, 128, 128, 128)),
     "rot90(a) + b": (lambda np, a, b: np.rot90(a) + b, (2048, 2048), (2048, 2048)),
     "trilinear interpolation": (trilinear, (ROWS, 3), (64, 64, 64)),

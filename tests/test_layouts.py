@@ -183,7 +183,7 @@ def test_a_long_line_is_summed_in_two_strands(dtype, pose_as):
         return results
 
     for length in STRANDED_LINE - 1, STRANDED_LINE + 12_345:
-        host = numpy.random.default_rng(0).integers(0, 50, (2, length)).astype(dtype)
+        host = numpy.random.default_rng(0).integers(0, 50, (1, length)).astype(dtype)
         with guard_pages():
             assert_same(together(computed(host)), program(host))
     noise = computed(random(1, STRANDED_LINE + 1, dtype=dtype if dtype != "u1" else "f4"))

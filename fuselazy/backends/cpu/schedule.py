@@ -155,9 +155,9 @@ class Schedule(Widths):
         return len(buffers) <= STRANDED_BUFFERS
 
     def may_halve_line(self, loop: int) -> bool:
-        """Whether the lanes share it, and its blocks may come in any order."""
-        is_free = loop == self.main_loop and bool(self.split_axes) and self.kernel.ranges is None
-        return self.target.tuning.reads_strands and is_free and self.kernel.loops[loop].across
+        """Whether it is a total along one axis, in any order. Short rows would feel the extra loop."""
+        is_total = loop == self.main_loop and not self.kernel.outer and len(self.split_axes) == 1
+        return self.target.tuning.reads_strands and is_total and self.kernel.loops[loop].across
 
     def has_short_columns(self, sizes: Sequence[Any]) -> Any:
         """Likewise, whether they go in one piece."""

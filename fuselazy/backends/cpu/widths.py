@@ -135,8 +135,8 @@ class Widths(Analysis):
         if kernel.selection is not None:
             return 2 if has_features else 1
         target, functions = self.target, sum(cost_of(value) >= LONG_CHAIN for value in values)
-        if is_crowded(kernel) and not has_features:
-            return 2 if target.is_avx2 and functions == 1 else 1
+        if is_crowded(kernel) and not has_features:  # a power is mostly a cube, and so no long chain
+            return 2 if target.is_avx2 and functions == 1 and not any(map(_is_scalar_power, values)) else 1
         # A lone math function is a chain that two vectors cannot hide, where each takes only one turn.
         is_quick = target.tuning.has_wide_units if target.has_masks else target.masks_words
         has_chain = is_quick and functions == 1
