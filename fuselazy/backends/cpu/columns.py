@@ -30,8 +30,8 @@ HALF_BLOCK = BLOCK // 2
 STRANDED_COLUMN = 256  # elements; in a shorter one each strand would be a scrap
 
 
-class Rows(NamedTuple):
-    """Those that a tile takes in one turn: a block, or half of one."""
+class Turn(NamedTuple):
+    """The rows that a tile takes at a time: a block, or half of one."""
 
     span: Span
     step: Vector
@@ -76,7 +76,7 @@ class ColumnPrinter(ReductionPrinter):
         self._each_column(place, finish)
 
     @contextlib.contextmanager
-    def _turns(self, span: Span) -> Iterator[Rows]:
+    def _turns(self, span: Span) -> Iterator[Turn]:
         builder, (start, stop) = self.builder, span
         are_strands = (stop - start >= STRANDED_COLUMN) & self.schedule.suits_strands(self.sizes)
         is_halved = are_strands | self.schedule.has_crowded_rows(self.sizes)
@@ -86,7 +86,7 @@ class ColumnPrinter(ReductionPrinter):
         end = are_strands.where(start + gap, stop)
         with builder.count(start, end, advance) as top:
             is_second = (top - start) & advance != 0
-            yield Rows(
+            yield Turn(
                 (top, are_strands.where(stop, minimum(top + advance, stop))),
                 are_strands.where(gap, 1),
                 are_strands,
@@ -94,7 +94,7 @@ class ColumnPrinter(ReductionPrinter):
                 pauses=is_halved & ~is_second & (top + advance < end),
             )
 
-    def _reduce_rows(self, place: Place, loop: int, rows: Rows) -> None:
+    def _reduce_rows(self, place: Place, loop: int, rows: Turn) -> None:
         """A second half takes up the first's states, so that crowded rows give the same sums as others."""
         builder, states = self.builder, self._saved_states(place, loop)
         if not self.schedule.pitches:
@@ -145,7 +145,7 @@ class ColumnPrinter(ReductionPrinter):
 
         return {n: [saved(v.get().dtype) for v in state] for n, state in like.items()}
 
-    def _leads(self, place: Place, axis: int, rows: Rows) -> dict[ir.Index, Lead]:
+    def _leads(self, place: Place, axis: int, rows: Turn) -> dict[ir.Index, Lead]:
         """For a block of rows, of each load that goes down it."""
         leads = {}
         for load in self.kernel.values:

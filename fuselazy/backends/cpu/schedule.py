@@ -134,6 +134,13 @@ class Schedule(Widths):
         are_aligned = [sizes[slot] * itemsize & (way - 1) == 0 for slot, itemsize in sorted(self.pitches)]
         return functools.reduce(operator.or_, are_aligned) if are_aligned else False
 
+    def has_short_columns(self, sizes: Sequence[Any]) -> Any:
+        """Likewise, whether they go in one piece."""
+        if not self.may_have_short_columns:
+            return False
+        length, has_room = sizes[self.kernel.outer], self.has_crowded_rows(sizes) ^ True
+        return (length <= SHORT_CROWDED_COLUMN) | (length <= SHORT_COLUMN) & has_room
+
     def suits_strands(self, sizes: Sequence[Any]) -> Any:
         """Likewise, whether they come from memory, and a block of them would be one stream."""
         if not self._may_have_strands:
@@ -158,13 +165,6 @@ class Schedule(Widths):
         """Whether it is a total along one axis, in any order. Short rows would feel the extra loop."""
         is_total = loop == self.main_loop and not self.kernel.outer and len(self.split_axes) == 1
         return self.target.tuning.reads_strands and is_total and self.kernel.loops[loop].across
-
-    def has_short_columns(self, sizes: Sequence[Any]) -> Any:
-        """Likewise, whether they go in one piece."""
-        if not self.may_have_short_columns:
-            return False
-        length, has_room = sizes[self.kernel.outer], self.has_crowded_rows(sizes) ^ True
-        return (length <= SHORT_CROWDED_COLUMN) | (length <= SHORT_COLUMN) & has_room
 
     @property
     def row_stores(self) -> list[Store]:

@@ -190,13 +190,11 @@ class Widths(Analysis):
         if axis == kernel.rows or self.crossing or axis in self.anchors:
             return False
         costs = self._operation_costs(axis)
+        if sum(costs) > HUGE_BODY or self._goes_by_lanes(axis):
+            return False
         taps = Counter(each.buffer for each in accesses(kernel) if each.at.runs_along(axis))
         is_chain = max(costs, default=0) >= LONG_CHAIN or max(taps.values(), default=0) >= MANY_TAPS
-        return (
-            (is_chain or self._has_few_chains(axis))
-            and sum(costs) <= HUGE_BODY
-            and not self._goes_by_lanes(axis)
-        )
+        return is_chain or self._has_few_chains(axis)
 
     def _has_few_chains(self, axis: int) -> bool:
         """Whether too few registers are worked on side by side to hide how long each step takes."""
