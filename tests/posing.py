@@ -56,7 +56,7 @@ STAND_INS = {each.__name__: each for each in (scalef, getexp, getmant, rsqrt14, 
 
 def install(cpu):
     """The schedules are those of this CPU."""
-    real, call, machine = target.host(), Builder.call, compiler._machine
+    real, call, machine = target.host(), Builder.call, compiler._new_machine
     posed = real._replace(cpu=cpu, features=FEATURES)
 
     def call_stand_in(builder, name, dtype, lanes, *arguments):
@@ -68,4 +68,4 @@ def install(cpu):
 
     target.host = lambda: posed
     Builder.call = call_stand_in
-    compiler._machine = lambda wanted: machine(real if wanted.features == FEATURES else wanted)
+    compiler._new_machine = lambda wanted: machine(real if wanted.features == FEATURES else wanted)

@@ -112,7 +112,7 @@ def compile_seconds(monkeypatch):
 
     monkeypatch.setattr(Cpu, "compile", timed)
     monkeypatch.setattr(kernel_cache, "_loaded", type(kernel_cache._loaded)())
-    with np.config(cache_mb=0):
+    with np.config(cache_mb=0, num_threads=1):  # or each would count the others' time
         yield seconds
 
 

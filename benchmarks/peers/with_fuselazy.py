@@ -6,8 +6,7 @@ from functools import partial
 import catalogue
 
 import fuselazy
-from fuselazy.loops.ir import Kernel
-from fuselazy.runtime import cpu_support, kernel_cache, plan_cache
+from fuselazy.runtime import kernel_cache, plan_cache
 
 PROGRAMS = {name: partial(program, fuselazy) for name, program in catalogue.PROGRAMS.items()}
 release = fuselazy.release_memory
@@ -24,8 +23,8 @@ def start():
     fuselazy.flush(fuselazy.arange(1_000_000) ^ 5)
 
 
-def _kind_of_code(device, key, build, source):
-    return "code" if isinstance(source, Kernel) or build.__module__ == cpu_support.__name__ else "search_code"
+def _kind_of_code(device, build, *_):
+    return "search_code" if build.__module__ == "fuselazy.runtime.search_steps" else "code"
 
 
 def account(call):
@@ -41,14 +40,14 @@ def account(call):
 
         return timed
 
-    originals = plan_cache.cache.plan_for, kernel_cache.loaded
+    originals = plan_cache.cache.plan_for, kernel_cache._load
     plan_cache.cache.plan_for = watched(originals[0], lambda *_: "planning")
-    kernel_cache.loaded = watched(originals[1], _kind_of_code)
+    kernel_cache._load = watched(originals[1], _kind_of_code)
     fuselazy.reset_stats()
     try:
         call()
     finally:
-        plan_cache.cache.plan_for, kernel_cache.loaded = originals
+        plan_cache.cache.plan_for, kernel_cache._load = originals
     used = fuselazy.stats()
     return spent | {
         "compiled": used.kernels_compiled,

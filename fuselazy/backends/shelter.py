@@ -10,12 +10,16 @@ import contextlib
 import functools
 import importlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from ..locks import guarded
+from ..settings import share_of
+
+MAX_COMPILES = 4  # at once. A quarter of each holds the GIL or a lock, and each thread keeps a heap of 10 MB.
 
 P = ParamSpec("P")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 gate = guarded(threading.RLock())
@@ -76,6 +80,51 @@ def _on_new_thread(work: Callable[[], Result]) -> Result:
     if errors:
         raise errors.pop()
     return answers.pop()
+
+
+def side_by_side(build: Callable[[Item], bytes], items: Sequence[Item]) -> list[bytes]:
+    """Several threads take the items in order. After a failure or an interrupt they begin no more."""
+    if (helpers := min(len(items), share_of("num_threads"), MAX_COMPILES) - 1) < 1:
+        return list(map(build, items))
+    waiting = list(enumerate(items))[::-1]
+    built: dict[int, bytes] = {}
+    errors: list[BaseException] = []
+
+    def take_items() -> None:
+        while not errors:
+            try:
+                number, item = waiting.pop()
+            except IndexError:
+                return
+            try:
+                built[number] = build(item)
+            except BaseException as error:
+                errors.append(error)
+
+    try:
+        _with_helpers(take_items, helpers)
+    finally:
+        waiting.clear()
+    if errors:
+        raise errors.pop()
+    return [built[number] for number in range(len(items))]
+
+
+@sheltered
+def _with_helpers(work: Callable[[], None], helpers: int) -> None:
+    def help_out(done: threading.Lock) -> None:
+        try:
+            work()
+        finally:
+            done.release()
+
+    with contextlib.ExitStack() as ends:
+        with contextlib.suppress(RuntimeError):  # the system has no more threads
+            for _ in range(helpers):
+                (done := threading.Lock()).acquire()
+                _thread.start_new_thread(help_out, (done,))
+                ends.callback(done.acquire)
+        work()
 
 
 @functools.cache

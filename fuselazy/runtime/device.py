@@ -1,7 +1,7 @@
 """What a flush needs of a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..graph.buffers import Buffer
@@ -40,6 +40,13 @@ class Device(ABC):
     def function_for(self, key: str, kernel: Kernel, template: Any = None) -> Any:
         """The machine code that runs with this template, or else with most."""
         return kernel_cache.function_for(self, key, kernel)
+
+    def load_together(self, kernels: Mapping[str, Kernel]) -> None:
+        kernel_cache.load_together(self, kernels)
+
+    def has_usual_code(self, template: Any) -> bool:
+        """Whether what `compile` gives can run with it."""
+        return True
 
     def threads(self) -> int:
         """Those that `sweeps` plans for."""

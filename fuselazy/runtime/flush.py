@@ -174,6 +174,7 @@ def _prepare(
 def _run_plan(device: Device, plan: ReadyPlan, slots: dict[int, Any]) -> None:
     if len(plan.steps) > 1:
         _refuse_early(device, plan, slots)
+        device.load_together(plan.kernels)
     done = 0
     for number, ready in enumerate(plan.steps):
         step = ready.step

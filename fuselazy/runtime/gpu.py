@@ -41,9 +41,12 @@ class Gpu(Device):
     def _build(self, text: str) -> bytes:
         return compiler.build(text, self.driver.architecture).cubin
 
-    def function_for(self, key: str, kernel: ir.Kernel, template: Template | None = None) -> Any:
+    def has_usual_code(self, template: Template) -> bool:
         """Indices of 64 bits take more registers and twice the steps, so they get a kernel of their own."""
-        if template is None or template.index_bits == 32:
+        return template.index_bits == 32
+
+    def function_for(self, key: str, kernel: ir.Kernel, template: Template | None = None) -> Any:
+        if template is None or self.has_usual_code(template):
             return super().function_for(key, kernel)
         return kernel_cache.loaded(self, _key_of(self, key, "wide"), self._compile_wide, kernel)
 

@@ -5,12 +5,12 @@ import hashlib
 import itertools
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import system
-from ..backends.shelter import unforked
+from ..backends.shelter import side_by_side, unforked
 from ..locks import guarded
 from ..loops.ir import Kernel
 from . import devices, disk_cache
@@ -64,27 +64,42 @@ def loaded(
         return _loaded[slot]
     except KeyError:
         pass
-    return unforked(lambda: _load(device, key, lambda: _code(key, build, source, counted)))
+    return unforked(lambda: _load(device, build, {key: source}, counted))[key]
 
 
-def _load(device: "Device", key: str, code: Callable[[], bytes]) -> Any:
-    slot = device.name, key
+def load_together(device: "Device", kernels: Mapping[str, Kernel]) -> None:
+    """By their keys. Those that are new compile side by side."""
+    for key in kernels:
+        if (device.name, key) not in _loaded:
+            longest_first = dict(sorted(kernels.items(), key=lambda each: -len(each[1].values)))
+            unforked(functools.partial(_load, device, device.compile, longest_first, counted=True))
+            return
+
+
+def _load(
+    device: "Device", build: Callable[[Source], bytes], sources: Mapping[str, Source], counted: bool
+) -> dict[str, Any]:
     with _lock:
-        function = _loaded[slot] = _loaded.get(slot) or device.load(code())
+        functions = {key: _loaded.get((device.name, key)) for key in sources}
+        missing = {key: sources[key] for key, function in functions.items() if function is None}
+        for key, code in _codes(build, missing, counted).items():
+            functions[key] = _loaded[device.name, key] = device.load(code)
         while len(_loaded) > MAX_LOADED:
             oldest = _loaded.popitem(last=False)
             devices.get(oldest[0][0]).wait()  # a GPU may not have run it yet
             if next(_drops) % DROPS_PER_TRIM == 0:
                 system.trim_heap()
-        return function
+        return functions
 
 
-def _code(key: str, build: Callable[[Source], bytes], source: Source, counted: bool) -> bytes:
-    code = disk_cache.read(key)
-    if code is None:
-        code = build(source)
+def _codes(
+    build: Callable[[Source], bytes], sources: Mapping[str, Source], counted: bool
+) -> dict[str, bytes]:
+    codes = {key: code for key in sources if (code := disk_cache.read(key)) is not None}
+    counters.kernels_loaded += counted * len(codes)
+    new = [key for key in sources if key not in codes]
+    for key, code in zip(new, side_by_side(build, [sources[key] for key in new])):
         counters.kernels_compiled += counted
         disk_cache.write(key, code)
-    else:
-        counters.kernels_loaded += counted
-    return code
+        codes[key] = code
+    return codes

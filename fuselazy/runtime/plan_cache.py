@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..graph.nodes import Kind
 from ..graph.outline import Outline
+from ..loops.ir import Kernel
 from ..planner.plan import Step, check_bounds
 from ..planner.skeletons import take_apart
 from .patterns import Pattern, Placement, placement_of
@@ -32,6 +33,7 @@ class ReadyStep(NamedTuple):
 
 class ReadyPlan(NamedTuple):
     steps: tuple[ReadyStep, ...]
+    kernels: dict[str, Kernel]  # by key, those that are sure to be needed
     sweeps: "dict[int, Sweep]"  # by the number of their first step
     ages: tuple[tuple[int, int, int], ...]
     kept: tuple[int, ...]
@@ -61,7 +63,7 @@ class PlanCache:
         if (ready := self.plans.get(key)) is not None:
             return ready
         if deferred := [entry for entry, (form, _, _) in enumerate(outline) if form.kind is _DEFERRED]:
-            return ReadyPlan((), {}, (), (), tuple(deferred))
+            return ReadyPlan((), {}, {}, (), (), tuple(deferred))
         placement = placement_of(outline)
         if placement and (ready := self._moved(key, placement)) is not None:
             check_bounds(outline)
@@ -73,7 +75,13 @@ class PlanCache:
             for step, code in zip(plan.steps, codes)
         ]
         placement = placement if placement and placement.allows(plan) else None
-        ready = ReadyPlan(tuple(steps), device.sweeps(outline, plan), plan.ages, plan.kept, (), placement)
+        kernels = {
+            each.key: each.step.lowered.kernel
+            for each in steps
+            if each.step.search is None and device.has_usual_code(each.template)
+        }
+        sweeps = device.sweeps(outline, plan)
+        ready = ReadyPlan(tuple(steps), kernels, sweeps, plan.ages, plan.kept, (), placement)
         self._keep(key, ready, hash((device.name, skeleton, *numbers)))
         return ready
 

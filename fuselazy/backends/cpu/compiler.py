@@ -1,11 +1,14 @@
 """From LLVM IR to an object file, and from an object file to a function that can be called."""
 
+import contextlib
 import ctypes
 import functools
+import operator
+from collections.abc import Iterator
 from typing import Any
 
 from ... import system
-from ..shelter import imported, sheltered
+from ..shelter import imported, sheltered, side_by_side
 from . import linking
 from .entry import ENTRY
 from .target import Target
@@ -49,8 +52,37 @@ def _new_machine(target: Target) -> Any:
     )
 
 
-# A machine builds its tables for the first kernel, and keeps them.
-_machine = functools.cache(_new_machine)
+_idle_machines: dict[Target, list[Any]] = {}
+
+
+@contextlib.contextmanager
+def _machine(target: Target) -> Iterator[Any]:
+    """One for this thread alone. It builds its tables for its first kernel, and so is kept."""
+    idle = _idle_machines.setdefault(target, [])
+    try:
+        machine = idle.pop()
+    except IndexError:
+        machine = _new_machine(target)
+    yield machine
+    idle.append(machine)
+
+
+def _emit(machine: Any, module: Any) -> bytes:
+    """`machine.emit_object`, but outside llvmlite's one lock, which is there for its shared context.
+
+    LLVM lets threads work at once if they share no context and no machine, and this is most of a compile.
+    """
+    ffi = _llvm().ffi
+    emit = getattr(getattr(ffi.lib, "LLVMPY_TargetMachineEmitToMemory", None), "_cfn", None)
+    if emit is None or len(emit.argtypes) != 4:  # it is private, so a later llvmlite may differ
+        return machine.emit_object(module)
+    with ffi.OutputString() as message:
+        if not (buffer := emit(machine, module, True, message)):
+            raise RuntimeError(str(message))
+    try:
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 @functools.cache  # llvmlite never frees a pass manager
@@ -66,9 +98,12 @@ def _tidying() -> Any:
 
 def _compile_module(text: str, target: Target, is_raw: bool = False) -> bytes:
     """Our own text is already vectorised and hoisted, so it needs only a little tidying. Numba's is raw."""
-    llvm, machine = _llvm(), _machine(target)
-    # A context of its own, since a shared one keeps every constant and type for ever.
-    with llvm.create_context() as context, llvm.parse_assembly(text + _RESERVE, context) as module:
+    llvm = _llvm()
+    with (
+        _machine(target) as machine,
+        llvm.create_context() as context,  # a shared one would keep every constant and type for ever
+        llvm.parse_assembly(text + _RESERVE, context) as module,
+    ):
         module.triple = target.triple
         module.data_layout = str(machine.target_data)
         module.verify()
@@ -77,7 +112,7 @@ def _compile_module(text: str, target: Target, is_raw: bool = False) -> bytes:
             tuning.loop_vectorization = tuning.loop_interleaving = tuning.loop_unrolling = False
         builder = llvm.create_pass_builder(machine, tuning)
         (builder.getModulePassManager() if is_raw else _tidying()).run(module, builder)
-        return machine.emit_object(module)
+        return _emit(machine, module)
 
 
 _compile_subroutine = functools.lru_cache(maxsize=MAX_SUBROUTINES)(_compile_module)
@@ -87,8 +122,9 @@ _compile_subroutine = functools.lru_cache(maxsize=MAX_SUBROUTINES)(_compile_modu
 def compile_object(text: str, target: Target, is_raw: bool = False) -> bytes:
     """The code that `Function` loads."""
     main, *subroutines = [text] if is_raw else linking.modules_of(text)
-    others = [_compile_subroutine(each, target) for each in subroutines]
-    return linking.joined([_compile_module(main, target, is_raw), *others])
+    builds = [functools.partial(_compile_module, main, target, is_raw)]
+    builds += [functools.partial(_compile_subroutine, each, target) for each in subroutines]
+    return linking.joined(side_by_side(operator.call, builds))
 
 
 class Function:
