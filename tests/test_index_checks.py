@@ -119,6 +119,112 @@ def test_a_check_is_forgotten_once_the_indices_can_change():
         table[i]
 
 
+MANY = numpy.random.default_rng(1).integers(-256, 256, 300_000)
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("is_pending", [False, True])
+def test_indices_are_checked_once_for_all_the_rounds_of_a_loop(is_pending):
+    x, i = np.asarray(TABLE), ~computed(~MANY) if is_pending else computed(MANY)
+    np.flush(x[i], i)
+    with counting() as used:
+        for step in range(3):
+            assert_same((x + step)[i], (TABLE + step)[MANY])
+        assert_same(x[i[::2] // 2], TABLE[MANY[::2] // 2])
+    assert used.kernels_launched == 4
+
+
+def set_twice(i):
+    i[5], i[6], i[7] = 0, 0, 256  # the later ones take the quickest way
+
+
+WRITES = {
+    "an element": set_twice,
+    "a few": lambda i: i.__setitem__([7, 9], 256),
+    "a slice": lambda i: i.__setitem__(slice(7, 9), 256),
+    "a view": lambda i: i[5:].__setitem__(2, 256),
+    "a long part": lambda i: i[1:].__iadd__(1),
+    "all": lambda i: i.__imul__(2),
+    "a mask": lambda i: i.__setitem__(i == 3, -257),
+    "an export": lambda i: numpy.asarray(i).__setitem__(7, 256),
+    "flat": lambda i: i.flat.__setitem__(7, 256),
+    "another dtype": lambda i: i.view("u1").__setitem__(58, 1),
+    "a fallback": lambda i: np.put(i, 7, 256),
+    "out": lambda i: np.add(i[:9], 999, out=i[:9]),
+    "at": lambda i: np.add.at(i, [7], 999),
+    "fuse": lambda i: np.fuse(lambda a: a.__iadd__(1))(numpy.asarray(i)),
+}
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("is_flushed", [False, True])
+def test_any_write_voids_the_check(write, is_flushed):
+    table, i = np.asarray(TABLE), computed(MANY)
+    i[5], i[6] = 0, 0
+    np.flush(table[i])
+    WRITES[write](i)
+    if is_flushed:
+        np.flush(i)
+    for _ in range(2):
+        with pytest.raises(IndexError):
+            table[i]
+
+
+def test_indices_that_others_can_reach_are_checked_each_time():
+    table, i = np.asarray(TABLE), computed(MANY)
+    shown = numpy.asarray(i)
+    np.flush(table[i])
+    shown[7] = 256
+    with pytest.raises(IndexError):
+        table[i]
+
+
+def test_the_check_of_a_copy_does_not_outlive_it():
+    table, i = np.asarray(TABLE), computed(MANY)
+    np.flush(table[i.copy()])
+    set_twice(i)
+    with pytest.raises(IndexError):
+        table[i]
+
+
+@pytest.mark.parametrize("write", ["an element", "all", "an export"])
+def test_checked_indices_are_still_written_in_place(write):
+    i = computed(MANY)
+    np.flush(np.asarray(TABLE)[i])
+    with counting() as used:
+        WRITES[write](i)
+        np.flush(i)
+    assert used.peak_bytes == 0
+
+
+def walk(np, points, features, limits, leaves):
+    at, rows = np.zeros(len(points), int), np.arange(len(points))
+    for _ in range(6):
+        at = 2 * at + 1 + (points[rows, features[at]] > limits[at])
+    return leaves[at - 63]
+
+
+@pytest.mark.any_device
+def test_a_walk_down_a_tree_needs_no_pass():
+    hosts = random(40_000, 5), numpy.arange(63) % 5, random(63), random(64)
+    arrays = list(map(computed, hosts))
+    with counting() as used:
+        assert_same(walk(np, *arrays), walk(numpy, *hosts))
+    assert used.kernels_launched == 1
+    arrays[1][:] = 5
+    with pytest.raises(IndexError):
+        walk(np, *arrays)
+
+
+def test_indices_from_a_small_table_may_be_its_padding_or_avoid_its_outliers():
+    places, i = numpy.arange(250, 506), computed(HOSTS[0]) % 6
+    assert_same(np.asarray(TABLE)[np.asarray(places)[i]], TABLE[places[HOSTS[0] % 6]])
+    padded = np.pad(np.asarray(places[:6])[:, None], ((0, 0), (0, 9999)))
+    with pytest.raises(IndexError):
+        np.asarray(TABLE)[padded - 257]
+
+
 @pytest.mark.parametrize(("shift", "is_counted_first"), [(0, False), (1, False), (0, True)])
 def test_indices_from_empty_stay_as_they_were_checked(shift, is_counted_first):
     np.release_memory()
@@ -148,6 +254,9 @@ def random_formula(pick, hosts, depth):
         leaves = [lambda np: np.asarray(host), lambda np: np.arange(-3, len(host) - 3), lambda np: number]
         leaf = pick.choice(leaves + leaves[-1:])
         return lambda np: leaf(np).astype(dtype)
+    if pick.random() < 0.1:
+        table, part = pick.choice(hosts)[: pick.choice([1, 3])], random_formula(pick, hosts, depth - 1)
+        return lambda np: np.take(np.asarray(table.astype(dtype)), part(np).astype("i8"), mode="clip")
     name = pick.choice(
         "add subtract multiply minimum maximum remainder floor_divide right_shift".split() * 2
         + ["bitwise_and", "negative", "clip", "where"] * 3
@@ -163,7 +272,7 @@ def test_spans_hold_all_values(all_lazy, request):
         numpy.array([0, 1, -1, 127, -128, 255, 2**15, 2**32 - 1, 2**63 - 1, -(2**63), 2, 3]),
         HOSTS[0][:12],
     )
-    narrow = 0
+    hosts, narrow = [numpy.tile(host, 8) for host in hosts], 0  # far longer than a table
     for seed in (seeds := range(request.config.getoption("programs") * 10)):
         formula = random_formula(choosing.Random(seed), hosts, 4)
         with numpy.errstate(all="ignore"):

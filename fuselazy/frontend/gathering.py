@@ -1,23 +1,26 @@
 """Reading through arrays of integers."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..graph import build
+from ..graph.buffers import HostArray
 from ..graph.build import Operand
 from ..graph.layout import broadcast_shapes
-from ..graph.maps import IndexMap, chosen, combined, integer, mapped
-from ..graph.nodes import lock, pending_beneath
-from ..graph.spans import Span, before_cast, limits_of, note_span, span_of, unshifted
-from ..graph.terms import BOOL, INT64, UINT64, DType
-from ..graph.views import View
+from ..graph.maps import IndexMap, combined, integer, mapped
+from ..graph.nodes import CPU, lock, pending_beneath
+from ..graph.spans import Span, before_cast, limits_of, note_span, seal, span_of, unshifted
+from ..graph.terms import INT64, UINT64, DType
+from ..graph.views import Shape, View
 from ..runtime.flush import compute
 from ..settings import settings
-from .array import is_on_gpu, is_pending, ndarray
+from .array import ndarray
 from .building import operand
 from .mapping import deliver
 from .operands import as_source
 from .reading import evaluate, read
+
+FEW = 8  # times `eager_below`; NumPy has looked through fewer indices before a kernel could
 
 
 def as_indices(value: Any) -> ndarray | None:
@@ -32,8 +35,15 @@ def _ends(value: Operand, dtype: DType) -> tuple[Any, Any]:
     return evaluate(low).item(), evaluate(high).item()
 
 
+def _on_host(values: HostArray) -> Span:
+    values = values.astype(INT64) if values.dtype == UINT64 else values
+    return int(values.min()), int(values.max())
+
+
 def _measure(value: Operand) -> Span:
-    dtype = value[0].form.dtype
+    (node, view), dtype = value, value[0].form.dtype
+    if node.buffer is not None and node.device == CPU and view.size < FEW * settings.eager_below:
+        return _on_host(evaluate(value))
     if dtype.kind not in "iu" or dtype == UINT64:
         return _ends(value, INT64)
     if floats := before_cast(value):
@@ -45,34 +55,42 @@ def _measure(value: Operand) -> Span:
 
 
 def measured_span(value: Operand) -> Span:
-    """By a pass over the values. A pending node keeps the answer."""
+    """By a pass over the values. A node that is pending or sealed keeps the answer."""
     # What `empty` holds has to be fixed first, or it could be other indices by the time they are used.
     with lock:
         blanks = [node for node in pending_beneath([value[0]], ()) if node.is_blank]
-    compute(blanks)
+    if blanks:
+        compute(blanks)
     del blanks  # or they would count as live
     span = _measure(value)
     note_span(value, span)
     return span
 
 
-def _spans(indices: ndarray) -> Iterator[Span]:
-    """Bounds on the values, the cheapest first."""
-    if is_pending(indices) or is_on_gpu(indices) or indices.size >= 8 * settings.eager_below:
-        source = operand(indices, INT64, at_once=True)
-        yield span_of(source, INT64)
-        if (inner := unshifted(source)) is not source:
-            measured_span(inner)
-            yield span_of(source, INT64)
-        del inner
-        yield measured_span(source)
-    else:
-        host = read(indices).astype(INT64, copy=False)
-        yield int(host.min()), int(host.max())
+def sealed_operand(indices: ndarray) -> Operand:
+    """To be measured. They then need no other pass until they are written to."""
+    source = operand(indices, INT64, at_once=True)
+    if indices._host is None:
+        seal(indices._storage, source[0])
+    return source
 
 
 def lies_within(indices: ndarray, start: int, stop: int) -> bool:
-    return any(start <= low and high < stop for low, high in _spans(indices))
+    """The cheapest bounds on the values are tried first."""
+
+    def fits(span: Span) -> bool:
+        return start <= span[0] and span[1] < stop
+
+    if indices._host is not None and indices.size < FEW * settings.eager_below:
+        return fits(_on_host(indices._host))
+    if fits(span_of(source := sealed_operand(indices), INT64)):
+        return True
+    if (inner := unshifted(source)) is not source:
+        measured_span(inner)
+        if fits(span_of(source, INT64, afresh=True)):
+            return True
+    del inner
+    return fits(measured_span(source))
 
 
 def check_bounds(indices: ndarray, axis: int, length: int) -> None:
@@ -83,10 +101,7 @@ def check_bounds(indices: ndarray, axis: int, length: int) -> None:
 
 
 def from_the_end(index: Operand, length: int, layout: View) -> Operand:
-    negative = combined("less", (INT64, INT64, BOOL), [index, integer(0)], layout)
-    return chosen(
-        negative, combined("add", (INT64,) * 3, [index, integer(length)], layout), index, INT64, layout
-    )
+    return combined("from_end", (INT64,) * 3, [index, integer(length)], layout)
 
 
 def gather(
@@ -110,11 +125,11 @@ def gather(
     return deliver(make, [source, *(array for array, _ in indices.values())], source.dtype, layout)
 
 
-def index_shape(arrays: Sequence[ndarray]) -> tuple[int, ...]:
+def index_shape(shapes: Sequence[Shape]) -> Shape:
     try:
-        return broadcast_shapes([array.shape for array in arrays])
+        return broadcast_shapes(shapes)
     except ValueError:
-        shapes = " ".join(str(array.shape).replace(" ", "") for array in arrays)
+        listed = " ".join(str(shape).replace(" ", "") for shape in shapes)
         raise IndexError(
-            f"shape mismatch: indexing arrays could not be broadcast together with shapes {shapes} "
+            f"shape mismatch: indexing arrays could not be broadcast together with shapes {listed} "
         ) from None

@@ -1,16 +1,19 @@
 """Reading through an index. Basic indices make views, arrays of integers gather, and masks are put off."""
 
+import functools
 import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 
-from ..graph.terms import BOOL, INT64
-from ..graph.views import View
+from ..graph.nodes import FORMS_KEPT
+from ..graph.terms import BOOL, BYTE, INT64
+from ..graph.views import Shape, View
 from . import fallback, intake, masks, positions
 from .array import (
     is_recorded,
+    layout_of,
     ndarray,
     plain_view,
     stand_in,
@@ -19,7 +22,7 @@ from .array import (
 from .building import as_input, operand
 from .gathering import as_indices, check_bounds, gather, index_shape
 from .listed import as_listed
-from .mapping import deliver, layout_as, miniature, picked_at_once
+from .mapping import deliver, layout_as, miniature_of, picked_at_once
 from .operands import as_source, axis_or_none, is_integer, is_large, is_worth_mapping
 from .reading import read
 from .unsettled import settled
@@ -140,39 +143,82 @@ def as_basic(items: tuple[Any, ...]) -> tuple[Any, ...] | None:
     return _with(items, {place: int(item) for place, item in arrays})
 
 
-def _gathered(array: ndarray, items: tuple[Any, ...]) -> Any:
-    """`array[items]` if the others beside the basic items are arrays of integers, and else None."""
-    picks: dict[int, Any] = {
-        place: as_indices(item) for place, item in enumerate(items) if not is_basic(item) or is_integer(item)
-    }
-    source: Any = as_source(array)
-    if source is None or any(each is None for each in picks.values()):
-        return None
-    # Each array keeps a whole axis here, so that no integer can make this a scalar.
-    source = source[_with(items, dict.fromkeys(picks, EVERYTHING))]
-    skipped = source.ndim - len(items)
-    axes = [place + skipped * _has_ellipsis(items[:place]) for place in picks]
-    rest = [axis for axis in range(source.ndim) if axis not in axes]
-    first = axes[0] if max(picks) - min(picks) < len(picks) else 0  # apart, their axes come first
-    common, lengths = index_shape(list(picks.values())), [source.shape[axis] for axis in rest]
+class _Arrangement(NamedTuple):
+    """How the axes of a gather's source and of its arrays of indices make those of its result."""
+
+    shape: Shape
+    axes: list[int]  # of the source, for each array
+    follows: list[int | None]
+    after: int  # how many axes of the result follow those of the arrays
+
+
+# An index with a view for each array or integer, and None for each other axis. It keeps its ellipsis.
+_Pattern = tuple[Any, ...]
+
+
+@functools.lru_cache(maxsize=FORMS_KEPT)
+def _arrangement(source: Shape, pattern: _Pattern) -> _Arrangement:
+    places = [place for place, item in enumerate(pattern) if type(item) is View]
+    skipped = len(source) - len(pattern)
+    axes = [place + skipped * _has_ellipsis(pattern[:place]) for place in places]
+    rest = [axis for axis in range(len(source)) if axis not in axes]
+    first = axes[0] if places[-1] - places[0] < len(places) else 0  # apart, their axes come first
+    common, lengths = index_shape([pattern[at].shape for at in places]), [source[axis] for axis in rest]
     shape = (*lengths[:first], *common, *lengths[first:])
+    follows = dict(zip(rest, [*range(first), *range(first + len(common), len(shape))]))
+    return _Arrangement(shape, axes, list(map(follows.get, range(len(source)))), len(rest) - first)
+
+
+@functools.lru_cache(maxsize=FORMS_KEPT)
+def _layout(source: View, pattern: _Pattern, shape: Shape) -> View:
+    small_key = [miniature_of(item, INT64) if type(item) is View else item or EVERYTHING for item in pattern]
+    return layout_as(miniature_of(source, BYTE)[tuple(small_key)], shape)
+
+
+def _without_offset(array: ndarray) -> View:
+    view = layout_of(array)
+    return view._replace(offset=0) if view.offset else view
+
+
+def gathered(array: ndarray, items: tuple[Any, ...]) -> Any:
+    """`array[items]` if the others beside the basic items are arrays of integers, and else None."""
+    picks: dict[int, Any] = {}
+    pattern: list[Any] = []
+    for place, item in enumerate(items):
+        if type(item) is slice or item is None or item is Ellipsis:
+            pattern.append(item if item is Ellipsis else None)
+        elif (indices := as_indices(item)) is None:
+            return None
+        else:
+            picks[place] = indices
+            pattern.append(_without_offset(indices))
+    if (source := as_source(array)) is None:
+        return None
+    if len(picks) < len(items) or len(items) > source.ndim:
+        # Each array keeps a whole axis here, so that no integer can make this a scalar.
+        source = source[_with(items, dict.fromkeys(picks, EVERYTHING))]
+    shape, axes, follows, after = _arrangement(lengths := source.shape, tuple(pattern))
     if not is_worth_mapping([source, *picks.values()], shape):
         return picked_at_once(
             lambda host, *hosts: host[_with(items, dict(zip(picks, hosts)))], array, *picks.values()
         )
     for (place, each), axis in zip(picks.items(), axes):
-        check_bounds(each, axis - sum(item is None for item in items[:place]), source.shape[axis])
-    small_key = [
-        miniature(picks[place], INT64) if place in picks else item for place, item in enumerate(items)
-    ]
-    small_key = [EVERYTHING if type(item) is slice or item is None else item for item in small_key]
-    layout = layout_as(miniature(source)[tuple(small_key)], shape)
-    if (listed := as_listed(array, items)) is not None and len(listed.keys) == 1:
+        check_bounds(each, axis - sum([item is None for item in items[:place]]), lengths[axis])
+    layout = _layout(_without_offset(source), tuple(pattern), shape)
+    if len(picks) == 1 and (listed := as_listed(array, items)) is not None and len(listed.keys) == 1:
         part = source[listed.keys[0]]
         return deliver(lambda at_once: operand(part, part.dtype, at_once), [part], part.dtype, layout)
-    follows = dict(zip(rest, [*range(first), *range(first + len(common), len(shape))]))
-    indices = {axis: (each, len(rest) - first) for axis, each in zip(axes, picks.values())}
-    return gather(source, [follows.get(axis) for axis in range(source.ndim)], indices, layout)
+    return gather(source, follows, {axis: (each, after) for axis, each in zip(axes, picks.values())}, layout)
+
+
+def has_only_long_indices(items: tuple[Any, ...]) -> bool:
+    """The usual index of a gather, which needs no other look."""
+    for item in items:
+        if type(item) is not ndarray or item._host is not None or not item._view.shape:
+            return False
+        if item._storage.node.form.dtype.kind not in "iu" or not is_large(item._view.size):
+            return False
+    return bool(items)
 
 
 def _selected(array: ndarray, items: tuple[Any, ...]) -> masks.Selected | None:
@@ -185,8 +231,8 @@ def _get_advanced(array: ndarray, key: Any, items: tuple[Any, ...]) -> Any:
     if (selected := _selected(array, items)) is not None:
         return selected
     basic = as_basic(items)
-    if basic is None and (gathered := _gathered(array, _with_positions(array, items))) is not None:
-        return gathered
+    if basic is None and (picked := gathered(array, _with_positions(array, items))) is not None:
+        return picked
     if basic is not None and was_stored:
         picked = getitem(array, basic)
         return picked.copy("K") if type(picked) is ndarray else picked  # type: ignore[attr-defined]

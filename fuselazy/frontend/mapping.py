@@ -20,11 +20,11 @@ from .reading import read
 
 def miniature(array: ndarray, dtype: Any = "uint8") -> HostArray:
     """Zeros, at most two along each axis, with the array's memory order."""
-    return _miniature(layout_of(array)._replace(offset=0), dtype)
+    return miniature_of(layout_of(array)._replace(offset=0), dtype)
 
 
 @functools.lru_cache(maxsize=64)
-def _miniature(view: View, dtype: Any) -> HostArray:
+def miniature_of(view: View, dtype: Any) -> HostArray:
     order, itemsize = view.memory_order(), numpy.dtype(dtype).itemsize
     spacing = 1 if view.is_dense else 2
     small = dense(tuple([min(n, 2) for n in view.shape]), order)

@@ -139,6 +139,9 @@ def _get_with_arrays(self: ndarray, key: Any) -> Any:
     host = self._host
     if host is not None and (index := _small_index(host, key)) is not None and index.ndim:
         return plain(host[index])
+    keys = key if type(key) is tuple else (key,)
+    if indexing.has_only_long_indices(keys) and (picked := indexing.gathered(self, keys)) is not None:
+        return picked
     if (items := _with_integers(key)) is not None:
         held = None if host is not None else self._storage.node  # no kernel overwrites a node that is held
         if held is not None and (window := _window(self)) is not None and self._storage.node is held:

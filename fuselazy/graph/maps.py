@@ -370,8 +370,10 @@ def stops_maps(node: Node) -> bool:
 def mapped(source: Operand, index_map: IndexMap) -> Operand:
     """The source's elements as the map places them. The result broadcasts to the map's layout."""
     node, view = source
-    mover = _Mover(index_map, _passes(node))
-    is_stored = node.is_expansion and (_has_more_indices(node, index_map) or _is_too_many_to_move(node))
+    is_stored = node.buffer is not None
+    mover = _Mover(index_map, not is_stored and _passes(node))
+    if node.is_expansion:
+        is_stored = _has_more_indices(node, index_map) or _is_too_many_to_move(node)
     move = mover.gathered if is_stored else mover.moved
     return move(node, view.broadcast(view.shape))
 

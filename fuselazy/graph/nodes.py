@@ -208,9 +208,11 @@ class Node:
         "fed_reduction",
         "form",
         "history",
+        "implied",
         "move_cost",
         "operands",
         "origin",
+        "seal",
         "serial",
         "small_parts",
         "source",
@@ -220,7 +222,9 @@ class Node:
     bits: int  # of a scalar
     depth: int  # the longest chain of pending nodes that ends here
     device: str | None  # where it is computed: `cpu`, `cuda:N`, or None to follow its readers
+    implied: tuple[int, int] | None  # the bounds that its formula gave, if an index was built on it
     origin: tuple[CodeType, int]  # if it is large or deep: the user's code that built it, and where
+    seal: weakref.ref[Any]  # if it was checked as indices; see `graph/storage.py`
     serial: int  # it grows with each new node, and so gives the order of the program
     small_parts: int  # how many were taken of it while it was pending, if any
     source: int  # the elements in the largest input; a fill counts as its own input

@@ -4,23 +4,27 @@ It spares a pass over indices such as `i % n`, `clip(i, 0, n - 1)` or the bytes 
 values become addresses, so they may be too wide but never too narrow.
 """
 
+import functools
 import itertools
 import math
 import operator
+import weakref
 from collections.abc import Callable, Sequence
 
 import numpy
 
 from .access import seen_through
 from .build import Operand
-from .nodes import BLANK, Kind, Node, lock
-from .terms import DType
-from .views import View
+from .nodes import BLANK, FORMS_KEPT, Kind, Node, lock
+from .storage import Seal, Storage
+from .terms import BOOL, DType
+from .views import View, contiguous
 
 Span = tuple[int, int]  # with both ends
 
-MAX_DEPTH = 6
+MAX_DEPTH = 24
 MAX_PARTS = 8  # of one node; it keeps the spans of the latest
+SMALL_SHARE = 32  # an operand that has so many times fewer elements than its reader is simply looked through
 
 # Each is at its least and its greatest where its operands are at an end of their spans.
 MONOTONIC: dict[str, Callable[..., int]] = {
@@ -33,8 +37,10 @@ MONOTONIC: dict[str, Callable[..., int]] = {
     "maximum": max,
     "clip": lambda a, low, high: min(max(a, low), high),
 }
+_FOLLOWED = {*MONOTONIC, "where", "remainder", "floor_divide", "right_shift", "bitwise_and"}
 
 
+@functools.cache
 def limits_of(dtype: DType) -> Span:
     return (0, 1) if dtype.kind == "b" else (numpy.iinfo(dtype).min, numpy.iinfo(dtype).max)
 
@@ -67,6 +73,11 @@ def _of_operation(name: str, spans: Sequence[Span]) -> Span | None:
     return None
 
 
+def _is_fixed(node: Node) -> bool:
+    """Once it is in memory it can be written to, unless it has a seal."""
+    return bool(node.operands) or (hasattr(node, "seal") and node.seal() is not None)
+
+
 def _of_node(node: Node, view: View, depth: int) -> Span | None:
     form = node.form
     if form.kind is Kind.POSITION:
@@ -74,39 +85,87 @@ def _of_node(node: Node, view: View, depth: int) -> Span | None:
     if form.kind is Kind.SCALAR and form is not BLANK:
         is_negative = node.bits > limits_of(form.dtype)[1]
         return (node.bits - (is_negative << 8 * form.dtype.itemsize),) * 2
-    if not node.operands:  # once it is in memory, it can be written to
-        return None
-    if (known := getattr(node, "spans", None)) and (span := known.get(_part(node, view)) or known.get(None)):
+    known = getattr(node, "spans", None)
+    if known and _is_fixed(node) and (span := known.get(_part(form.size, view)) or known.get(None)):
         return span
+    if not node.operands or not depth:
+        return None
+    if not hasattr(node, "implied"):
+        node.implied = _implied(node, depth - 1)
+    return node.implied
+
+
+def _implied(node: Node, depth: int) -> Span | None:
+    """By the formula of a pending node."""
+    form = node.form
     is_filled = form.kind is Kind.REDUCE or (form.picks and form.picks.layout.size == form.size)
     if is_filled and form.name.startswith("arg"):
         return 0, form.views[0].size // math.prod(form.results) - 1
-    if form.kind is not Kind.APPLY or not depth or node.is_blank:
+    if form.kind is Kind.GATHER:
+        table = node.operands[0]
+        low, high = _of_operand(node, (table, contiguous((table.form.size,))), form.dtype, depth)
+        return (min(low, 0), max(high, 0)) if BOOL in form.signature[1:] else (low, high)
+    if form.kind is not Kind.APPLY or form.name not in _FOLLOWED or node.is_blank:
         return None
     if any(dtype.kind not in "biu" for dtype in form.signature):
         return None
     readings = zip(zip(node.operands, form.views), form.signature)
-    return _of_operation(form.name, [span_of(*reading, depth - 1) for reading in readings])
+    return _of_operation(form.name, [_of_operand(node, *reading, depth) for reading in readings])
 
 
-def span_of(value: Operand, dtype: DType, depth: int = MAX_DEPTH) -> Span:
-    """Once it has been cast to this dtype of integers."""
-    own = value[0].form.dtype
+def _of_operand(reader: Node, value: Operand, dtype: DType, depth: int) -> Span:
+    """It cannot change under a pending reader, unless it is borrowed."""
+    (node, view), buffer = value, value[0].buffer
+    is_small = node.form.dtype.kind in "iu" and view.distinct * SMALL_SHARE <= reader.form.size
+    if is_small and buffer is not None and buffer.flat is not None and buffer.lender is None:
+        host = buffer.show(view.squeezed())
+        return _fitted((int(host.min()), int(host.max())), dtype)
+    return _as_cast(node, view, dtype, depth)
+
+
+def _as_cast(node: Node, view: View, dtype: DType, depth: int) -> Span:
+    own = node.form.dtype
+    if own.kind not in "biu":
+        return limits_of(dtype)
+    span = _fitted(_of_node(node, view, depth), own)
+    return span if own == dtype else _fitted(span, dtype)
+
+
+def span_of(value: Operand, dtype: DType, afresh: bool = False) -> Span:
+    """Once it has been cast to this dtype of integers. Ask `afresh` when an operand has been measured."""
     with lock:
-        return _fitted(_fitted(_of_node(*value, depth), own) if own.kind in "biu" else None, dtype)
+        if afresh and hasattr(value[0], "implied"):
+            del value[0].implied
+        return _as_cast(*value, dtype, MAX_DEPTH)
 
 
-def _part(node: Node, view: View) -> View | None:
-    """The elements that a view shows, in whatever order. None for all of them."""
+@functools.lru_cache(maxsize=FORMS_KEPT)
+def _part(size: int, view: View) -> View | None:
+    """The elements that a view shows, in whatever order. None for all of a node of this size."""
     once = view.squeezed().ascending()
-    return None if once.size == node.form.size and once.is_dense else once
+    return None if once.size == size and once.is_dense else once
+
+
+def seal(storage: Storage, node: Node) -> None:
+    """Let the spans that are noted from now on last until the storage is written to, if this is its node."""
+    with lock:
+        buffer = node.buffer
+        is_private = buffer is None or (buffer.lender is None and not buffer.exposed)
+        if storage.node is not node or storage.loan is not None or not is_private:
+            return
+        if not _is_fixed(node):
+            node.spans = {}
+        elif not node.operands:
+            return
+        storage.seal = Seal(node)
+        node.seal = weakref.ref(storage.seal)
 
 
 def unshifted(value: Operand) -> Operand:
     """The pending `i` of `i + 1`, whose span will serve for its other neighbours too."""
     node, view = value
     with lock:
-        if node.form.name in ("add", "subtract") and _part(node, view) is None:
+        if node.form.name in ("add", "subtract") and _part(node.form.size, view) is None:
             inner, shift = zip(node.operands, node.form.views)
             if shift[0].form.kind is Kind.SCALAR and inner[0].operands:
                 return inner if inner[0].form.dtype == node.form.dtype else value
@@ -128,5 +187,5 @@ def note_span(value: Operand, span: Span) -> None:
     """Of its values as int64, which have been measured."""
     node, view = value
     if span == _fitted(span, node.form.dtype):
-        known = [*getattr(node, "spans", {}).items(), (_part(node, view), span)]
+        known = [*getattr(node, "spans", {}).items(), (_part(node.form.size, view), span)]
         node.spans = dict(known[-MAX_PARTS:])

@@ -18,12 +18,22 @@ class Loan(Protocol):
         """Put the storage's value in that memory, and part every other node from it."""
 
 
+class Seal:
+    """One more holder of a node. Nothing is written to that in place while this lives, so a check lasts."""
+
+    __slots__ = ("__weakref__", "node")
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+
 class Storage:
     """Holds the current value. A write puts a new node here, so earlier expressions keep the old one."""
 
-    __slots__ = ("__weakref__", "growth", "loan", "node", "owner", "viewer")
+    __slots__ = ("__weakref__", "growth", "loan", "node", "owner", "seal", "viewer")
 
     growth: tuple[int, int]  # if it is another with a little added: along which axis, and how often in a row
+    seal: Seal | None  # until a write comes
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -36,10 +46,11 @@ class Storage:
     def put(self, node: Node) -> None:
         if node.buffer is None:
             waiting.setdefault(weakref.ref(self, forget))
-        self.node = node
+        self.node, self.seal = node, None
 
     def is_sole_holder(self) -> bool:
-        """Whether no lazy copy, pending reader or running kernel refers to the node."""
+        """Whether no lazy copy, pending reader or running kernel refers to the node. It breaks the seal."""
+        self.seal = None
         return sys.getrefcount(self.node) == 2
 
     def writable_buffer(self) -> Buffer | None:

@@ -16,7 +16,7 @@ from .. import fallback
 from ..array import is_stored
 from ..building import can_change, host_values, operand
 from ..elementwise import where
-from ..gathering import as_indices, check_bounds, measured_span
+from ..gathering import as_indices, check_bounds, measured_span, sealed_operand
 from ..operands import common_shape, is_integer, size_of
 from ..reading import evaluate, materialise
 from ..threaded.pieces import slices
@@ -87,7 +87,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     (labels,) = samples.columns
     if x.ndim != 1 or not numpy.can_cast(labels.dtype, INT64) or not is_few(int(minlength), labels.size):
         return None
-    low, high = span_of(source := operand(labels, INT64, at_once=True), INT64)
+    low, high = span_of(source := sealed_operand(labels), INT64)
     # The length of the answer is then known, or shows in the counts.
     is_bounded = low >= 0 and (high < minlength if weights is not None else is_few(high + 1, labels.size))
     if samples.mask is not None:
