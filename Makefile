@@ -30,6 +30,7 @@ soak: $(READY)
 	$(BIN)/python -m pytest -q --programs=360 -n auto
 	$(BIN)/python -m pytest -q --soak -m soak tests/test_faults.py tests/test_interrupts.py --device=emulated
 	$(BIN)/python -m pytest -q tests/test_random_nests.py tests/test_random_maps.py tests/test_random_ranks.py --programs=10000 -n auto
+	$(BIN)/python -m pytest -q tests/test_lookups_in_loops.py tests/test_index_checks.py --programs=4000 -n auto
 	$(BIN)/python -m pytest -q tests/test_stray_access.py --programs=100000 -n auto
 	$(BIN)/python -m pytest -q tests/test_stray_access.py --programs=2000 --device=emulated -n auto
 

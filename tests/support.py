@@ -15,11 +15,13 @@ import pytest
 from workloads import PAIRWISE, WORKLOADS
 
 import fuselazy
+from fuselazy.backends.cpu import target
+from fuselazy.backends.cpu.schedule import Schedule
 from fuselazy.backends.cuda import compiler
 from fuselazy.backends.cuda.printer import cuda_text, preamble
 from fuselazy.graph.outline import outline_of
 from fuselazy.planner.plan import make_plan
-from fuselazy.runtime import plan_cache
+from fuselazy.runtime import kernel_cache, plan_cache
 
 USUAL_PROGRAMS = 84  # in each random search
 ARCHITECTURES = ("sm_75", "sm_90", "sm_120")
@@ -39,6 +41,24 @@ def computed(host):
 def planned(array):
     """The kernels that would compute it, each with its sizes."""
     return [step.lowered for step in make_plan(outline_of([array._storage.node])[0]).steps]
+
+
+def rounds_of(kernels):
+    """How many each loop has that the CPU rolls up."""
+    return [len(each.instances) for kernel in kernels for each in Schedule(kernel, target.host()).rounds]
+
+
+def rounds_in(*arrays):
+    return rounds_of(fuselazy.explain(*arrays, device="cpu")._kernels)
+
+
+def kernels_of(monkeypatch, program):
+    """The distinct ones that it launches, whatever has been compiled before."""
+    kernels, function_for = set(), kernel_cache.function_for
+    with monkeypatch.context() as patch:
+        patch.setattr(kernel_cache, "function_for", lambda *args: kernels.add(args[2]) or function_for(*args))
+        fuselazy.flush(*(got := program()))
+    return got, kernels
 
 
 def forget_plans(monkeypatch):

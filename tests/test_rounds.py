@@ -5,20 +5,14 @@ import itertools
 import numpy
 import pytest
 from guards import guard_pages
-from support import assert_same, computed, counting, random
+from support import assert_same, computed, counting, kernels_of, random, rounds_in
 
 import fuselazy as np
 from fuselazy.backends.cpu import crossings, target
 from fuselazy.backends.cpu.schedule import Schedule
 from fuselazy.backends.cpu.streaming import should_stream
-from fuselazy.runtime import kernel_cache
 
 pytestmark = pytest.mark.usefixtures("all_lazy")
-
-
-def rounds_in(*arrays):
-    kernels = np.explain(*arrays, device="cpu")._kernels
-    return [len(each.instances) for kernel in kernels for each in Schedule(kernel, target.host()).rounds]
 
 
 def step(x, y, k):
@@ -336,15 +330,6 @@ def saturating(x, y):
     """Four of these are too heavy to share a kernel with four more."""
     u, v = x / (1 + abs(x)), y / (1 + abs(y))
     return u / (2 + v) - v / (3 + u * u) - x / (4 + u), v / (2 + u) - u / (3 + v * v) - y / (4 + v)
-
-
-def kernels_of(monkeypatch, program):
-    """The distinct ones that it launches, whatever has been compiled before."""
-    keys, function_for = set(), kernel_cache.function_for
-    with monkeypatch.context() as patch:
-        patch.setattr(kernel_cache, "function_for", lambda *args: keys.add(args[1]) or function_for(*args))
-        np.flush(*(got := program()))
-    return got, keys
 
 
 @pytest.mark.parametrize(("slopes", "count", "most"), [(lorenz, 3, 2), (ring, 1, 6), (saturating, 2, 1)])

@@ -46,7 +46,8 @@ def deliver(
     make: Callable[[bool], Operand], sources: Sequence[ndarray], dtype: DType, layout: View
 ) -> ndarray:
     """A new array. `make` is told whether it is computed at once, which saves a snapshot of shared memory."""
-    at_once = any(source.size >= settings.eager_below and can_change(source) for source in sources)
+    least = max(settings.eager_below, 2)  # one element is a kernel's argument
+    at_once = any(can_change(source) and source.size >= least for source in sources)
     node, view = build.copy(make(at_once), dtype, layout)
     # A reduction has moved down from an expansion, which the result need not be. A map that moves nothing
     # gives the borrowed memory itself.

@@ -216,6 +216,11 @@ def bitwise_count(a: Term) -> Term:
     return _unsigned(absolute(a)).primitive("count_ones").cast(BYTE)
 
 
+def short_multiply(a: Term, b: Term) -> Term:
+    """Of two int64 that fit in int32. That is one instruction, where a whole product may take seven."""
+    return a.cast(INT32).cast(INT64) * b.cast(INT32).cast(INT64)
+
+
 def fold(index: Term, start: Term, stop: Term, before: Term, after: Term, slope: Term) -> Term:
     """The shift that leads from a margin of a pad back into the array."""
     return ((index >= start) & (index < stop)).where(0, (index < start).where(before, after) - index * slope)

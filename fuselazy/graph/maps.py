@@ -38,7 +38,7 @@ class IndexMap(NamedTuple):
     layout: View  # of the result
     follows: Sequence[int | None]
     starts: Sequence[int]
-    shifts: Mapping[int, Operand]  # int64, with the result's number of axes
+    shifts: Mapping[int, Operand]  # int64 with the result's number of axes, and less than the source's length
     guard: Operand | None = None  # where it is false, nothing is read, and coordinates may be out of range
     wraps: tuple[Wrap, ...] = ()  # more shifts, each of the coordinate with the number of its own axis
 
@@ -313,19 +313,19 @@ class _Mover:
             total[0].source = 0  # still counts as one, so that it is added up in the same order
         return total
 
-    def _shift(self, strides: Shape) -> Operand | None:
-        """In elements."""
-        if strides not in self._shifts:
-            layout, signature = self._map.layout, (INT64,) * 3
-            terms = [
-                shift
-                if strides[axis] == 1
-                else combined("multiply", signature, [shift, integer(strides[axis])], layout)
-                for axis, shift in self._map.shifts.items()
-                if strides[axis]
-            ]
-            self._shifts[strides] = _joined("add", INT64, terms, layout)
+    def _shift(self, view: View) -> Operand | None:
+        """In elements of a source that is read through this view."""
+        if (strides := view.strides) not in self._shifts:
+            terms = [self._scaled(view, axis) for axis in self._map.shifts if strides[axis]]
+            self._shifts[strides] = _joined("add", INT64, terms, self._map.layout)
         return self._shifts[strides]
+
+    def _scaled(self, view: View, axis: int) -> Operand:
+        shift, stride = self._map.shifts[axis], view.strides[axis]
+        if stride == 1:
+            return shift
+        name = "short_multiply" if max(view.shape[axis], abs(stride)) < 1 << 31 else "multiply"
+        return combined(name, (INT64,) * 3, [shift, integer(stride)], self._map.layout)
 
     def gathered(
         self, node: Node, view: View, earlier: Sequence[Operand] = (), earlier_wraps: tuple[Wrap, ...] = ()
@@ -335,7 +335,7 @@ class _Mover:
         affine, wraps = _placed(view, layout.shape, tuple(follows), tuple(starts), wraps)
         wraps = earlier_wraps + wraps
         parts = {each[0].form.dtype: each for each in earlier}
-        shift = _joined("add", INT64, [self._shift(view.strides), parts.get(INT64)], layout)
+        shift = _joined("add", INT64, [self._shift(view), parts.get(INT64)], layout)
         if not earlier and not any(view.strides):
             return node, affine
         if not earlier and node.form.kind is Kind.POSITION:

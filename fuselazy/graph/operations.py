@@ -134,6 +134,7 @@ _OTHER_ROWS = [
     Operation("where", lambda condition, a, b: condition.where(a, b), slopes=derivatives.OF_WHERE),
     Operation("wrap", lambda index, step, shift: (index < step).where(shift, 0), 1, "i"),
     Operation("from_end", lambda index, length: index + (index < 0).where(length, 0), 1, "i"),
+    Operation("short_multiply", formulas.short_multiply, 1, "i"),
     Operation("fold", formulas.fold, 1, "i"),
     Operation("in_row", lambda place, mask, limit: place & mask < limit, 1, "i"),  # and not in a halo
     Operation("exponent", lambda a: encodings.frexp(a)[1], 10, "f"),

@@ -614,10 +614,11 @@ class Inlining:
 
     def _admit(self, group: Group, allowance: int) -> bool:
         """False if the group is full. One that has room only once it is rolled up is noted."""
-        weight = group.weight
-        if weight > max(allowance, self._room) * MAX_WEIGHT or len(group.reads) > allowance * MAX_INPUTS:
+        weight, inputs = group.weight, len(group.reads)
+        streams = inputs - len(group.gathered) if self._room else inputs  # each round may have its own table
+        if weight > max(allowance, self._room) * MAX_WEIGHT or streams > allowance * MAX_INPUTS:
             return False
-        if weight > allowance * MAX_WEIGHT:
+        if weight > allowance * MAX_WEIGHT or inputs > allowance * MAX_INPUTS:
             self.overfull.add(group)
         return True
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..graph.nodes import Form, Kind
 from ..graph.outline import EXPANSION, ROOT, Outline
 from ..graph.periods import round_starts
-from .choices import MANY_PAIRS, MAX_WEIGHT, PART_WEIGHT, SHORT_AXIS
+from .choices import MANY_PAIRS, MAX_WEIGHT, PART_WEIGHT, ROLLED_ALLOWANCE, SHORT_AXIS
 from .estimates import is_long_reduction, own_cost
 
 MIN_STEPS = 16  # most flushes have fewer, and need no closer look
@@ -24,6 +24,11 @@ class Parts(NamedTuple):
     def of(self, entry: int) -> int:
         return bisect.bisect(self.starts, entry)
 
+    def rolled(self) -> "Parts":
+        """The far longer ones of kernels that print their rounds only once."""
+        fits = len(self.starts) * PART_WEIGHT <= ROLLED_ALLOWANCE * MAX_WEIGHT
+        return UNCUT if fits else self._replace(starts=self.starts[::ROLLED_ALLOWANCE])
+
 
 UNCUT = Parts()
 
@@ -31,6 +36,11 @@ UNCUT = Parts()
 def _weight(forms: Sequence[Form]) -> int:
     """As of a group, if short axes are unrolled."""
     return sum((own_cost(form) + 1) * math.prod([n for n in form.shape if n <= SHORT_AXIS]) for form in forms)
+
+
+def _is_elementwise(form: Form) -> bool:
+    """Or a lookup in a table, which is no stencil."""
+    return form.kind is Kind.APPLY or (form.kind is Kind.GATHER and not form.wraps)
 
 
 def _reads_all(outline: Outline, entries: Sequence[int]) -> bool:
@@ -83,7 +93,7 @@ def find_parts(outline: Outline) -> Parts:
         is_recurrent = _makes_new_pairs(outline, range(firsts[0], firsts[1]), second)
         return Parts(firsts, sizes, has_heavy_rounds=True) if is_recurrent else UNCUT
     one = forms[starts[0] : starts[1]]
-    if any(form.kind is not Kind.APPLY for form in one):
+    if not all(map(_is_elementwise, one)):
         return UNCUT
     weight, size = _weight(one), max(form.size for form in one)
     at_once = max(PART_WEIGHT // weight, 1)

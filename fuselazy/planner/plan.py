@@ -122,7 +122,7 @@ def _fuse(
     light_writes, parts = find_overlays(outline), find_parts(outline)
     # Beside a rolled loop about one round is printed in full, so two of them have to fit in a kernel.
     if printed_share is not None and not parts.has_heavy_rounds:
-        fusion = Fusion(outline, light_writes, may_overfill=True)
+        fusion = Fusion(outline, light_writes, may_overfill=True, parts=parts.rolled())
         lowered = {group: lower(outline, group) for group in fusion.inlining.overfull}
         if all(
             choices.is_rolled_enough(group, printed_share(kernel), sizes[: kernel.outer])

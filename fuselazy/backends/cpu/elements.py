@@ -78,6 +78,8 @@ class Place(NamedTuple):
     tables: Mapping[int, Table] = MappingProxyType({})
     leads: Mapping[ir.Index, Lead] = MappingProxyType({})
     bands: Mapping[ir.Load, Band] = MappingProxyType({})
+    # In a round of a loop that is rolled up, the loads that differ: its index, and their likes in all rounds.
+    moving: Mapping[ir.Leaf, tuple[Vector, Sequence[ir.Load | ir.Gather]]] = MappingProxyType({})
     straightened: frozenset[ir.Load] = frozenset()  # those that have a copy in scratch memory
     # Where some accesses have index 0 of their last axis, by their buffer, index and shift.
     origins: Mapping[tuple[int, ir.Index, int | None], str] = MappingProxyType({})

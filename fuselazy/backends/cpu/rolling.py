@@ -1,17 +1,18 @@
 """Printing the rounds of a user's loop as a loop."""
 
-import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from ...graph.terms import INT64, DType
-from ...loops.ir import Constant, operands_of
+from ...loops.ir import Constant, Gather, Leaf, operands_of
 from . import memory
 from .builder import Builder
 from .elements import InMemory, Place
+from .entry import Header
 from .memory import Lanes
-from .rounds import Rounds, moving_sizes
+from .rounds import Rounds, are_one_load, size_slots
 from .skipping import SkippingPrinter
 from .vectors import Vector, type_name
 
@@ -33,12 +34,14 @@ class RollingPrinter(SkippingPrinter):
                 self._roll(place, rounds, members & read.union(wanted))
         super()._compute(place, wanted)
 
-    def _own_argument(self, dtype: DType, first: int, slots: Sequence[int], index: Vector) -> Vector:
-        """That of a round. Mostly each has its slot equally far from the last one's."""
+    def _own_word(self, first: int, slots: Sequence[int], index: Vector) -> str:
+        """The address of a round's argument. Mostly each has its slot equally far from the last one's."""
         steps = {b - a for a, b in itertools.pairwise(slots)}
         slot = index * steps.pop() + slots[0] if len(steps) == 1 else self.builder.looked_up(slots, index)
-        pointer = self.builder.element(self._word(first), INT64, slot)
-        return memory.load(self.builder, dtype, pointer)
+        return self.builder.element(self._word(first), INT64, slot)
+
+    def _own_argument(self, dtype: DType, first: int, slots: Sequence[int], index: Vector) -> Vector:
+        return memory.load(self.builder, dtype, self._own_word(first, slots, index))
 
     def _input(self, place: Place, numbers: Sequence[int]) -> Callable[[Vector], Vector]:
         """How to get, from the index of a round, its own of these values."""
@@ -54,25 +57,29 @@ class RollingPrinter(SkippingPrinter):
             column(builder.literal(index)).set(value)
         return lambda index: column(index).get()
 
-    @contextlib.contextmanager
-    def _sizes_of_round(self, moving: dict[int, tuple[int, ...]], index: Vector) -> Iterator[None]:
-        """In place of the last round's."""
-        sizes, self.sizes = self.sizes, list(self.sizes)
-        for last, slots in moving.items():
-            self.sizes[last] = self._own_argument(INT64, self.schedule.first_size, slots, index)
-        yield
-        self.sizes = sizes
+    def _leaf(self, place: Place, value: Leaf) -> Vector:
+        """In a round, with that round's buffer and sizes in place of the last one's."""
+        if value not in place.moving:
+            return super()._leaf(place, value)
+        (index, instances), sizes, buffers = place.moving[value], self.sizes, self.buffers
+        self.sizes, self.buffers = list(sizes), list(buffers)
+        for slots in zip(*map(size_slots, instances)):
+            self.sizes[slots[-1]] = self._own_argument(INT64, self.schedule.first_size, slots, index)
+        slots = tuple([each.buffer for each in instances])
+        if len(set(slots)) > 1:
+            self.buffers[slots[-1]] = self.builder.load_pointer(self._own_word(len(Header), slots, index))
+        loaded = super()._leaf(place, value)
+        self.sizes, self.buffers = sizes, buffers
+        return loaded
 
     def _roll(self, place: Place, rounds: Rounds, wanted: set[int]) -> None:
         builder, known, lanes = self.builder, place.values, place.lanes.width
         (body, carried, instances), values = rounds, self.kernel.values
         sources = {number: [each[number] for each in instances] for number in rounds.inputs}
-        moving: dict[int, tuple[int, ...]] = {}  # each round makes these loads for itself
+        moving = [number for number in body if isinstance(values[number], Gather)]
         for number in () if place.tables or place.bands else rounds.inputs:  # these have each load apart
-            slots = moving_sizes([values[each] for each in sources[number]])
-            # The parts of a complex number share their strides.
-            if slots is not None and all(moving.get(last, each) == each for last, each in slots.items()):
-                moving |= slots
+            if are_one_load([values[each] for each in sources[number]]):
+                moving.append(number)
                 del sources[number]
         super()._compute(place, [*itertools.chain(*sources.values()), *(instances[0][n] for n in carried)])
         inputs = {number: self._input(place, each) for number, each in sources.items()}
@@ -87,8 +94,8 @@ class RollingPrinter(SkippingPrinter):
         with builder.count(self.zero, builder.literal(len(instances))) as index:
             own = {number: get(index) for number, get in inputs.items()}
             own |= {number: latest[was].get() for number, was in carried.items()}
-            with self._sizes_of_round(moving, index):
-                super()._compute(place._replace(values=own), [*latest, *columns])
+            accesses: Any = {values[n]: (index, [values[each[n]] for each in instances]) for n in moving}
+            super()._compute(place._replace(values=own, moving=accesses), [*latest, *columns])
             for number, variable in latest.items():
                 variable.set(own[number])
             for number, column in columns.items():

@@ -6,16 +6,17 @@ Printed as a loop again they compile far sooner, and their state stays in regist
 import heapq
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...loops.analysis import Analysis, cost_of
-from ...loops.ir import TOP, Apply, Cast, Load, Size, Value, operands_of
+from ...loops.ir import TOP, Apply, Cast, Gather, Load, Reduce, Size, Value, operands_of
 
 MIN_ROUNDS = 4
 # In the units of `Operation.cost`.
 MIN_BODY = 4
 MIN_SPARED = 96
 INPUT_SIZE = 3  # what it costs that each round has its own of an input, which then waits on the stack
+PICKED_COST = 8
 
 LIKENESS_DEPTH = 3
 MAX_ALIKE = 4  # values in one round that are alike to that depth
@@ -50,34 +51,41 @@ class Rounds(NamedTuple):
         return inputs | {self.instances[0][number] for number in self.carried}
 
 
-def _slots(load: Load) -> list[int]:
-    return [each.slot for each in (load.at.offset, *dict(load.at.steps).values()) if isinstance(each, Size)]
+def size_slots(access: Load | Gather) -> list[int]:
+    at = access.at
+    return [each.slot for each in (at.offset, *dict(at.steps).values()) if isinstance(each, Size)]
 
 
-def _without_sizes(load: Load) -> Hashable:
-    return (
-        load.buffer,
-        load.dtype,
-        *[(axis, 0 if isinstance(step, Size) else step) for axis, step in load.at.steps],
-    )
+def _without_arguments(access: Load | Gather) -> Hashable:
+    return access.dtype, *[(axis, 0 if isinstance(step, Size) else step) for axis, step in access.at.steps]
 
 
-def moving_sizes(values: Sequence[Value]) -> dict[int, tuple[int, ...]] | None:
-    """If they are one load but for its sizes, as `forcing[t]` is: for the last one's slots, those of all."""
+def are_one_load(values: Sequence[Value]) -> bool:
+    """But for their buffers and sizes, as `forcing[t]` is in all rounds."""
     loads = [value for value in values if isinstance(value, Load)]
-    if len(loads) < len(values) or len(set(loads)) == 1 or len(set(map(_without_sizes, loads))) > 1:
-        return None
-    slots = {each[-1]: each for each in zip(*map(_slots, loads))}
-    return slots if len(slots) == len(_slots(loads[-1])) else None
+    return len(loads) == len(values) and len(set(loads)) > 1 and len(set(map(_without_arguments, loads))) == 1
+
+
+def printed_cost(value: Value) -> int:
+    """A gather by computed indices is printed lane by lane."""
+    return PICKED_COST if isinstance(value, Gather) else cost_of(value)
 
 
 def _form(analysis: Analysis, number: int) -> Hashable:
     """None for a value that cannot be part of a round."""
-    values = analysis.kernel.values
-    if not isinstance(value := values[number], Apply | Cast):
-        return None
-    dtypes = [values[each].dtype for each in (number, *value.operands)]
-    return value.operation if isinstance(value, Apply) else "cast", analysis.homes[number], *dtypes
+    values, home = analysis.kernel.values, analysis.homes[number]
+    match value := values[number]:
+        case Apply(_, operation, _):
+            kind: Hashable = operation
+        case Cast():
+            kind = "cast"
+        case Reduce(_, reducer, None, terms):
+            kind = reducer, len(terms)
+        case Gather(shift=int(shift), guard=None) if analysis.homes[shift] == home:
+            kind = _without_arguments(value)
+        case _:
+            return None
+    return kind, home, *[values[each].dtype for each in (number, *operands_of(value))]
 
 
 class _Finder:
@@ -104,8 +112,16 @@ class _Finder:
                 yield each[0], each[gap]
                 yield each[gap], each[2 * gap]
 
+    def _are_alike(self, number: int, other: int) -> bool:
+        return self._forms[number] is not None and self._forms[number] == self._forms[other]
+
     def _round(self, ends: dict[int, int]) -> tuple[list[int], dict[int, int]]:
-        """The body that ends in these values, latest first, and what it carries over."""
+        """The body that ends in these values, latest first, and what it carries over.
+
+        What belongs further out, as the work on a round's own numbers does, is one of its inputs.
+        """
+        homes = self._analysis.homes
+        home = min(homes[last] for last in ends)
         earlier, later = dict(ends), {before: last for last, before in ends.items()}
         waiting = sorted(-last for last in ends)
         body, carried = set[int](), {}
@@ -113,7 +129,7 @@ class _Finder:
             other = earlier[number := -heapq.heappop(waiting)]
             if later.get(number) in body:
                 carried[number] = later[number]
-            elif other < number and self._forms[number] and self._forms[number] == self._forms[other]:
+            elif other < number and homes[number] >= home and self._are_alike(number, other):
                 body.add(number)
                 for operand, its_earlier in zip(self._operands[number], self._operands[other]):
                     if operand not in earlier:
@@ -143,8 +159,9 @@ class _Finder:
             return None
         passed = [n for n in found.inputs if homes[n] != TOP and instances[0][n] != instances[1][n]]
         values = self._analysis.kernel.values
-        loads = [n for n in passed if moving_sizes([values[each[n]] for each in found.instances]) is not None]
-        size = sum(cost_of(values[n]) for n in body + loads) - INPUT_SIZE * (len(passed) - len(loads))
+        likes: dict[int, Any] = {n: [values[each[n]] for each in found.instances] for n in passed}
+        loads = [n for n in passed if are_one_load(likes[n]) and likes[n][0].buffer == likes[n][1].buffer]
+        size = sum(printed_cost(values[n]) for n in body + loads) - INPUT_SIZE * (len(passed) - len(loads))
         if size < MIN_BODY or size * (len(instances) - 1) < MIN_SPARED:
             return None
         return found if found.members.isdisjoint(self._analysis.needed(found.outside, ())) else None
@@ -182,7 +199,7 @@ class _Finder:
 
 def find_rounds(analysis: Analysis, live: Sequence[int]) -> list[Rounds]:
     """Among these values. Each loop comes after those that it needs."""
-    if sum(analysis.costs.values()) < MIN_SPARED:
+    if sum(map(printed_cost, analysis.kernel.values)) < MIN_SPARED:
         return []
     finder, loops, taken = _Finder(analysis), list[Rounds](), set[int]()
     for _ in range(MAX_ALIKE):  # each search finds just one of the loops that run side by side, as for xyz

@@ -254,24 +254,26 @@ class Vector(Term):
         return (high.as_float() - (2.0**84 + 2.0**63 + 2.0**52)) + low.as_float()
 
     def _double_to_long(self) -> "Vector":
-        """Each half is pushed to the end of a mantissa. Out of range it gives any number."""
-        whole, shifter = self.primitive("trunc"), self.shifter()
-        high = whole.fma(2.0**-32, shifter)
-        low = (high - shifter).fma(-(2.0**32), whole) + shifter
-        return (high.bits() << 32) + (low.bits() - shifter.bits())
+        """Below 2^51 it is pushed to the end of a mantissa. Beyond that, each of its halves is."""
+        whole, shifter, size = self.primitive("trunc"), self.shifter(), abs(self)
+
+        def by_halves() -> Vector:
+            high = whole.fma(2.0**-32, shifter)
+            low = (high - shifter).fma(-(2.0**32), whole) + shifter
+            return (size < 2.0**63).where((high.bits() << 32) + (low.bits() - shifter.bits()), -(2**63))
+
+        return ((whole + shifter).bits() - shifter.bits()).mended_where(~(size < 2.0**51), by_halves)
 
     def _to_integer(self, dtype: DType) -> "Vector":
         """Out of range LLVM gives poison. Give what x86 does: the lowest int32 or int64, cut to the dtype."""
         wide = INT32 if numpy.can_cast(dtype, INT32) else INT64
         limit = 2.0 ** (8 * wide.itemsize - 1)
         if wide == INT64 and self._has_no_long_conversions:
-            whole = self.cast(FLOAT64)._double_to_long()
+            whole = self.cast(FLOAT64)._double_to_long().cast(dtype)
+        elif self.builder.has_masks or (self.builder.is_avx2 and wide == INT32):  # x86's own instruction
+            whole = self.builder.value(wide, self.lanes, f"freeze {self.convert('fptosi', wide)}").cast(dtype)
         else:
-            whole = self.convert("fptosi", wide)
-        if self.builder.has_masks or (self.builder.is_avx2 and wide == INT32):  # x86's own instruction
-            whole = self.builder.value(wide, self.lanes, f"freeze {whole}").cast(dtype)
-        else:
-            whole = (abs(self) < limit).where(whole, -limit).cast(dtype)
+            whole = (abs(self) < limit).where(self.convert("fptosi", wide), -limit).cast(dtype)
         if dtype == UINT64:
             return ((self >= limit) & (self < 2 * limit)).where(self.convert("fptoui", dtype), whole)
         return whole

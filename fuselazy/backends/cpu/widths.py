@@ -181,14 +181,17 @@ class Widths(Analysis):
     def is_doubled(self, axis: int) -> bool:
         """Whether whole vectors go two at a time. AVX2's math needs that also where a body is not hasty.
 
-        So does plain arithmetic that is mostly one chain, and a wide stencil, whose addresses do not fit in
-        the registers.
+        So does plain arithmetic that is mostly one chain, a loop whose rounds wait for their lookups, and a
+        wide stencil, whose addresses do not fit in the registers.
         """
         kernel = self.kernel
         if not self.target.is_avx2 or kernel.selection or self.width(axis) == WIDEST:
             return False
         if axis == kernel.rows or self.crossing or axis in self.anchors:
             return False
+        rolled = [kernel.values[n] for each in self.rounds for n in each.body if self.homes[n] == axis]
+        if any(isinstance(value, Gather) for value in rolled):
+            return self._printed_cost(axis) <= HUGE_BODY
         costs = self._operation_costs(axis)
         if sum(costs) > HUGE_BODY or self._goes_by_lanes(axis):
             return False
