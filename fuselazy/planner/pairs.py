@@ -23,6 +23,18 @@ def _axes_of(access: Access) -> set[int]:
     return {axis for axis, _ in access.steps}
 
 
+def _picked_runs(group: Group) -> list[set[int]]:
+    """For a gather of rows, as in `table[i]`: each axis along them with each on which the choice depends."""
+    return [
+        {along, picked}
+        for gather in group.wraps
+        for (_, run), *controls in [group.inlined[gather]]
+        for along in _axes_of(run)
+        for _, control in controls
+        for picked in _axes_of(control)
+    ]
+
+
 class Pairs:
     """All axes are the group's own. `outer` and `loops` have those that are neither merged nor unrolled."""
 
@@ -34,6 +46,7 @@ class Pairs:
         self._loops = loops
         self._lengths = lengths
         self._loads = [_axes_of(access) for reads in group.reads.values() for access in reads]
+        self._loads += _picked_runs(group)
         self._work = [_axes_of(access) for _, access in group.inlined]
 
     def find(self) -> Pairing | None:

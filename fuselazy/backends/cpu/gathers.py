@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ...graph.terms import DType
 from . import memory
-from .memory import MAX_UNROLLED_LANES, ONE_LANE, Lanes, Stride
+from .memory import ONE_LANE, Lanes, Stride
 from .vectors import Vector
 
 
@@ -24,7 +24,7 @@ def _each_lane(dtype: DType, base: str, offsets: Vector, lanes: Lanes, guard: Ve
         load = functools.partial(memory.load, builder, dtype, pointer)
         return load() if guard is None else _guarded(guard.lane(lane), dtype, 1, load)
 
-    if lanes.width > MAX_UNROLLED_LANES or guard is not None:
+    if guard is not None:
         return memory.lane_by_lane(builder, lanes, [dtype], lambda lane: [element(lane)])[0]
     if lanes.used is not None:
         # The idle lanes repeat the first. After a loop over the others, the vector would wait for its stores.
