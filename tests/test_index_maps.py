@@ -2,9 +2,12 @@
 
 import numpy
 import pytest
-from support import agrees, assert_same, computed, counting, lattice, random, squared_distances
+from guards import guard_pages
+from support import agrees, assert_same, computed, counting, lattice, planned, random, squared_distances
 
 import fuselazy
+from fuselazy.backends.cpu import target
+from fuselazy.backends.cpu.schedule import Schedule
 
 pytestmark = [pytest.mark.any_device, pytest.mark.usefixtures("no_leftovers")]
 
@@ -311,3 +314,12 @@ def test_rolls_of_a_rolled_formula_share_one_kernel(turn):
         for steps in (0, 0), (1, -1), (-1, 1), (100, 109), (100, 110), (100, 111), (209, 169), (-500, 7):
             assert_same(program(fuselazy, x, *steps), program(numpy, X, *steps))
     assert (used.kernels_launched, used.kernels_built) == (8, 0)
+
+
+@pytest.mark.parametrize("count", [1, 9, 700])
+def test_looking_ahead_for_picked_rows_stays_within_the_indices(count, all_lazy):
+    table, i = random(50, 21), numpy.arange(count) * 7 % 100 - 50
+    with guard_pages():
+        got = fuselazy.asarray(table)[computed(i)] * 2
+        assert count == 1 or Schedule(planned(got)[0].kernel, target.host()).picked_rows
+        assert_same(got, table[i] * 2)

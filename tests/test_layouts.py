@@ -231,6 +231,7 @@ PICKED_ROWS = {
 EPILOGUES = {
     "one pass": lambda a: a.sum(1) // (a.argmax(1) + 1) + a[:, 3],
     "two passes": lambda a: (a * a.max(1, keepdims=True)).sum(1) % 1001 > 500,
+    "a lookup": lambda a: numpy.take_along_axis(a, a[::-1].argmax(1, keepdims=True), 1),
 }
 
 

@@ -27,10 +27,13 @@ TABLES = {
 }
 
 
-@pytest.fixture(params=["by buckets", "by comparing"])
-def both_searches(request, monkeypatch):
+@pytest.fixture(params=["by buckets", "by comparing", "by bisecting"])
+def each_search(request, monkeypatch):
     if request.param == "by buckets":
         monkeypatch.setattr(lookups, "TINY_TABLE", 0)
+    elif request.param == "by bisecting":
+        monkeypatch.setattr(lookups, "SHORT_TABLE", 0)
+        monkeypatch.setattr(lookups, "VALUES_PER_ENTRY", 1 << 30)
 
 
 def around(table, dtype):
@@ -43,7 +46,7 @@ def around(table, dtype):
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
 @pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
-def test_places_are_exact(table, dtype, all_lazy, both_searches):
+def test_places_are_exact(table, dtype, all_lazy, each_search):
     host = around(table, dtype)
 
     def program(np):
@@ -56,7 +59,7 @@ def test_places_are_exact(table, dtype, all_lazy, both_searches):
 
 
 @pytest.mark.parametrize("name", ["even", "nearly even", "random", "repeats", "float32", "bytes"])
-def test_interpolation_is_exact_at_the_knots_and_close_between(name, all_lazy, both_searches):
+def test_interpolation_is_exact_at_the_knots_and_close_between(name, all_lazy, each_search):
     knots = TABLES[name]
     heights, host = -numpy.rint(random(len(knots))), around(knots, "f8")
     with counting() as used:
@@ -83,7 +86,7 @@ def test_a_lookup_fuses_and_compiles_once(lengths, no_leftovers):
 
 
 @pytest.mark.parametrize("name", ["even", "random", "repeats"])
-def test_no_value_leads_outside_the_tables(name, all_lazy, both_searches):
+def test_no_value_leads_outside_the_tables(name, all_lazy, each_search):
     knots, host = TABLES[name], special_values("f8")
     with guard_pages():
         agrees(lambda np: np.interp(np.asarray(host), knots, numpy.ones(len(knots))))
@@ -96,11 +99,55 @@ def test_a_later_change_to_the_table_does_not_show():
     assert_same(got, want)
 
 
-def test_a_very_uneven_table_is_left_to_numpy():
+def test_a_very_uneven_table_is_left_to_numpy_if_the_values_are_few():
     host, table = abs(random(200_000)), numpy.geomspace(1e-9, 9, 500)
     with counting() as used:
         agrees(lambda np: np.searchsorted(table, np.asarray(host)))
     assert used.fallbacks == 1
+
+
+@pytest.mark.parametrize("length", [500, 30_000, 300_001])
+def test_many_values_are_found_in_a_long_or_uneven_table(length, no_leftovers):
+    hosts = abs(random(400_000)), numpy.geomspace(1e-9, 3, length), random(length)
+
+    def program(np):
+        x, knots, heights = map(np.asarray, hosts)
+        return np.searchsorted(knots * 2, x), np.digitize(x, knots[::-1]), np.interp(x, knots, heights, 7)
+
+    with counting() as used, guard_pages():
+        got = program(np)
+        np.flush(*got)
+    assert used.fallbacks == 0
+    assert_same(got[:2], program(numpy)[:2])
+    numpy.testing.assert_allclose(got[2], program(numpy)[2], rtol=0, atol=1e-15)
+
+
+def test_tables_of_many_lengths_share_a_bisection(no_leftovers):
+    x = computed(host := random(400_000))
+    for turn, length in enumerate([70_000, 99_999, 2**17, 900_000]):
+        table = numpy.sort(random(length))
+        with counting() as used:
+            assert_same(np.searchsorted(computed(table), x), numpy.searchsorted(table, host))
+        assert not (turn and used.kernels_built)
+
+
+def test_a_long_table_may_be_unsorted_or_change_afterwards():
+    host, table = random(400_000), random(50_000)
+    agrees(lambda np: np.searchsorted(np.asarray(table), np.asarray(host)))
+    table.sort()
+    got, want = np.searchsorted(table, computed(host)), numpy.searchsorted(table, host)
+    table[:] = 0
+    assert_same(got, want)
+
+
+def test_pairs_that_are_looked_up_in_an_uneven_table_are_not_stored(no_leftovers):
+    host, table = random(1000), numpy.geomspace(1e-9, 9, 500)
+    x = computed(host)
+    with counting() as used:
+        got = np.searchsorted(table, abs(x[:, None] - x)).max(1)
+        np.flush(got)
+    assert (used.fallbacks, used.peak_bytes < 1e6) == (0, True)
+    assert_same(got, numpy.searchsorted(table, abs(host[:, None] - host)).max(1))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "u1"])

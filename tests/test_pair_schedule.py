@@ -3,7 +3,7 @@
 import numpy
 import pytest
 from guards import guard_pages
-from support import agrees, assert_same, computed, counting, lattice, planned, random
+from support import agrees, assert_same, computed, counting, kernels_of, lattice, planned, random
 from support import squared_distances as distances
 
 import fuselazy
@@ -280,3 +280,26 @@ def test_lanes_run_down_the_few_columns_of_costly_pairs(reduction, each_cpu):
     assert not planned(((stored - 1) // 3 % 7).sum(0))[0].kernel.loops[0].across
     with guard_pages():
         assert_same(program(computed(x), computed(centres)), program(x, centres))
+
+
+PICKED_ROWS = {
+    "dot products": lambda table, i: (table[i[:, 0]] * table[i[:, 1]]).sum(1),
+    "their total": lambda table, i: ((table[i[:, 0]] * table[i[:, 1]]).sum(1) ** 2 % 5).sum(),
+    "bags": lambda table, i: table[i].sum(1),
+    "the best candidate": lambda table, i: ((table[i] - table[:200, None]) ** 2).sum(-1).argmin(1),
+}
+
+
+@pytest.mark.parametrize("program", PICKED_ROWS.values(), ids=PICKED_ROWS)
+def test_rows_that_are_picked_from_a_table_are_no_pairs(program, monkeypatch):
+    """Lanes of rows would each load their own elements, which lie side by side in the table."""
+    table, i = lattice(300, 40), numpy.random.default_rng(0).integers(-300, 300, (200, 30))
+    got, kernels = kernels_of(monkeypatch, lambda: [fuselazy.asarray(program(computed(table), computed(i)))])
+    assert all(kernel.rows is None for kernel in kernels)
+    assert_same(got, [numpy.asarray(program(table, i))])
+
+
+def test_pairs_stay_pairs_beside_a_lookup_by_their_distance():
+    x, table = computed(lattice(200, 3)), computed(random(99))
+    (lowered,) = planned(table[distances(x, x).astype(int) % 99].sum(1))
+    assert lowered.kernel.rows == 0

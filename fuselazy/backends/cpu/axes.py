@@ -20,6 +20,7 @@ from .schedule import ALIGNED_ROW
 from .vectors import Vector
 
 MAX_NEST = 4
+ROWS_AHEAD = 10
 CAREFUL_STRETCH = 512  # elements; rare cases tend to come together
 SHORT_PART = 2  # elements between two cuts, which then go one by one
 
@@ -58,7 +59,9 @@ class AxisPrinter(RepeatPrinter):
             with self.builder.count(*self.box[axes[0]]) as index:
                 kernel = self.kernel  # in pairs and in scans, a loop of scalars may be the innermost
                 may_be_hot = bool(kernel.loops and (kernel.rows is not None or kernel.running))
-                yield place.enter(axes[0], index if may_be_hot else opaque(index))
+                place = place.enter(axes[0], index if may_be_hot else opaque(index))
+                self._prefetch_picked_rows(place, axes[0])
+                yield place
             return
         lengths = [self.box[axis][1] - self.box[axis][0] for axis in axes]
         with self.builder.count(self.zero, functools.reduce(operator.mul, lengths)) as count:
@@ -67,6 +70,23 @@ class AxisPrinter(RepeatPrinter):
                 place = place.enter(axis, self.box[axis][0] + (count - higher * length))
                 count = higher
             yield place
+
+    def _prefetch_picked_rows(self, place: Place, axis: int) -> None:
+        """Ask for the start of each row that a later step takes from a table, as in `table[order]`."""
+        if place.lanes.width > 1 or not (picked := self.schedule.picked_rows.get(axis)):
+            return
+        builder, homes = self.builder, self.schedule.homes
+        outside = {number: value for number, value in place.values.items() if homes[number] < axis}
+        index = minimum(place.indices[axis] + ROWS_AHEAD, self.box[axis][1] - 1)
+        later = place._replace(values=outside).enter(axis, index)
+        for (_, shift), gather in picked.items():
+            self._compute(later, [shift])
+            inner = {each: self.box[each][0] for each, _ in gather.at.steps if each not in later.indices}
+            first = self._offset(later._replace(indices=later.indices | inner), gather.at)[0]
+            row = builder.element(self.buffers[gather.buffer], gather.dtype, first + later.values[shift])
+            last = self.sizes[gather.at.home] * gather.dtype.itemsize - 1
+            for distance in 0, minimum(last, builder.literal(memory.CACHE_LINE)):
+                memory.prefetch(builder, row, 1, distance)
 
     def _vectors(self, place: Place, axis: int, span: Span, body: Callable[[Place], None]) -> None:
         builder = self.builder

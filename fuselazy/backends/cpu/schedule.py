@@ -18,6 +18,7 @@ from ...loops.ir import (
     Lie,
     Load,
     Loop,
+    Position,
     Reduce,
     Size,
     Store,
@@ -337,7 +338,9 @@ class Schedule(Widths):
             return []
         looped = {number for each in self.reductions for number in each if self.homes[number] == axis}
         work = self.needed(kernel.stored_values, looped)
-        if sum(cost_of(kernel.values[n]) for n in work if self.homes[n] == axis) < POSTPONED_COST:
+        own = [kernel.values[number] for number in work if self.homes[number] == axis]
+        # A lookup may miss the cache, and those of a vector wait together.
+        if sum(map(cost_of, own)) < POSTPONED_COST and not any(isinstance(each, Gather) for each in own):
             return []
         read = {each for number in work for each in operands_of(kernel.values[number])}
         return sorted(looped & (read | results_of(kernel)))
@@ -357,6 +360,23 @@ class Schedule(Widths):
         return {
             at for each in taps.values() for at in ((each[0], each[-1]) if len(each) > MANY_TAPS else each)
         }
+
+    @functools.cached_property
+    def picked_rows(self) -> dict[int, dict[tuple[int, int], Gather]]:
+        """The gathers of rows that stored indices choose: by the axis of those, their buffer and their shift."""
+        values, found = self.kernel.values, dict[int, dict[tuple[int, int], Gather]]()
+        for value in values:
+            if not isinstance(value, Gather) or value.shift is None or value.guard is not None:
+                continue
+            axis = self.homes[value.shift]
+            if value.at.home <= axis or value.at.last_step != 1:
+                continue
+            work = [values[number] for number in self.needed([value.shift], ()) if self.homes[number] == axis]
+            is_plain = all(isinstance(each, Load | Position | Cast | Apply) for each in work)
+            is_light = sum(map(cost_of, work)) <= LIGHT_BODY
+            if is_plain and is_light and any(isinstance(each, Load) for each in work):
+                found.setdefault(axis, {})[value.buffer, value.shift] = value
+        return found
 
     @functools.cached_property
     def reread(self) -> dict[Index, list[int]]:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy
 
-from ...graph.terms import FUSED_DTYPES
+from ...graph.terms import FUSED_DTYPES, INT32, INT64
 from ...graph.views import Shape
 from ..building import errors_are_trapped
+from ..intake import adopt
 from ..operands import (
     along,
     array_or_none,
@@ -58,7 +59,8 @@ def _repeat_each(a: Any, repeats: Any, axis: Any) -> Any:
     counts, length = array_or_none(repeats), a.size if axis is None else a.shape[axis]
     if counts is None or counts.dtype.kind != "i" or counts.shape != (length,):
         return None
-    return a.take(numpy.arange(len(counts)).repeat(read(counts)), axis)
+    places = adopt(numpy.arange(length, dtype=INT32 if length < 1 << 31 else INT64).repeat(read(counts)))
+    return a.take(places, axis, mode="clip")  # which spares their check
 
 
 @routine("repeat", "ndarray.repeat")

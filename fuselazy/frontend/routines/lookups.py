@@ -2,6 +2,7 @@
 
 Unless the table is tiny, its range is cut into equal buckets. A kernel finds a value's bucket by arithmetic,
 and bisects the few entries in it. Buckets rise with the values, rounding and all, so the answer is exact.
+A long or very uneven table is bisected from end to end, by all lanes side by side.
 """
 
 import math
@@ -10,11 +11,13 @@ from typing import Any
 
 import numpy
 
+from ...backends.rounding import ceil_div
 from ...graph.buffers import HostArray
 from ...graph.terms import FLOAT64, INT64
 from ...graph.views import contiguous
 from ...settings import settings
-from ..array import is_on_gpu, is_pending, is_recorded
+from ..array import is_on_gpu, is_pending, is_recorded, is_stored
+from ..building import host_values
 from ..elementwise import where
 from ..gathering import gather
 from ..intake import copy_in
@@ -30,23 +33,38 @@ MANY_VALUES = 4  # times `eager_below`; NumPy is done with fewer, if they are in
 TINY_TABLE = 16  # entries, which are each compared with every value
 STEPS = (1, 2, 4)  # size classes of the bisection. With fuller buckets, NumPy can be quicker.
 LONG_STEPS = (*STEPS, 6, 8, 12)  # for work that NumPy does by sorting
+# Any other table is bisected as a whole.
+BISECTED_VALUES = 12  # as `MANY_VALUES`
+ENTRIES_PER_VALUE = 8  # at most, since a pass has to show that they are sorted
+STEPS_PER_CLASS = 4
 
 
-def _table_for(values: Any, table: Any) -> HostArray | None:
-    """On the host, if it is worth a kernel to look these values up in it."""
+def _repay_bisecting(values: Any) -> bool:
+    return values.size >= BISECTED_VALUES * settings.eager_below
+
+
+def _table_for(values: Any, table: Any) -> Any:
+    """If it is worth a kernel to look these values up in it. It is on the host, unless it is long."""
     if not is_lazy(values) or not values.ndim or (table := array_or_none(table)) is None or table.ndim != 1:
         return None
     if values.size < MANY_VALUES * settings.eager_below and not (is_pending(values) or is_on_gpu(values)):
         return None
-    is_short = 0 < table.size <= max(SHORT_TABLE, values.size // VALUES_PER_ENTRY)
-    are_real = values.dtype.kind in "iuf" and table.dtype.kind in "iuf"
-    return read(table) if is_short and are_real and not is_recorded(table) else None
+    if (
+        values.dtype.kind not in "iuf"
+        or table.dtype.kind not in "iuf"
+        or not table.size
+        or is_recorded(table)
+    ):
+        return None
+    if table.size <= max(SHORT_TABLE, values.size // VALUES_PER_ENTRY):
+        return read(table)
+    return table if _repay_bisecting(values) and table.size <= ENTRIES_PER_VALUE * values.size else None
 
 
-def _at(table: HostArray, places: Any) -> Any:
+def _at(table: Any, places: Any) -> Any:
     """`table[places]`, with no check and no wrapping, for places that have been clamped to the table."""
-    source, layout = copy_in(table, places.device), contiguous(places.shape)
-    return gather(source, [None], {0: (places, 0)}, layout, into_range=lambda index, *_: index)
+    source = table if is_stored(table) else copy_in(host_values(table), places.device)
+    return gather(source, [None], {0: (places, 0)}, contiguous(places.shape), lambda index, *_: index)
 
 
 def _precede(values: Any, entry: Any, counts_equal: bool) -> Any:
@@ -63,10 +81,25 @@ def _count_by_comparing(table: HostArray, values: Any, counts_equal: bool) -> An
     return count.astype(INT64)
 
 
-def count_before(table: HostArray, values: Any, counts_equal: bool, sizes: Sequence[int] = STEPS) -> Any:
-    """Both have one dtype, and NaN comes after every entry. None if the table is too uneven, or unsorted."""
+def _count_by_bisecting(table: Any, values: Any, counts_equal: bool) -> Any:
+    """Steps beyond those that it needs stay in place, so that tables of many lengths share a kernel."""
+    table = table if is_stored(table) else copy_in(host_values(table), values.device)
+    start: Any = INT64.type(0)
+    length = len(table)
+    for step in range(ceil_div(length.bit_length(), STEPS_PER_CLASS) * STEPS_PER_CLASS):
+        middle = start + length // 2
+        entry = _at(table, middle) if step else table[middle]
+        start = where(_precede(values, entry, counts_equal), start, middle)
+        length -= length // 2
+    return where(_precede(values, _at(table, start), counts_equal), start, start + 1)
+
+
+def count_before(table: Any, values: Any, counts_equal: bool, sizes: Sequence[int] = STEPS) -> Any:
+    """Both have one dtype, and NaN comes after every entry. None if NumPy should do it, as when unsorted."""
     if not (table[:-1] <= table[1:]).all() or numpy.isnan(table[0]):
         return None
+    if type(table) is not numpy.ndarray:
+        return _count_by_bisecting(table, values, counts_equal)
     if len(table) <= TINY_TABLE:
         return _count_by_comparing(table, values, counts_equal)
     finite = table[numpy.isfinite(table)]
@@ -90,7 +123,7 @@ def count_before(table: HostArray, values: Any, counts_equal: bool, sizes: Seque
         return advanced(nearest, _at(table, nearest), 1)
     counts = counts_in(BUCKETS_PER_ENTRY * len(table) + 1)
     if (steps := next((n for n in sizes if counts.max() < 1 << n), None)) is None:
-        return None
+        return _count_by_bisecting(table, values, counts_equal) if _repay_bisecting(values) else None
     count = _at(counts.cumsum() - counts, bucket(values, len(counts)))
     padded = numpy.concatenate([table, numpy.full(1 << steps, table[-1])])  # as far as the steps can lead
     for step in reversed(range(steps)):
@@ -98,7 +131,7 @@ def count_before(table: HostArray, values: Any, counts_equal: bool, sizes: Seque
     return numpy.minimum(count, len(table))
 
 
-def _places(table: HostArray, values: Any, counts_equal: bool) -> Any:
+def _places(table: Any, values: Any, counts_equal: bool) -> Any:
     dtype = numpy.promote_types(table.dtype, values.dtype)
     return count_before(table.astype(dtype), values.astype(dtype, "C"), counts_equal)
 
@@ -120,7 +153,7 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     return len(table) - places if is_falling and places is not None else places
 
 
-def _wrapped(knots: HostArray, heights: HostArray, period: Any) -> tuple[HostArray, HostArray]:
+def _wrapped(knots: Any, heights: Any, period: Any) -> tuple[Any, Any]:
     """Within one period, and with one more knot beyond each of its ends."""
     order = numpy.argsort(knots := knots % period)
     around = numpy.pad(order, 1, "wrap")
@@ -149,7 +182,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         widths = numpy.diff(knots)
         widths[widths == 0] = 1  # no value lies between equal knots
         slopes = numpy.diff(heights) / widths
-    if not numpy.isfinite([widths, slopes]).all():  # NumPy has rules of its own for what they lead to
+    if not (numpy.isfinite(widths) & numpy.isfinite(slopes)).all():  # NumPy has rules of its own for those
         return None
     if (count := count_before(knots, x, counts_equal=True)) is None:
         return None
