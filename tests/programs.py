@@ -14,7 +14,7 @@ import pytest
 from support import DTYPES, HALF_AND_COMPLEX, assert_same, forget_plans, special_values
 
 import fuselazy
-from fuselazy.backends.cpu import bands, courses, launch, stages, streaming, tasks, wavefront
+from fuselazy.backends.cpu import bands, courses, crossings, launch, stages, streaming, tasks, wavefront
 from fuselazy.backends.cuda import tasks as gpu_tasks
 from fuselazy.frontend import building, reading
 from fuselazy.graph import patches
@@ -41,7 +41,8 @@ LIMITS_OF_LARGE_ARRAYS = [
     (tasks, "MIN_TASK", 4),
     (launch, "PARALLEL_WORK", 0),
     (launch, "TURN_WORK", 500),
-    (tasks, "TRANSPOSE_TILE", 4),
+    (crossings, "TASK", (4, 2)),
+    (crossings, "ROLLED_TASK", (2, 8)),
     (tasks, "LARGE_PLANE", 1000),
     (tasks, "MAX_REPEATED", 100),
     (tasks, "STRIP_PLANES", 3),

@@ -323,3 +323,14 @@ def test_looking_ahead_for_picked_rows_stays_within_the_indices(count, all_lazy)
         got = fuselazy.asarray(table)[computed(i)] * 2
         assert count == 1 or Schedule(planned(got)[0].kernel, target.host()).picked_rows
         assert_same(got, table[i] * 2)
+
+
+@pytest.mark.parametrize(
+    "program", [lambda np, x: x[:, ROWS % 170] * 2, lambda np, x: np.pad(x, 2, "wrap").T.copy()]
+)
+def test_gathers_that_are_read_down_their_columns_go_by_tiles(program):
+    host = random(1100, 170)
+    with guard_pages():
+        got = program(fuselazy, computed(host))
+        assert Schedule(planned(got)[0].kernel, target.host()).crossing
+        assert_same(got, program(numpy, host))

@@ -363,7 +363,7 @@ class Schedule(Widths):
 
     @functools.cached_property
     def picked_rows(self) -> dict[int, dict[tuple[int, int], Gather]]:
-        """The gathers of rows that stored indices choose: by the axis of those, their buffer and their shift."""
+        """Gathers of rows that stored indices choose, by the axis of those, and by buffer and shift."""
         values, found = self.kernel.values, dict[int, dict[tuple[int, int], Gather]]()
         for value in values:
             if not isinstance(value, Gather) or value.shift is None or value.guard is not None:

@@ -25,7 +25,6 @@ FEW_TASKS = 64  # with fewer, the main loop is split too
 MAX_PARTIAL_BYTES = 4 << 20
 ELEMENTS_PER_PLACE = 256
 ELEMENTS_PER_SUM = 16  # of a tally
-TRANSPOSE_TILE = 256
 LARGE_PLANE = 768 << 10  # bytes
 STRIP = 1 << 14  # elements of one plane
 STRIP_PLANES = 32
@@ -149,11 +148,11 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
     outer = schedule.kernel.outer
     chunks = [1] * outer
     if schedule.crossing:
-        crossed, side = schedule.crossing.axis, TRANSPOSE_TILE
+        crossed, (side, width) = schedule.crossing.axis, schedule.crossing.task
         if schedule.crossing.is_low and math.prod(extents[:outer]) >= FEW_TASKS * side**2:
-            side *= 2  # nothing is prefetched for a task's first bands
+            side, width = 2 * side, 2 * width  # nothing is prefetched for a task's first bands
         chunks[crossed] = min(extents[crossed], side)
-        iterations = side**2 // 2 // chunks[crossed]
+        iterations = side * width // chunks[crossed]
         if schedule.crossing.is_mirrored and extents[crossed] == extents[outer - 1] > side:
             chunks[outer - 1] = side
             return chunks

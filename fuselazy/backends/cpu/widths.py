@@ -240,7 +240,7 @@ class Widths(Analysis):
     def crossing(self) -> Crossing | None:
         if self.kernel.loops or self.kernel.short_rows:  # tiles need the lanes on the last axis
             return None
-        return find_crossing(self.kernel, self.target, bool(self.cuts(self.kernel.outer - 1)), WIDEST)
+        return find_crossing(self, self.target, WIDEST)
 
     @functools.cached_property
     def straightened(self) -> list[Load]:
