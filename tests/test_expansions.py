@@ -140,3 +140,34 @@ def test_the_columns_of_a_product_share_the_weights_of_a_few_centres(is_normalis
     assert len(steps) == kernels
     assert any(Schedule(step.kernel, target.host()).shared for step in steps)
     assert_same(got, blend(numpy, *hosts), rtol=1e-13)
+
+
+BY_KINDS = {
+    "broadcast": lambda np, table, kinds: table[kinds[:, None], kinds],
+    "ix_": lambda np, table, kinds: table[np.ix_(kinds, kinds)],
+    "in two steps": lambda np, table, kinds: table[kinds][:, kinds],
+    "after an ellipsis": lambda np, table, kinds: table[kinds][..., kinds.tolist()],
+    "take": lambda np, table, kinds: np.take(table[kinds], kinds, 1),
+}
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("pick", BY_KINDS.values(), ids=BY_KINDS)
+def test_a_table_that_is_looked_up_for_each_pair_is_not_stored(pick):
+    def program(np):
+        x, kinds = np.asarray(lattice(900)), np.asarray(numpy.arange(900) % 3)
+        energies = pick(np, np.asarray(lattice(3, 3)), kinds) * (x[:, None] - x) ** 2
+        return energies.sum(), energies.max(0), (energies * x).sum(1)
+
+    with counting() as used:
+        got = program(np)
+        np.flush(*got[1:])
+    assert (used.peak_bytes < 200_000, used.fallbacks) == (True, 0)
+    assert_same(got[1:], program(numpy)[1:])
+
+
+def test_a_giant_lookup_by_numpys_own_indices_stays_pending():
+    table, kinds = lattice(3, 3), numpy.arange(1_000_000) % 3
+    pairs = np.asarray(table)[kinds[:, None], kinds]
+    kinds[:] = 0
+    assert_same(pairs[1:3, -3:], table[1:3][:, [1, 2, 0]])

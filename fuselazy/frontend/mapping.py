@@ -17,6 +17,8 @@ from .array import is_expansion, layout_of, ndarray, plain
 from .building import can_change, compute_now, operand, result
 from .reading import read
 
+VAST = 128  # a map that is so many times as large as all its arrays counts as an expansion
+
 
 def miniature(array: ndarray, dtype: Any = "uint8") -> HostArray:
     """Zeros, at most two along each axis, with the array's memory order."""
@@ -46,15 +48,17 @@ def deliver(
     make: Callable[[bool], Operand], sources: Sequence[ndarray], dtype: DType, layout: View
 ) -> ndarray:
     """A new array. `make` is told whether it is computed at once, which saves a snapshot of shared memory."""
-    least = max(settings.eager_below, 2)  # one element is a kernel's argument
-    at_once = any(can_change(source) and source.size >= least for source in sources)
+    largest, least = max([source.size for source in sources]), max(settings.eager_below, 2)
+    is_vast = layout.size > VAST * largest  # as in `strengths[kinds[:, None], kinds]`
+    at_once = not is_vast and any(can_change(source) and source.size >= least for source in sources)
     node, view = build.copy(make(at_once), dtype, layout)
     # A reduction has moved down from an expansion, which the result need not be. A map that moves nothing
     # gives the borrowed memory itself.
     if node.form.kind is Kind.REDUCE or (node.buffer is not None and node.buffer.lender is not None):
         node, view = build.apply("copy", (dtype, dtype), [(node, view)], layout)
-    stays_large = any(is_expansion(source) and source.size <= 2 * layout.size for source in sources)
-    if not stays_large:
+    if is_vast:
+        node.source = min(node.source, largest)
+    elif not any(is_expansion(source) and source.size <= 2 * layout.size for source in sources):
         node.source = node.form.size
     answer = result((node, view))
     if at_once:

@@ -20,6 +20,7 @@ from ..settings import settings
 from . import assigning, indexing, intake, masks
 from .array import NO_WINDOW, Window, is_pending, ndarray, plain, view_of
 from .loops import note_small_parts
+from .mapping import VAST
 from .small import NUMBERS, joint_size, small_host, small_operands
 
 _INTEGERS = frozenset([int, numpy.int64, numpy.int32, numpy.intp, numpy.uint64, numpy.uint32])
@@ -92,12 +93,24 @@ def _small_index(host: Any, key: Any) -> Any:
     return index if is_small else None
 
 
-def _with_small_arrays(key: tuple[Any, ...]) -> tuple[Any, ...] | None:
+def _is_vast(source: Any, key: tuple[Any, ...]) -> bool:
+    """Whether its one array or list picks far more than a small array has, as `by_kind[:, kinds]` may."""
+    places = [place for place, item in enumerate(key) if type(item) not in _BASIC]
+    if len(places) > 1 or len(key) > source.ndim + 1:
+        return False
+    place, index = places[0], key[places[0]]
+    axis = place - len(key) if any(item is Ellipsis for item in key[:place]) else place
+    count = len(index) if type(index) is list else index.size
+    return -source.ndim <= axis < source.ndim and count > VAST * source.shape[axis]
+
+
+def _with_small_arrays(source: Any, key: tuple[Any, ...]) -> tuple[Any, ...] | None:
     """A key as NumPy takes it, if beside basic items it has lists, or arrays with a small broadcast."""
     hosts = small_operands([item for item in key if type(item) not in _BASIC and type(item) is not list])
     if hosts is None or not all(type(host) is _HostArray for host in hosts):
         return None
-    return tuple([item if type(item) in _BASIC or type(item) is list else hosts.pop(0) for item in key])
+    items = tuple([item if type(item) in _BASIC or type(item) is list else hosts.pop(0) for item in key])
+    return None if source.size > VAST and _is_vast(source, items) else items
 
 
 def _small_positions(item: Any) -> Any:
@@ -152,7 +165,7 @@ def _get_with_arrays(self: ndarray, key: Any) -> Any:
                 return picked
             if picked.size < settings.eager_below:
                 return plain(picked.copy("K"))
-    elif host is not None and type(key) is tuple and (items := _with_small_arrays(key)) is not None:
+    elif host is not None and type(key) is tuple and (items := _with_small_arrays(host, key)) is not None:
         picked = host[items]
         return intake.adopt(picked) if type(picked) is _HostArray else picked
     elif host is None and (items := _few_places(self, key)) is not None and self._host is None:
