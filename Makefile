@@ -56,6 +56,7 @@ bench-more: $(READY)
 	$(BIN)/python benchmarks/pairwise.py
 	$(BIN)/python benchmarks/neighbors.py
 	$(BIN)/python benchmarks/counting.py
+	$(BIN)/python benchmarks/lookups.py
 	$(BIN)/python benchmarks/shapes.py
 	$(BIN)/python benchmarks/routines.py
 	$(BIN)/python benchmarks/fallbacks.py

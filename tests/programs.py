@@ -42,7 +42,7 @@ LIMITS_OF_LARGE_ARRAYS = [
     (launch, "PARALLEL_WORK", 0),
     (launch, "TURN_WORK", 500),
     (crossings, "TASK", (4, 2)),
-    (crossings, "ROLLED_TASK", (2, 8)),
+    (crossings, "WIDE_TASK", (2, 8)),
     (tasks, "LARGE_PLANE", 1000),
     (tasks, "MAX_REPEATED", 100),
     (tasks, "STRIP_PLANES", 3),

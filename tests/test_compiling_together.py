@@ -2,6 +2,7 @@
 
 import _thread
 import functools
+import itertools
 import signal
 import threading
 import time
@@ -60,6 +61,17 @@ def test_only_what_is_neither_in_memory_nor_on_disk_is_compiled(nothing_cached, 
         with counting() as used:
             np.flush(*four_kernels(x))
     assert (used.kernels_compiled, used.kernels_loaded, used.kernels_launched) == (2, 1, 4)
+
+
+def test_what_was_compiled_before_a_failure_is_kept(nothing_cached, monkeypatch, tmp_path):
+    device, results = devices.get("cpu"), four_kernels(computed(random(300, 200)))
+    compile_kernel, calls = device.compile, itertools.count()
+    monkeypatch.setattr(device, "compile", lambda kernel: 1 / (next(calls) - 3) and compile_kernel(kernel))
+    with np.config(cache_mb=8, cache_dir=tmp_path), counting() as used:
+        with pytest.raises(ZeroDivisionError):
+            np.flush(*results)
+        np.flush(*results)
+    assert (used.kernels_compiled, used.kernels_loaded) == (4, 3)
 
 
 def test_threads_in_llvm_make_the_code_that_llvmlite_makes_alone(all_lazy, monkeypatch):

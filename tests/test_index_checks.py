@@ -1,7 +1,11 @@
 """Indices are checked on their line, with no pass over them if their formula keeps them in range."""
 
+import contextlib
+import ctypes
+import functools
 import random as choosing
 
+import moments
 import numpy
 import pytest
 from support import assert_same, computed, counting, random
@@ -178,6 +182,34 @@ def test_indices_that_others_can_reach_are_checked_each_time():
     shown[7] = 256
     with pytest.raises(IndexError):
         table[i]
+
+
+def test_so_are_those_whose_address_was_handed_out():
+    table, i = np.asarray(TABLE), computed(MANY)
+    address = i.ctypes.data
+    np.flush(table[i])
+    ctypes.c_int64.from_address(address).value = 256
+    with pytest.raises(IndexError):
+        table[i]
+
+
+def test_a_check_on_another_thread_does_not_outlast_the_write_of_an_element():
+    table = np.asarray(TABLE)
+
+    def prepared():
+        i = computed(MANY[:40_000])
+        i[5], i[6] = 0, 0
+        return i, functools.partial(i.__setitem__, 7, 256)
+
+    def look_up(i):
+        with contextlib.suppress(IndexError):
+            table[i]
+
+    for moment in moments.moments_of(prepared()[1]):
+        i, write = prepared()
+        assert moments.run_with(write, moment, functools.partial(look_up, i))
+        with pytest.raises(IndexError):
+            table[i]
 
 
 def test_the_check_of_a_copy_does_not_outlive_it():

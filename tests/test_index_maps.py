@@ -334,3 +334,9 @@ def test_gathers_that_are_read_down_their_columns_go_by_tiles(program):
         got = program(fuselazy, computed(host))
         assert Schedule(planned(got)[0].kernel, target.host()).crossing
         assert_same(got, program(numpy, host))
+
+
+def test_picked_rows_beside_a_transposed_operand():
+    table, x = random(100, 64), numpy.asfortranarray(random(40, 50, 64))
+    i = numpy.arange(2000).reshape(40, 50) * 7 % 100
+    assert_same(computed(table)[computed(i)] + computed(x), table[i] + x)

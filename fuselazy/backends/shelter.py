@@ -82,12 +82,12 @@ def _on_new_thread(work: Callable[[], Result]) -> Result:
     return answers.pop()
 
 
-def side_by_side(build: Callable[[Item], bytes], items: Sequence[Item]) -> list[bytes]:
+def side_by_side(build: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Several threads take the items in order. After a failure or an interrupt they begin no more."""
     if (helpers := min(len(items), share_of("num_threads"), MAX_COMPILES) - 1) < 1:
         return list(map(build, items))
     waiting = list(enumerate(items))[::-1]
-    built: dict[int, bytes] = {}
+    built: dict[int, Result] = {}
     errors: list[BaseException] = []
 
     def take_items() -> None:

@@ -183,7 +183,7 @@ def export(array: ndarray) -> HostArray:
                 host = read(array)
             else:
                 host = transfers.on_host(buffer).show(array._view)
-                buffer.exposed, buffer.remote = True, None
+                buffer.exposed, buffer.was_exported, buffer.remote = True, True, None
                 if was_private and not storage.is_sole_holder():  # readers take no lock, and one has come
                     del host
                     continue
@@ -206,7 +206,7 @@ def export_on_gpu(array: ndarray, for_ever: bool = False) -> Any:
                     "a NumPy array still shares this array's memory, which keeps it on the host"
                 )
             was_private = is_private(buffer)
-            shown = gpu.export(buffer, array._view)
+            shown, buffer.was_exported = gpu.export(buffer, array._view), True
             if was_private and not array._storage.is_sole_holder():
                 del shown
                 continue

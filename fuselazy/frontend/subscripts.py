@@ -446,11 +446,12 @@ def setitem(self: ndarray, key: Any, value: Any) -> None:
         and buffer is not None
         and buffer.address == address
         and type(value) is not ndarray
-        and _references(storage.node) == 3  # the storage, our variable and the argument
+        and _references(storage.node) == 3  # the storage, our variable and the argument: no reader, no seal
         and buffer.remote is None
     ):
         shown[key] = value
-        if storage.node is node:  # else another thread has written meanwhile, and ours is done again
+        # If another thread has written meanwhile, or has checked these indices, ours is done again.
+        if storage.node is node and _references(storage.node) == 3:
             return None
     del node, buffer
     return _set_part(self, key, value)

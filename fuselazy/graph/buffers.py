@@ -40,7 +40,7 @@ class Buffer:
     whether anyone outside can still reach the memory, however the view got out.
     """
 
-    __slots__ = ("address", "dtype", "exposed", "flat", "lender", "remote", "size")
+    __slots__ = ("address", "dtype", "exposed", "flat", "lender", "remote", "size", "was_exported")
 
     def __init__(self, dtype: DType, size: int, remote: Remote | None = None, lender: object = None) -> None:
         self.dtype = dtype
@@ -49,6 +49,7 @@ class Buffer:
         self.address = 0  # of `flat`
         self.remote = remote
         self.exposed = False  # whether a writable view has been handed out; then there is only one copy
+        self.was_exported = False  # then someone may have kept its bare address
         self.lender = lender  # the owner of borrowed memory, which no kernel may overwrite
 
     @classmethod

@@ -73,9 +73,9 @@ def _of_operation(name: str, spans: Sequence[Span]) -> Span | None:
     return None
 
 
-def _is_fixed(node: Node) -> bool:
-    """Once it is in memory it can be written to, unless it has a seal."""
-    return bool(node.operands) or (hasattr(node, "seal") and node.seal() is not None)
+def _is_sealed(node: Node) -> bool:
+    was_exported = node.buffer is not None and node.buffer.was_exported
+    return hasattr(node, "seal") and node.seal() is not None and not was_exported
 
 
 def _of_node(node: Node, view: View, depth: int) -> Span | None:
@@ -85,8 +85,9 @@ def _of_node(node: Node, view: View, depth: int) -> Span | None:
     if form.kind is Kind.SCALAR and form is not BLANK:
         is_negative = node.bits > limits_of(form.dtype)[1]
         return (node.bits - (is_negative << 8 * form.dtype.itemsize),) * 2
-    known = getattr(node, "spans", None)
-    if known and _is_fixed(node) and (span := known.get(_part(form.size, view)) or known.get(None)):
+    # Once it is in memory it can be written to, unless it has a seal.
+    known = getattr(node, "spans", None) if node.operands or _is_sealed(node) else None
+    if known and (span := known.get(_part(form.size, view)) or known.get(None)):
         return span
     if not node.operands or not depth:
         return None
@@ -151,12 +152,10 @@ def seal(storage: Storage, node: Node) -> None:
     with lock:
         buffer = node.buffer
         is_private = buffer is None or (buffer.lender is None and not buffer.exposed)
-        if storage.node is not node or storage.loan is not None or not is_private:
+        if storage.node is not node or storage.loan is not None or not is_private or _is_sealed(node):
             return
-        if not _is_fixed(node):
-            node.spans = {}
-        elif not node.operands:
-            return
+        if buffer is not None:
+            node.spans = {}  # it may have been written to since they were noted
         storage.seal = Seal(node)
         node.seal = weakref.ref(storage.seal)
 

@@ -49,13 +49,12 @@ class Storage:
         self.node, self.seal = node, None
 
     def is_sole_holder(self) -> bool:
-        """Whether no lazy copy, pending reader or running kernel refers to the node. It breaks the seal."""
-        self.seal = None
+        """Whether no lazy copy, pending reader or running kernel refers to the node, and no seal."""
         return sys.getrefcount(self.node) == 2
 
     def writable_buffer(self) -> Buffer | None:
-        """The buffer, if a write may land in it at once. Call it under the graph lock."""
-        buffer = self.node.buffer
+        """The buffer, if a write may land in it at once. It breaks the seal. Call it under the graph lock."""
+        buffer, self.seal = self.node.buffer, None
         if buffer is None or (self.loan is not None and buffer is not self.loan.buffer):
             return None
         return buffer if buffer.is_exported() or (buffer.lender is None and self.is_sole_holder()) else None

@@ -97,9 +97,12 @@ def _codes(
 ) -> dict[str, bytes]:
     codes = {key: code for key in sources if (code := disk_cache.read(key)) is not None}
     counters.kernels_loaded += counted * len(codes)
+    built: dict[str, bytes] = {}
     new = [key for key in sources if key not in codes]
-    for key, code in zip(new, side_by_side(build, [sources[key] for key in new])):
-        counters.kernels_compiled += counted
-        disk_cache.write(key, code)
-        codes[key] = code
-    return codes
+    try:
+        side_by_side(lambda key: built.setdefault(key, build(sources[key])), new)
+    finally:  # what was ready before a failure or an interrupt is kept
+        for key, code in built.copy().items():
+            counters.kernels_compiled += counted
+            disk_cache.write(key, code)
+    return codes | built

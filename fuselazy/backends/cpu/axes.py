@@ -80,6 +80,8 @@ class AxisPrinter(RepeatPrinter):
         index = minimum(place.indices[axis] + ROWS_AHEAD, self.box[axis][1] - 1)
         later = place._replace(values=outside).enter(axis, index)
         for (_, shift), gather in picked.items():
+            if not self.schedule.dependencies[shift].issubset(later.indices):  # tiles reorder the axes
+                continue
             self._compute(later, [shift])
             inner = {each: self.box[each][0] for each, _ in gather.at.steps if each not in later.indices}
             first = self._offset(later._replace(indices=later.indices | inner), gather.at)[0]

@@ -9,7 +9,7 @@ from .target import Target
 MAX_SQUARE = 16  # the side of one that is turned in registers
 MAX_TURNED = 8  # loads; each takes much code
 TASK = 256, 128
-ROLLED_TASK = 128, 512
+WIDE_TASK = 128, 512  # for a transposed roll or pad, which is slower in narrow ones
 BAND_ROWS = 16
 BAND_BYTES = 768 << 10
 MAX_BANDS = 4
@@ -36,7 +36,7 @@ def _of_gathers(analysis: Analysis) -> Crossing | None:
     for gather in [value for value in analysis.kernel.values if isinstance(value, Gather)]:
         if inner == gather.at.home > 0 and isinstance(gather.at.last_step, Size):
             if along := [axis for axis, stride in gather.at.steps if stride == 1]:
-                return Crossing(along[0], [], ROLLED_TASK)
+                return Crossing(along[0], [], WIDE_TASK)
             picking = max([analysis.homes[each] for each in gather.operands], default=TOP)
             if TOP < picking < inner and not gather.at.moves_on(picking):  # as in `table[:, order]`
                 return Crossing(picking, [], TASK)

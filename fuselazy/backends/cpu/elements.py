@@ -78,7 +78,7 @@ class Place(NamedTuple):
     tables: Mapping[int, Table] = MappingProxyType({})
     leads: Mapping[ir.Index, Lead] = MappingProxyType({})
     bands: Mapping[ir.Load, Band] = MappingProxyType({})
-    # In a round of a loop that is rolled up, the loads that differ: its index, and their likes in all rounds.
+    # Inside a loop that is rolled up. By the last round's load: the round's index, and each round's own load.
     moving: Mapping[ir.Leaf, tuple[Vector, Sequence[ir.Load | ir.Gather]]] = MappingProxyType({})
     straightened: frozenset[ir.Load] = frozenset()  # those that have a copy in scratch memory
     # Where some accesses have index 0 of their last axis, by their buffer, index and shift.

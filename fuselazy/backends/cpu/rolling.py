@@ -58,7 +58,10 @@ class RollingPrinter(SkippingPrinter):
         return lambda index: column(index).get()
 
     def _leaf(self, place: Place, value: Leaf) -> Vector:
-        """In a round, with that round's buffer and sizes in place of the last one's."""
+        """In a round, with that round's buffer and sizes in place of the last one's.
+
+        Nothing else keeps a load for later in a kernel with rounds: no origin, no copy and no other part.
+        """
         if value not in place.moving:
             return super()._leaf(place, value)
         (index, instances), sizes, buffers = place.moving[value], self.sizes, self.buffers

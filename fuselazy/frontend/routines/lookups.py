@@ -16,7 +16,7 @@ from ...graph.buffers import HostArray
 from ...graph.terms import FLOAT64, INT64
 from ...graph.views import contiguous
 from ...settings import settings
-from ..array import is_on_gpu, is_pending, is_recorded, is_stored
+from ..array import is_on_gpu, is_pending, is_recorded, is_stored, ndarray
 from ..building import host_values
 from ..elementwise import where
 from ..gathering import gather
@@ -61,9 +61,14 @@ def _table_for(values: Any, table: Any) -> Any:
     return table if _repay_bisecting(values) and table.size <= ENTRIES_PER_VALUE * values.size else None
 
 
+def _beside(values: Any, table: Any) -> Any:
+    """As an array that no one else can change, or a gather from it would have to run at once."""
+    return table if is_stored(table) else copy_in(host_values(table), values.device)
+
+
 def _at(table: Any, places: Any) -> Any:
     """`table[places]`, with no check and no wrapping, for places that have been clamped to the table."""
-    source = table if is_stored(table) else copy_in(host_values(table), places.device)
+    source = _beside(places, table)
     return gather(source, [None], {0: (places, 0)}, contiguous(places.shape), lambda index, *_: index)
 
 
@@ -83,7 +88,7 @@ def _count_by_comparing(table: HostArray, values: Any, counts_equal: bool) -> An
 
 def _count_by_bisecting(table: Any, values: Any, counts_equal: bool) -> Any:
     """Steps beyond those that it needs stay in place, so that tables of many lengths share a kernel."""
-    table = table if is_stored(table) else copy_in(host_values(table), values.device)
+    table = _beside(values, table)
     start: Any = INT64.type(0)
     length = len(table)
     for step in range(ceil_div(length.bit_length(), STEPS_PER_CLASS) * STEPS_PER_CLASS):
@@ -98,7 +103,7 @@ def count_before(table: Any, values: Any, counts_equal: bool, sizes: Sequence[in
     """Both have one dtype, and NaN comes after every entry. None if NumPy should do it, as when unsorted."""
     if not (table[:-1] <= table[1:]).all() or numpy.isnan(table[0]):
         return None
-    if type(table) is not numpy.ndarray:
+    if type(table) is ndarray:  # too long for the host to go through
         return _count_by_bisecting(table, values, counts_equal)
     if len(table) <= TINY_TABLE:
         return _count_by_comparing(table, values, counts_equal)
