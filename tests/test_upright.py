@@ -72,6 +72,12 @@ def test_so_are_bools_and_a_few_columns_of_rows_that_lie_far_apart():
 
 
 @pytest.mark.any_device
+def test_a_stencil_that_follows_has_a_kernel_along_its_rows():
+    x = softmax(np, computed(random(30, 80, 90)), 0)
+    steps = planned(x + (np.roll(x, 1, 2) + np.roll(x, -1, 2)) * (np.roll(x, 1, 1) - np.roll(x, -1, 1)))
+    assert [step.kernel.upright is not None for step in steps] == [True, False]
+
+
 def test_it_overwrites_a_dead_input_only_if_no_other_column_needs_it(no_leftovers):
     host = lattice(8, 5001)
     programs = {

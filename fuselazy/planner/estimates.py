@@ -150,6 +150,17 @@ class Estimates:
         return tuple({term: None for each in alike for term in self.unflattened[each]})[:2]
 
     @functools.cached_property
+    def read_by_stencils(self) -> set[int]:
+        """The entries of which most is read at several places, so that a costly one will be stored."""
+        reads: Counter[int] = Counter()
+        for form, operands, _ in self.outline:
+            if form.kind is Kind.GATHER:
+                reads[operands[0]] += 1
+            for operand, distinct in zip(operands, form.distinct if form.kind is Kind.APPLY else ()):
+                reads[operand] += distinct < self.outline[operand][0].size < 2 * distinct
+        return {entry for entry, count in reads.items() if count > 1}
+
+    @functools.cached_property
     def _passes(self) -> Counter[tuple[Shape, int]]:
         """How many long reductions there are over each shape, for each bit of `leaves`."""
         long = [entry for entry, (form, _, _) in enumerate(self.outline) if is_long_reduction(form)]

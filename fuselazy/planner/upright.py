@@ -19,10 +19,11 @@ from .groups import Group
 from .windows import has_windows
 
 
-def _readings(outline: Outline, entry: int) -> list[tuple[int, View]]:
-    """The operands of an elementwise formula, down to those of another shape."""
+def _readings(estimates: Estimates, entry: int) -> list[tuple[int, View]]:
+    """The operands of an elementwise formula, down to those of another shape, or that a stencil reads."""
+    outline = estimates.outline
     form, operands, _ = outline[entry]
-    reached, seen = list(zip(operands, form.views)), set[int]()
+    reached, seen = list(zip(operands, form.views)), set(estimates.read_by_stencils)
     for operand, _ in itertools.islice(reached, choices.OPERAND_SEARCH):
         below, operands, flags = outline[operand]
         if below.kind is Kind.APPLY and below.shape == form.shape and not (flags & ROOT or operand in seen):
@@ -59,7 +60,7 @@ def upright_axis(estimates: Estimates, entry: int) -> int | None:
     form, shape = outline[entry][0], outline[entry][0].shape
     if form.kind is not Kind.APPLY or not passes:
         return None
-    readings = _readings(outline, entry)
+    readings = _readings(estimates, entry)
     views = {view for _, view in readings}
     for axis, length in enumerate(shape[:-1]):
         columns, run = form.size // length, min(_side_by_side(view, axis) for view in views)
