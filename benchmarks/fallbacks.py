@@ -18,6 +18,7 @@ PROGRAMS = {
     "argsort of rows": (lambda np, x: np.argsort(x), (4000, 1000)),
     "argsort": (lambda np, x: np.argsort(x), 2_000_000),
     "stable argsort": (lambda np, x: np.argsort(x, stable=True), 2_000_000),
+    "sums of segments of 10": (lambda np, x: np.add.reduceat(x, np.arange(0, len(x), 10)), 4_000_000),
     "half of a vector, by a mask": (lambda np, x: x[x < 0.5], 4_000_000),
     "the same of 200,000": (lambda np, x: x[x < 0.5], 200_000),
     "half of a column": (lambda np, x: x[:, 1][x[:, 0] < 0.5], (1_000_000, 3)),

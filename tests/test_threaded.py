@@ -9,7 +9,7 @@ from support import assert_same, computed, counting, random
 
 import fuselazy as np
 from fuselazy.backends.cpu import threads
-from fuselazy.frontend.threaded import draws, pieces, sorts, table
+from fuselazy.frontend.threaded import draws, pieces, segments, sorts, table
 
 # Elsewhere NumPy's transforms use FMA, in one way for lines that share a vector and in another for the rest.
 IS_EXACT = platform.machine() in ("x86_64", "AMD64")
@@ -24,6 +24,7 @@ def shared(monkeypatch, all_lazy):
     monkeypatch.setattr(table, "MIN_SIZE", 1)
     monkeypatch.setattr(pieces, "PIECE", 200)
     monkeypatch.setattr(sorts, "PIECE", 200)
+    monkeypatch.setattr(segments, "PIECE", 200)
     return counts
 
 
@@ -216,3 +217,22 @@ def test_an_unusual_draw_gives_numpys_numbers_or_error(call):
 
     with np.config(num_threads=2):
         assert_same(drawn(np), drawn(numpy))
+
+
+SEGMENTS = {
+    "sorted, with empty ones": lambda rng: numpy.sort(rng.integers(0, 900, 400)),
+    "few": lambda rng: numpy.array([3, 500, 899], "i2"),
+    "in no order": lambda rng: rng.integers(0, 900, 400),
+    "past the end": lambda rng: numpy.arange(0, 901, 3),
+    "negative": lambda rng: numpy.append(numpy.arange(0, 900, 3), [-1] * 70),
+}
+
+
+@pytest.mark.parametrize("starts", SEGMENTS.values(), ids=SEGMENTS)
+@pytest.mark.parametrize("name", ["add", "multiply", "maximum", "fmin"])
+def test_segments(name, starts, shared):
+    indices = starts(numpy.random.default_rng(0))
+    for shape, dtype in ((900,), "f4"), ((900,), "?"), ((900, 3), "i1"), ((900, 2, 5), "c8"):
+        host = (random(*shape) * 99).astype(dtype)
+        assert_as_numpy(getattr(numpy, name).reduceat, host, indices)
+    assert max(shared) > 1

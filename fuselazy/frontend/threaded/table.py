@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy
 
-from . import compressing, sorts, transforms
+from . import compressing, segments, sorts, transforms
 from .pieces import MIN_SIZE, PieceFailed
 
 _signature = functools.cache(inspect.signature)
@@ -37,7 +37,8 @@ def _threaded(attempt: Callable[..., Any], whole: Callable[..., Any]) -> Callabl
 
 def _table() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {}
-    for name, attempt in (compressing.ATTEMPTS | sorts.ATTEMPTS | transforms.ATTEMPTS).items():
+    attempts = compressing.ATTEMPTS | segments.ATTEMPTS | sorts.ATTEMPTS | transforms.ATTEMPTS
+    for name, attempt in attempts.items():
         whole = operator.attrgetter(name)(numpy)
         table |= {
             each: _threaded(attempt, each) for each in (whole, getattr(whole, "_implementation", whole))
