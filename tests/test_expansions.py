@@ -162,7 +162,8 @@ def test_a_table_that_is_looked_up_for_each_pair_is_not_stored(pick):
     with counting() as used:
         got = program(np)
         np.flush(*got[1:])
-    assert (used.peak_bytes < 200_000, used.fallbacks) == (True, 0)
+    assert used.peak_bytes < 900 * 900 // 2  # half a byte for each pair
+    assert used.fallbacks == 0
     assert_same(got[1:], program(numpy)[1:])
 
 

@@ -1,7 +1,7 @@
 """What is known of the least and the greatest of some integers, without computing them.
 
-It spares a pass over indices such as `i % n`, `clip(i, 0, n - 1)` or the bytes of an image. These bounds let
-values become addresses, so they may be too wide but never too narrow.
+It spares a pass over indices such as `i % n`, `clip(i, 0, n - 1)`, the bytes of an image, or those that were
+checked before. These bounds let values become addresses, so they may be too wide but never too narrow.
 """
 
 import functools
