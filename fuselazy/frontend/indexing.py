@@ -13,7 +13,7 @@ from ..graph.views import Shape, View
 from . import fallback, intake, masks, positions
 from .array import (
     is_recorded,
-    layout_of,
+    is_stored,
     ndarray,
     plain_view,
     stand_in,
@@ -22,7 +22,7 @@ from .array import (
 from .building import as_input, operand
 from .gathering import as_indices, check_bounds, gather, index_shape
 from .listed import as_listed
-from .mapping import deliver, layout_as, miniature_of, picked_at_once
+from .mapping import deliver, layout_as, miniature_of, picked_at_once, without_offset
 from .operands import as_source, axis_or_none, is_integer, is_large, is_worth_mapping
 from .reading import read
 from .unsettled import settled
@@ -42,7 +42,7 @@ def takes_axis(item: Any) -> bool:
     return item is not None and item is not Ellipsis
 
 
-def _has_ellipsis(items: tuple[Any, ...]) -> bool:
+def has_ellipsis(items: tuple[Any, ...]) -> bool:
     """`in` would compare it with each element of an array."""
     return any(item is Ellipsis for item in items)
 
@@ -81,7 +81,7 @@ def picked_view(array: ndarray, items: tuple[Any, ...]) -> View:
 
 
 def shows_element(view: View, items: tuple[Any, ...]) -> bool:
-    return not view.shape and not any(item is Ellipsis for item in items)
+    return not view.shape and not has_ellipsis(items)
 
 
 def items_of(key: Any) -> tuple[Any, ...]:
@@ -98,7 +98,7 @@ def around_mask(array: ndarray, items: tuple[Any, ...]) -> tuple[ndarray, Any, i
         return None
     if len(items) > 1:
         array = view_of(array, picked_view(array, (*before, *[EVERYTHING] * mask.ndim, *after)))
-    if _has_ellipsis(before):
+    if has_ellipsis(before):
         start = array.ndim - mask.ndim - sum(not is_integer(item) for item in after)
     else:
         start = sum(not is_integer(item) for item in before)
@@ -121,7 +121,7 @@ def _with_positions(array: ndarray, items: tuple[Any, ...]) -> tuple[Any, ...]:
     taken = list(map(takes_axis, items))
     found = {}
     for place in masked:
-        from_end = _has_ellipsis(items[:place])
+        from_end = has_ellipsis(items[:place])
         axis = axis_or_none(-sum(taken[place:]) if from_end else sum(taken[:place]), array.ndim)
         if axis is None or array.shape[axis] != items[place].size:
             return items
@@ -160,7 +160,7 @@ _Pattern = tuple[Any, ...]
 def _arrangement(source: Shape, pattern: _Pattern) -> _Arrangement:
     places = [place for place, item in enumerate(pattern) if type(item) is View]
     skipped = len(source) - len(pattern)
-    axes = [place + skipped * _has_ellipsis(pattern[:place]) for place in places]
+    axes = [place + skipped * has_ellipsis(pattern[:place]) for place in places]
     rest = [axis for axis in range(len(source)) if axis not in axes]
     first = axes[0] if places[-1] - places[0] < len(places) else 0  # apart, their axes come first
     common, lengths = index_shape([pattern[at].shape for at in places]), [source[axis] for axis in rest]
@@ -175,11 +175,6 @@ def _layout(source: View, pattern: _Pattern, shape: Shape) -> View:
     return layout_as(miniature_of(source, BYTE)[tuple(small_key)], shape)
 
 
-def _without_offset(array: ndarray) -> View:
-    view = layout_of(array)
-    return view._replace(offset=0) if view.offset else view
-
-
 def gathered(array: ndarray, items: tuple[Any, ...]) -> Any:
     """`array[items]` if the others beside the basic items are arrays of integers, and else None."""
     picks: dict[int, Any] = {}
@@ -191,7 +186,7 @@ def gathered(array: ndarray, items: tuple[Any, ...]) -> Any:
             return None
         else:
             picks[place] = indices
-            pattern.append(_without_offset(indices))
+            pattern.append(without_offset(indices))
     if (source := as_source(array)) is None:
         return None
     if len(picks) < len(items) or len(items) > source.ndim:
@@ -204,8 +199,8 @@ def gathered(array: ndarray, items: tuple[Any, ...]) -> Any:
         )
     for (place, each), axis in zip(picks.items(), axes):
         check_bounds(each, axis - sum([item is None for item in items[:place]]), lengths[axis])
-    layout = _layout(_without_offset(source), tuple(pattern), shape)
-    if len(picks) == 1 and (listed := as_listed(array, items)) is not None and len(listed.keys) == 1:
+    layout = _layout(without_offset(source), tuple(pattern), shape)
+    if (listed := as_listed(array, items)) is not None and len(listed.keys) == 1:
         part = source[listed.keys[0]]
         return deliver(lambda at_once: operand(part, part.dtype, at_once), [part], part.dtype, layout)
     return gather(source, follows, {axis: (each, after) for axis, each in zip(axes, picks.values())}, layout)
@@ -214,7 +209,7 @@ def gathered(array: ndarray, items: tuple[Any, ...]) -> Any:
 def has_only_long_indices(items: tuple[Any, ...]) -> bool:
     """The usual index of a gather, which needs no other look."""
     for item in items:
-        if type(item) is not ndarray or item._host is not None or not item._view.shape:
+        if not is_stored(item) or not item._view.shape:
             return False
         if item._storage.node.form.dtype.kind not in "iu" or not is_large(item._view.size):
             return False

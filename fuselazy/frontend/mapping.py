@@ -20,9 +20,14 @@ from .reading import read
 VAST = 128  # a map that is so many times as large as all its arrays counts as an expansion
 
 
+def without_offset(array: ndarray) -> View:
+    view = layout_of(array)
+    return view._replace(offset=0) if view.offset else view
+
+
 def miniature(array: ndarray, dtype: Any = "uint8") -> HostArray:
     """Zeros, at most two along each axis, with the array's memory order."""
-    return miniature_of(layout_of(array)._replace(offset=0), dtype)
+    return miniature_of(without_offset(array), dtype)
 
 
 @functools.lru_cache(maxsize=64)

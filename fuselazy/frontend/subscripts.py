@@ -99,7 +99,7 @@ def _is_vast(source: Any, key: tuple[Any, ...]) -> bool:
     if len(places) > 1 or len(key) > source.ndim + 1:
         return False
     place, index = places[0], key[places[0]]
-    axis = place - len(key) if any(item is Ellipsis for item in key[:place]) else place
+    axis = place - len(key) if indexing.has_ellipsis(key[:place]) else place
     count = len(index) if type(index) is list else index.size
     return -source.ndim <= axis < source.ndim and count > VAST * source.shape[axis]
 

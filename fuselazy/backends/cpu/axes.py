@@ -20,7 +20,7 @@ from .schedule import ALIGNED_ROW
 from .vectors import Vector
 
 MAX_NEST = 4
-ROWS_AHEAD = 10
+PICKED_AHEAD = 10  # rows
 CAREFUL_STRETCH = 512  # elements; rare cases tend to come together
 SHORT_PART = 2  # elements between two cuts, which then go one by one
 
@@ -71,14 +71,17 @@ class AxisPrinter(RepeatPrinter):
                 count = higher
             yield place
 
+    def _later(self, place: Place, axis: int, index: Vector) -> Place:
+        """Past its end, the loop repeats its last iteration, so that no load leaves its array."""
+        return place.enter(axis, minimum(index, self.box[axis][1] - 1))
+
     def _prefetch_picked_rows(self, place: Place, axis: int) -> None:
         """Ask for the start of each row that a later step takes from a table, as in `table[order]`."""
         if place.lanes.width > 1 or not (picked := self.schedule.picked_rows.get(axis)):
             return
         builder, homes = self.builder, self.schedule.homes
         outside = {number: value for number, value in place.values.items() if homes[number] < axis}
-        index = minimum(place.indices[axis] + ROWS_AHEAD, self.box[axis][1] - 1)
-        later = place._replace(values=outside).enter(axis, index)
+        later = self._later(place._replace(values=outside), axis, place.indices[axis] + PICKED_AHEAD)
         for (_, shift), gather in picked.items():
             if not self.schedule.dependencies[shift].issubset(later.indices):  # tiles reorder the axes
                 continue

@@ -112,10 +112,6 @@ class ReductionPrinter(AxisPrinter):
                 else:
                     self._reduce_block(inner, loop, span, states, ahead)
 
-    def _later(self, place: Place, axis: int, index: Vector) -> Place:
-        """Past its end, the loop repeats its last iteration, so that no load leaves its array."""
-        return place.enter(axis, minimum(index, self.box[axis][1] - 1))
-
     def _start_ahead(self, place: Place, loop: int) -> Ahead:
         """Compute what the first iterations would have got from those before them."""
         axis, ahead = self.kernel.loops[loop].axes[-1], []

@@ -66,7 +66,7 @@ def are_one_load(values: Sequence[Value]) -> bool:
     return len(loads) == len(values) and len(set(loads)) > 1 and len(set(map(_without_arguments, loads))) == 1
 
 
-def printed_cost(value: Value) -> int:
+def _text_size(value: Value) -> int:
     """A gather by computed indices is printed lane by lane."""
     return PICKED_COST if isinstance(value, Gather) else cost_of(value)
 
@@ -161,7 +161,7 @@ class _Finder:
         values = self._analysis.kernel.values
         likes: dict[int, Any] = {n: [values[each[n]] for each in found.instances] for n in passed}
         loads = [n for n in passed if are_one_load(likes[n]) and likes[n][0].buffer == likes[n][1].buffer]
-        size = sum(printed_cost(values[n]) for n in body + loads) - INPUT_SIZE * (len(passed) - len(loads))
+        size = sum(_text_size(values[n]) for n in body + loads) - INPUT_SIZE * (len(passed) - len(loads))
         if size < MIN_BODY or size * (len(instances) - 1) < MIN_SPARED:
             return None
         return found if found.members.isdisjoint(self._analysis.needed(found.outside, ())) else None
@@ -199,7 +199,7 @@ class _Finder:
 
 def find_rounds(analysis: Analysis, live: Sequence[int]) -> list[Rounds]:
     """Among these values. Each loop comes after those that it needs."""
-    if sum(map(printed_cost, analysis.kernel.values)) < MIN_SPARED:
+    if sum(map(_text_size, analysis.kernel.values)) < MIN_SPARED:
         return []
     finder, loops, taken = _Finder(analysis), list[Rounds](), set[int]()
     for _ in range(MAX_ALIKE):  # each search finds just one of the loops that run side by side, as for xyz
