@@ -331,6 +331,17 @@ def test_copies_and_pickles(size):
     assert not any("fuselazy" in word for word in words[2:])
 
 
+def test_what_a_pickle_is_made_from_cannot_be_written_to():
+    x = fuselazy.arange(60_000) * 2
+    _, (values,) = x.__reduce__()
+    with pytest.raises(ValueError, match="read-only"):
+        values[0] = 1
+    buffers = []
+    again = pickle.loads(pickle.dumps(x, 5, buffer_callback=buffers.append), buffers=buffers)
+    again += 1
+    assert_same((x, again), (numpy.arange(60_000) * 2, numpy.arange(60_000) * 2 + 1))
+
+
 def test_one_arrays_metadata_never_shows_on_another():
     tagged = numpy.ones(54_321, numpy.dtype("float64", metadata={"unit": "m"}))
     fuselazy.flush(fuselazy.asarray(tagged) + 1, fuselazy.ones(54_321, tagged.dtype))

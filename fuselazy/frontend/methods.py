@@ -233,7 +233,9 @@ def _deepcopy(self: Any, memo: dict[int, Any]) -> ndarray:
 
 
 def _reduce(self: ndarray) -> tuple[Any, ...]:
-    return importlib.import_module("fuselazy").asarray, (read(self),)
+    values = read(self).view()
+    values.flags.writeable = False  # it is our memory, and a write would go behind the graph's back
+    return importlib.import_module("fuselazy").asarray, (values,)
 
 
 def _delete_item(self: ndarray, key: Any) -> None:
