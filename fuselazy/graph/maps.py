@@ -14,7 +14,7 @@ from . import build
 from .access import seen_through
 from .build import Operand
 from .layout import broadcast_shapes
-from .nodes import FORMS_KEPT, MAX_STORED_EXPANSION, ZERO, Form, Kind, Node, Wrap, leaf_form
+from .nodes import FORMS_KEPT, MAX_STORED_EXPANSION, ZERO, Form, Kind, Node, Wrap, leaf_form, opened
 from .operations import OPERATIONS
 from .terms import BOOL, INT64, DType
 from .views import SINGLE, Shape, View, contiguous, dense
@@ -224,17 +224,19 @@ class _Mover:
         return self._done[node, view]
 
     def _through(self, node: Node, view: View) -> Operand | None:
-        operands, form, layout = node.operands, node.form, self._map.layout
         if not (self._moves_all or (node.is_expansion and node.depth < MAX_EXPANSION_DEPTH)):
             return None
+        form, operands = opened(node)
+        if not operands:
+            return None
         if form.kind is Kind.REDUCE and not form.longest:
-            return self._through_reduction(node, view)
+            return self._through_reduction(operands[0], form, view)
         if form.kind is Kind.GATHER:
             return self._through_gather(operands, form, view)
         if form.kind is not Kind.APPLY or (seen := all_seen(view, [*zip(operands, form.views)])) is None:
             return None
         moved = list(itertools.starmap(self.moved, seen))
-        return combined(form.name, (*form.signature, form.dtype), moved, layout)
+        return combined(form.name, (*form.signature, form.dtype), moved, self._map.layout)
 
     def _through_gather(self, operands: Sequence[Node], form: Form, view: View) -> Operand | None:
         axes = self._axes_of_wraps(form, view)
@@ -289,8 +291,8 @@ class _Mover:
             n: followed[own[each.axis]] for n, each in enumerate(form.wraps) if own[each.axis] in followed
         }
 
-    def _through_reduction(self, node: Node, view: View) -> Operand | None:
-        form, old = node.form, self._map
+    def _through_reduction(self, reduced_node: Node, form: Form, view: View) -> Operand | None:
+        old = self._map
         rank, (offset, shape, strides) = len(form.shape), form.views[0]
         kept, reduced = seen_through(view, View(offset, form.shape, strides[:rank])), shape[rank:]
         if kept is None:
@@ -306,7 +308,7 @@ class _Mover:
             old.wraps,
         )
         whole = View(kept.offset, kept.shape + reduced, kept.strides + strides[rank:])
-        terms, seen = _Mover(deeper, moves_all=False).moved(node.operands[0], whole)
+        terms, seen = _Mover(deeper, moves_all=False).moved(reduced_node, whole)
         seen = seen.broadcast(_sublayout(deeper.layout, seen.shape).shape[:ndim] + reduced)
         total = build.reduce_in_one(form.name, form.signature[0], (terms, seen), axes, keepdims=False)
         if not total[0].is_expansion:

@@ -292,6 +292,15 @@ class Node:
         self.operands = ()
 
 
+def opened(node: Node) -> tuple[Form, tuple[Node, ...]]:
+    """Its form and its operands, for whoever builds on those or reads them.
+
+    While a flush computes the node it shows none, since that flush may be overwriting what lies beneath.
+    """
+    with lock:
+        return node.form, () if node.claim is not None and node.claim.locked() else node.operands
+
+
 def pending_beneath(roots: Iterable[Node], known: Container[Node], most: float = math.inf) -> set[Node]:
     """With the roots, and not through what is known. The search stops once it has more than `most`."""
     found, reached = set[Node](), list(roots)

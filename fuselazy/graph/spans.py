@@ -15,7 +15,7 @@ import numpy
 
 from .access import seen_through
 from .build import Operand
-from .nodes import BLANK, FORMS_KEPT, Kind, Node, lock
+from .nodes import BLANK, FORMS_KEPT, Kind, Node, lock, opened
 from .storage import Seal, Storage
 from .terms import BOOL, DType
 from .views import View, contiguous
@@ -89,7 +89,7 @@ def _of_node(node: Node, view: View, depth: int) -> Span | None:
     known = getattr(node, "spans", None) if node.operands or _is_sealed(node) else None
     if known and (span := known.get(_part(form.size, view)) or known.get(None)):
         return span
-    if not node.operands or not depth:
+    if not depth or not opened(node)[1]:
         return None
     if not hasattr(node, "implied"):
         node.implied = _implied(node, depth - 1)
@@ -163,23 +163,22 @@ def seal(storage: Storage, node: Node) -> None:
 def unshifted(value: Operand) -> Operand:
     """The pending `i` of `i + 1`, whose span will serve for its other neighbours too."""
     node, view = value
-    with lock:
-        if node.form.name in ("add", "subtract") and _part(node.form.size, view) is None:
-            inner, shift = zip(node.operands, node.form.views)
-            if shift[0].form.kind is Kind.SCALAR and inner[0].operands:
-                return inner if inner[0].form.dtype == node.form.dtype else value
+    form, operands = opened(node)
+    if operands and form.name in ("add", "subtract") and _part(form.size, view) is None:
+        inner, shift = zip(operands, form.views)
+        if shift[0].form.kind is Kind.SCALAR and inner[0].operands:
+            return inner if inner[0].form.dtype == form.dtype else value
     return value
 
 
 def before_cast(value: Operand) -> Operand | None:
     """The `x` of `x.astype(int)`, if those are floats. Their ends are found with no conversion."""
     node, view = value
-    with lock:
-        form, operands = node.form, node.operands
-        if form.name != "copy" or operands[0].form.dtype.kind != "f" or operands[0].is_recorded:
-            return None
-        seen = seen_through(view, form.views[0])
-        return seen and (operands[0], seen)
+    form, operands = opened(node)
+    if not operands or form.name != "copy" or operands[0].form.dtype.kind != "f" or operands[0].is_recorded:
+        return None
+    seen = seen_through(view, form.views[0])
+    return seen and (operands[0], seen)
 
 
 def note_span(value: Operand, span: Span) -> None:

@@ -12,7 +12,7 @@ import numpy
 from . import build
 from .build import Operand
 from .maps import all_seen, chosen, combined
-from .nodes import Kind, Node, is_stack_test, lock, pending_beneath
+from .nodes import Kind, Node, is_stack_test, lock, opened, pending_beneath
 from .operations import OPERATIONS
 from .reducers import BLOCK
 from .terms import BASIC_DTYPES, BOOL, INT64, DType
@@ -96,7 +96,7 @@ def _written_layers(node: Node, view: View, axis: int) -> list[Operand] | None:
     """If the last writes to an array each gave it one of them."""
     parts, writes, dtype = _slices(view, axis), dict[int, Node](), node.form.dtype
     for _ in parts:
-        if node.form.kind is not Kind.ASSIGN:
+        if node.form.kind is not Kind.ASSIGN or not opened(node)[1]:
             return None
         writes[node.form.views[0].offset], node = node, node.operands[0]
     if not view.is_nested or writes.keys() != {part.offset for part in parts}:
@@ -120,13 +120,10 @@ class _Splitter:
         return self._done[node, view]
 
     def _split(self, node: Node, view: View) -> list[Operand] | None:
-        form, axis = node.form, self._axis
+        (form, operands), axis = opened(node), self._axis
         if form.kind is Kind.ASSIGN:
             return _written_layers(node, view, axis)
-        if (
-            form.kind is not Kind.APPLY
-            or (inputs := all_seen(view, [*zip(node.operands, form.views)])) is None
-        ):
+        if form.kind is not Kind.APPLY or not (inputs := all_seen(view, [*zip(operands, form.views)])):
             return None
         if _is_stack(node):
             return sliced(node, view, axis) if inputs[0][1].strides[axis] else None

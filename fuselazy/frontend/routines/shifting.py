@@ -9,7 +9,7 @@ from ...graph import build
 from ...graph.build import Operand
 from ...graph.layout import copy_order
 from ...graph.maps import IndexMap, by_side, chosen, mapped, stops_maps
-from ...graph.nodes import FORMS_KEPT, Form, Kind, Node, Wrap, leaf_form
+from ...graph.nodes import FORMS_KEPT, Form, Kind, Node, Wrap, leaf_form, opened
 from ...graph.terms import DType
 from ...graph.views import Shape, View, dense
 from ..array import layout_of, ndarray
@@ -47,7 +47,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 def _one_gather(source: Operand, steps: Shape, axes: Shape) -> Operand | None:
     """The usual roll, of which a stencil has many: its node is like that of the last one."""
     node, view = source
-    operands, form = node.operands, node.form  # together, since another thread may settle the node
+    form, operands = opened(node)
     earlier = None
     if len(form.wraps) == len(operands) == 1:  # a roll of a roll
         earlier, node = form, operands[0]

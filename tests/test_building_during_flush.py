@@ -1,0 +1,81 @@
+"""A flush may overwrite what only its own nodes read. Another thread must not build on that meanwhile."""
+
+import threading
+
+import numpy
+import pytest
+from support import assert_same, computed
+
+import fuselazy
+from fuselazy.backends.cpu.launch import Launch
+
+N = 400_000
+VALUES = numpy.random.default_rng(0).integers(0, 1000, N)
+PICKS = numpy.arange(N)[::-1].copy()
+
+
+def add_one_to_most(x):
+    x[1:] += 1
+    return x
+
+
+def stack_of_layers(np, x):
+    return np.stack([PICKS] * 6) + x, x + 1
+
+
+def written_layers(np, x):
+    stack = np.empty((6, N), x.dtype)
+    for k in range(6):
+        stack[k] = x * k
+    return stack, x + 1
+
+
+# What is flushed, of which an input dies, and what the other thread does with the first of those.
+CASES = {
+    "roll": (lambda np, x: [x * 2 + 1], lambda np, y: np.roll(y, 1)),
+    "pad": (lambda np, x: [x * 2 + 1], lambda np, y: np.pad(y, 2)),
+    "take": (lambda np, x: [x * 2 + 1], lambda np, y: y[PICKS]),
+    "concatenate": (lambda np, x: [x * 2 + 1], lambda np, y: np.concatenate([y, PICKS])),
+    "gradient": (lambda np, x: [x * 2 + 1], lambda np, y: np.gradient(y)),
+    "roll of a roll": (lambda np, x: [np.roll(x, 1), add_one_to_most(x)], lambda np, y: np.roll(y, 1)),
+    "stack": (stack_of_layers, lambda np, y: y.max(0)),
+    "layers": (written_layers, lambda np, y: y.max(0)),
+}
+
+
+def meanwhile(monkeypatch, arrays, work):
+    """Flush them. After each launch, and before its commit, another thread does the work."""
+    answers, others, run, flushing = [], [], Launch.run, threading.current_thread()
+
+    def run_and_wait(launch):
+        run(launch)
+        if threading.current_thread() is flushing:
+            others.append(threading.Thread(target=lambda: answers.append(work())))
+            others[-1].start()
+            others[-1].join(0.1)  # it may have to wait for this flush
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Launch, "run", run_and_wait)
+        fuselazy.flush(*arrays)
+    for other in others:
+        other.join()
+    assert len(answers) == len(others) > 0
+    return answers
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_map_or_a_reduction_of_an_array_that_is_being_computed(name, monkeypatch):
+    make, use = CASES[name]
+    arrays = make(fuselazy, computed(VALUES))
+    for got in meanwhile(monkeypatch, arrays, lambda: use(fuselazy, arrays[0])):
+        assert_same(got, use(numpy, make(numpy, VALUES.copy())[0]))
+
+
+def test_indices_that_are_being_computed_are_checked_by_their_own_values(monkeypatch):
+    table, indices = computed(numpy.zeros(N)), (N - computed(VALUES)) + 10
+
+    def look_up():
+        with pytest.raises(IndexError, match="out of bounds"):
+            table[indices]
+
+    meanwhile(monkeypatch, [indices], look_up)
