@@ -6,15 +6,18 @@ lower guard and then against the upper one. Both must leave the same bytes as th
 
 import contextlib
 import ctypes
+import functools
 import mmap
 import sys
 import threading
 
 import pytest
 
+from fuselazy.backends.cpu.batching import BatchLaunch
 from fuselazy.backends.cpu.entry import Header
 from fuselazy.backends.cpu.launch import Launch
 from fuselazy.backends.cpu.relay import Relay
+from fuselazy.runtime import batches
 from fuselazy.runtime.cpu import Cpu
 from fuselazy.runtime.sweeps import running
 
@@ -65,8 +68,8 @@ def guarded(nbytes, at_top):
     free.append(region)
 
 
-def _guarded_launch(place, moved, function, template, addresses, constants):
-    launch = Launch(function, template, moved(addresses), constants)
+def _guarded_launch(kind, place, moved, function, template, addresses, *rest):
+    launch = kind(function, template, moved(addresses), *rest)
     launch.helpers, launch.scratch = 0, place(template.scratch_bytes)
     partials = place(template.partial_bytes)
     for arguments in launch.phases:
@@ -135,10 +138,11 @@ def guard_pages():
 
         return Guarded
 
-    launch = rehearsed(Launch, _guarded_launch, list)
+    launch, batch = (rehearsed(k, functools.partial(_guarded_launch, k), list) for k in (Launch, BatchLaunch))
     relay = rehearsed(Relay, _guarded_relay, lambda calls: [each for call in calls for each in call[1]])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Cpu, "address", address)
         patch.setattr(Cpu, "launch", lambda cpu, *arguments: launch(*arguments))
         patch.setattr(running, "Relay", relay)
+        patch.setattr(batches, "BatchLaunch", batch)
         yield launches

@@ -14,7 +14,17 @@ import pytest
 from support import DTYPES, HALF_AND_COMPLEX, assert_same, forget_plans, special_values
 
 import fuselazy
-from fuselazy.backends.cpu import bands, courses, crossings, launch, stages, streaming, tasks, wavefront
+from fuselazy.backends.cpu import (
+    bands,
+    batching,
+    courses,
+    crossings,
+    launch,
+    stages,
+    streaming,
+    tasks,
+    wavefront,
+)
 from fuselazy.backends.cuda import tasks as gpu_tasks
 from fuselazy.frontend import building, reading
 from fuselazy.graph import patches
@@ -40,6 +50,7 @@ LIMITS_OF_LARGE_ARRAYS = [
     (choices, "MIN_COPIED_BYTES", 0),
     (tasks, "MIN_TASK", 4),
     (launch, "PARALLEL_WORK", 0),
+    (batching, "PARALLEL_WORK", 0),
     (launch, "TURN_WORK", 500),
     (crossings, "TASK", (4, 2)),
     (crossings, "WIDE_TASK", (2, 8)),

@@ -66,6 +66,13 @@ def forget_plans(monkeypatch):
     monkeypatch.setattr(plan_cache, "cache", plan_cache.PlanCache())
 
 
+def batch_at_once(monkeypatch):
+    """As if every plan had been used before."""
+    forget_plans(monkeypatch)
+    plan_for = plan_cache.cache.plan_for
+    monkeypatch.setattr(plan_cache.cache, "plan_for", lambda *args: plan_for(*args) and plan_for(*args))
+
+
 def random(*shape, dtype="float64", seed=0):
     return numpy.random.default_rng(seed).normal(size=shape).astype(dtype)
 

@@ -4,12 +4,12 @@ import threading
 
 import numpy
 import pytest
-from support import assert_same, computed
+from support import assert_same, batch_at_once, computed
 
 import fuselazy
 from fuselazy.backends.cpu.launch import Launch
 
-N = 400_000
+N = 40_000
 VALUES = numpy.random.default_rng(0).integers(0, 1000, N)
 PICKS = numpy.arange(N)[::-1].copy()
 
@@ -20,14 +20,14 @@ def add_one_to_most(x):
 
 
 def stack_of_layers(np, x):
-    return np.stack([PICKS] * 6) + x, x + 1
+    return np.stack([np.arange(N) + k for k in range(6)]) + x, add_one_to_most(x)
 
 
 def written_layers(np, x):
     stack = np.empty((6, N), x.dtype)
     for k in range(6):
         stack[k] = x * k
-    return stack, x + 1
+    return stack, add_one_to_most(x)
 
 
 # What is flushed, of which an input dies, and what the other thread does with the first of those.
@@ -45,6 +45,7 @@ CASES = {
 
 def meanwhile(monkeypatch, arrays, work):
     """Flush them. After each launch, and before its commit, another thread does the work."""
+    batch_at_once(monkeypatch)  # then the last kernel runs before the first is committed
     answers, others, run, flushing = [], [], Launch.run, threading.current_thread()
 
     def run_and_wait(launch):

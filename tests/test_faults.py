@@ -11,7 +11,7 @@ import numpy
 import pytest
 from moments import held_locks
 from scenes import SCRIPTS, Run, lines_of
-from support import assert_same, computed, random, run_python, skip_if_slow_to_emulate
+from support import assert_same, computed, forget_plans, random, run_python, skip_if_slow_to_emulate
 
 import fuselazy
 from fuselazy.backends import progress
@@ -61,6 +61,7 @@ def test_a_failure_at_each_step_of_a_flush(owner, name, error, moment, monkeypat
             return answer
 
         with monkeypatch.context() as patch:
+            forget_plans(patch)  # or its steps would become one batch
             patch.setattr(owner, name, faulty)
             try:
                 fuselazy.flush(*arrays)

@@ -16,8 +16,8 @@ from fuselazy.backends.cpu.launch import Launch
 from fuselazy.backends.cpu.relay import Relay
 from fuselazy.runtime import plan_cache, room
 from fuselazy.runtime.cpu import Cpu
+from fuselazy.runtime.places import MAX_EXCESS
 from fuselazy.runtime.sweeps import drafts
-from fuselazy.runtime.sweeps.places import MAX_EXCESS
 
 PAD_MODES = ["constant", "edge", "wrap", "reflect", "symmetric"]
 FLAT = [(3000,), (90, 20), (300, 3), (40, 5, 36), (70, 70)]

@@ -19,8 +19,10 @@ from ..loops.ir import Kernel
 from ..planner.plan import Plan, make_plan
 from ..settings import share_of
 from . import host_memory
+from .batches import Batch, find_batches
 from .cpu_support import open_mailboxes
 from .device import Device
+from .plan_cache import ReadyPlan
 from .sweeps import Sweep, find_sweeps
 from .transfers import copy_on_threads, on_host
 
@@ -49,6 +51,9 @@ class Cpu(Device):
 
     def sweeps(self, outline: Outline, plan: Plan) -> dict[int, Sweep]:
         return find_sweeps(outline, plan, self.threads())
+
+    def batches(self, outline: Outline, plan: ReadyPlan) -> dict[int, Batch]:
+        return find_batches(outline, plan)
 
     def launch(
         self, function: compiler.Function, template: Template, addresses: list[int], constants: list[int]

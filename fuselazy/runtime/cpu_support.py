@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy
 
 from ..backends.cpu import compiler, mailboxes, target
+from ..backends.cpu.batching import batch_text
 from ..backends.cpu.copies import COPIES
 from ..backends.cpu.picking import pick, picking_text
 from ..backends.cpu.printer import llvm_text
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _TEXTS: dict[str, Callable[[target.Target], str]] = {
     "relay": relay_text,
+    "batch": batch_text,
     "mailbox": mailboxes.mailbox_text,
     "positions": functools.partial(picking_text, None),
     **{f"pick{n}": functools.partial(picking_text, numpy.dtype(f"u{n}")) for n in (1, 2, 4, 8)},

@@ -13,6 +13,7 @@ from ..planner.plan import Plan, make_plan
 from . import kernel_cache, plan_cache
 
 if TYPE_CHECKING:
+    from .batches import Batch
     from .sweeps import Sweep
 
 
@@ -54,6 +55,10 @@ class Device(ABC):
 
     def sweeps(self, outline: Outline, plan: Plan) -> "dict[int, Sweep]":
         """The steps that run together, by the number of the first."""
+        return {}
+
+    def batches(self, outline: Outline, plan: plan_cache.ReadyPlan) -> "dict[int, Batch]":
+        """The same for short steps, of a plan that is used again."""
         return {}
 
     @abstractmethod

@@ -24,8 +24,10 @@ from .forks import claims, flush_gate
 if TYPE_CHECKING:
     from ..planner.nearest import Search
     from ..planner.plan import Output, Step
+    from .batches import Batch
     from .device import Device, Launch
     from .plan_cache import ReadyPlan, ReadyStep
+    from .sweeps import Sweep
 
 
 class _Nesting(threading.local):
@@ -175,19 +177,23 @@ def _run_plan(device: Device, plan: ReadyPlan, slots: dict[int, Any]) -> None:
     if len(plan.steps) > 1:
         _refuse_early(device, plan, slots)
         device.load_together(plan.kernels)
-    done = 0
+    done, batches = 0, plan.batches or {}
     for number, ready in enumerate(plan.steps):
         step = ready.step
-        if number in plan.sweeps:
-            sweep = plan.sweeps[number]
-            _commit(device, *sweep.prepare(device, plan, slots), (), sweep.overwrites)
-            done = number + sweep.length
+        if joint := plan.sweeps.get(number) or batches.get(number):
+            _run_together(device, joint, plan, slots)
+            done = number + joint.length
         if number < done:
             counters.kernels_launched += 1
         elif step.search is None or not _search(device, step, step.search, slots):
             _run(device, ready, slots, plan.shifts)
         for entry in step.last_read:
             del slots[entry]
+
+
+def _run_together(device: Device, joint: Sweep | Batch, plan: ReadyPlan, slots: dict[int, Any]) -> None:
+    launch, results = joint.prepare(device, plan, slots)
+    _commit(device, launch, results, (), joint.overwrites)
 
 
 def _run(device: Device, ready: ReadyStep, slots: dict[int, Any], shifts: Mapping[int, int]) -> None:

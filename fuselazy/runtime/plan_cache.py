@@ -13,6 +13,7 @@ from .patterns import Pattern, Placement, placement_of
 from .replays import Replays
 
 if TYPE_CHECKING:
+    from .batches import Batch
     from .device import Device
     from .sweeps import Sweep
 
@@ -37,9 +38,11 @@ class ReadyPlan(NamedTuple):
     sweeps: "dict[int, Sweep]"  # by the number of their first step
     ages: tuple[tuple[int, int, int], ...]
     kept: tuple[int, ...]
+    retained: frozenset[int] = frozenset()
+    batches: "dict[int, Batch] | None" = None  # as `sweeps`; they are made when the plan is used again
     deferred: tuple[int, ...] = ()  # entries to compute first; the rest is planned afterwards
     placement: Placement | None = None  # if it can also run at other places in its arrays
-    shifts: Mapping[int, int] = MappingProxyType({})  # the bytes to add to the addresses of some entries
+    shifts: Mapping[Any, int] = MappingProxyType({})  # the bytes to add to the addresses of some entries
 
 
 Key = tuple[str, Outline, int]  # with the device's name and its threads
@@ -61,11 +64,11 @@ class PlanCache:
     def plan_for(self, device: "Device", outline: Outline) -> ReadyPlan:
         key = device.name, outline, device.threads()
         if (ready := self.plans.get(key)) is not None:
-            return ready
+            return self._with_batches(device, key) if ready.batches is None else ready
         if deferred := [entry for entry, (form, _, _) in enumerate(outline) if form.kind is _DEFERRED]:
-            return ReadyPlan((), {}, {}, (), (), tuple(deferred))
+            return ReadyPlan((), {}, {}, (), (), deferred=tuple(deferred))
         placement = placement_of(outline)
-        if placement and (ready := self._moved(key, placement)) is not None:
+        if placement and (ready := self._moved(device, key, placement)) is not None:
             check_bounds(outline)
             return ready
         skeleton, numbers = take_apart(outline)
@@ -81,17 +84,25 @@ class PlanCache:
             if each.step.search is None and device.has_usual_code(each.template)
         }
         sweeps = device.sweeps(outline, plan)
-        ready = ReadyPlan(tuple(steps), kernels, sweeps, plan.ages, plan.kept, (), placement)
+        ready = ReadyPlan(
+            tuple(steps), kernels, sweeps, plan.ages, plan.kept, plan.retained, placement=placement
+        )
         self._keep(key, ready, hash((device.name, skeleton, *numbers)))
         return ready
 
-    def _moved(self, key: Key, placement: Placement) -> ReadyPlan | None:
+    def _with_batches(self, device: "Device", key: Key) -> ReadyPlan:
+        ready = self.plans[key]
+        if ready.batches is None:
+            ready = self.plans[key] = ready._replace(batches=device.batches(key[1], ready))
+        return ready
+
+    def _moved(self, device: "Device", key: Key, placement: Placement) -> ReadyPlan | None:
         """A plan that was made for the same work at other places in the arrays."""
         first = self._by_pattern.get(_pattern_key(key, placement))
         if first is None or (ready := self.plans.get(first)) is None or ready.placement is None:
             return None
         self.new.pop(first, None)
-        return ready._replace(shifts=placement.distances_from(ready.placement))
+        return self._with_batches(device, first)._replace(shifts=placement.distances_from(ready.placement))
 
     def _keep(self, key: Key, ready: ReadyPlan, digest: int) -> None:
         entries = len(key[1])

@@ -44,6 +44,7 @@ class Template(NamedTuple):
     scratch_bytes: int
     partial_bytes: int = 0
     unstreamed: int = EVERY_BIT
+    work: int = 0  # as in `Tasks`
 
     def arguments(self, addresses: list[int], constants: list[int]) -> list["array[int]"]:
         rest = array("Q", addresses) + self.numbers + array("Q", constants)
@@ -66,6 +67,7 @@ def template_of(schedule: Schedule, sizes: Sequence[int], tasks: Tasks) -> Templ
         scratch_bytes=sum(scratch_regions(schedule, sizes).values()),
         partial_bytes=tasks.partial_bytes,
         unstreamed=target.host().vector_bytes - 1 if should_stream(schedule, sizes) else EVERY_BIT,
+        work=tasks.work,
     )
 
 

@@ -11,10 +11,9 @@ from ...backends.cpu.memory import CACHE_LINE
 from ...backends.cpu.relay import Rewind, Route
 from ...backends.cpu.stages import Layout, Stage, stage_of
 from ...graph.outline import Outline
-from ...graph.views import View, contiguous
 from ...loops.ir import accesses, strides_of
 from ...planner.plan import Plan, Step
-from .places import Places
+from ..places import Copy, Places
 from .planes import Planes
 from .running import Call, Sweep
 
@@ -44,9 +43,7 @@ class _Draft:
             if not self._add_step(number, step):
                 break
             self._outputs += [(output.entry, places.of(output.entry)) for output in step.outputs]
-            for entry in step.last_read:
-                if entry not in plan.retained:
-                    places.release(entry)
+            places.release(step, plan.retained)
             self.length, used, calls = self.length + 1, len(places.all), len(self._calls)
             self._temporaries = places.temporaries
             if self._calls[-1][1].is_split:  # its parts are merged after the sweep
@@ -67,7 +64,8 @@ class _Draft:
         self._traffic += min(stage.across.traffic, CACHE_LINE * stage.work)
         return len(self._calls) <= MAX_STAGES and self._traffic <= MAX_TRAFFIC
 
-    def _add_copy(self, places: tuple[int, int], source: View, target: View) -> bool:
+    def _add_copy(self, copy: Copy) -> bool:
+        places, source, target = copy
         dtype, layouts = self._places.all[places[0]].dtype, self._layouts(places)
         for name, kernel, sizes in copies(source, target, dtype, layouts[1].plane):
             stage = self._stage_of(kernel, sizes, layouts) if kernel == COPIES[name] else None
@@ -76,29 +74,12 @@ class _Draft:
         return True
 
     def _add_step(self, number: int, step: Step) -> bool:
-        if step.search is not None:
+        if (placed := self._places.for_step(step)) is None or not all(map(self._add_copy, placed.before)):
             return False
-        places, copy_back = [self._places.of(entry) for entry in step.lowered.inputs], None
-        for output in step.outputs:
-            if (place := self._places.for_output(output)) is None:
-                return False
-            if output.inherits is not None:
-                old, parts = output.inherits
-                if not all(self._add_copy((self._places.of(old), place), part, part) for part in parts):
-                    return False
-            elif output.staged is not None:
-                target = output.staged if output.staged.size > 1 else View(output.staged.offset, (1,), (1,))
-                if (staging := self._places.for_staging(target, place)) is None:
-                    return False
-                copy_back, place = ((staging, place), contiguous(target.shape), target), staging
-            places.append(place)
-        stage = self._stage_of(*step.lowered[:2], self._layouts(places))
-        if stage is None or not self._add_stage(Call(number, tuple(places)), stage):
+        stage = self._stage_of(*step.lowered[:2], self._layouts(placed.own))
+        if stage is None or not self._add_stage(Call(number, placed.own), stage):
             return False
-        if copy_back is None:
-            return True
-        self._places.vacate(copy_back[0][0])
-        return not stage.is_split and self._add_copy(*copy_back)
+        return not (placed.after and stage.is_split) and all(map(self._add_copy, placed.after))
 
     def gains(self, large: Container[int | str]) -> bool:
         """Whether some of these large steps share a buffer."""

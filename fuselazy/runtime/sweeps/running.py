@@ -7,8 +7,8 @@ from ...graph.buffers import Buffer
 from ...graph.nodes import Node
 from .. import room
 from ..cpu_support import open_mailboxes, support_code
+from ..places import Place, bound
 from ..plan_cache import ReadyPlan
-from .places import Place
 
 if TYPE_CHECKING:
     from ..device import Device
@@ -35,10 +35,7 @@ class Sweep(NamedTuple):
             device, [slots[each.entry] for each in self.places if each.is_new and each.entry is not None]
         )
         relay = support_code(device, "relay")
-        buffers = [_buffer(device, place, slots) for place in self.places]
-        addresses, calls = list(map(device.address, buffers)), []
-        for number, place in enumerate(self.places if plan.shifts else ()):
-            addresses[number] += 0 if place.entry is None else plan.shifts.get(place.entry, 0)
+        (buffers, addresses), calls = bound(device, self.places, slots, plan.shifts), []
         for step, places in self.calls:
             if isinstance(step, str):
                 function, bits = support_code(device, step), []
@@ -50,10 +47,3 @@ class Sweep(NamedTuple):
         launch = Relay(relay, self.route, calls, buffers)
         open_mailboxes(device, launch.helpers)
         return launch, [(slots[entry], buffers[place]) for entry, place in self.outputs]
-
-
-def _buffer(device: "Device", place: Place, slots: dict[int, Any]) -> Buffer:
-    if place.entry is None:
-        return device.allocate(place.dtype, (place.size,))
-    node = slots[place.entry]
-    return room.allocate(device, node) if place.is_new else node.buffer
