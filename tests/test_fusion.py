@@ -389,6 +389,14 @@ def test_threads_stay_close_together_on_a_long_line(program):
     assert 1 << 15 < cut.chunks[0] < 1 << 17
 
 
+@pytest.mark.parametrize("size", [33_000, 65_536, 120_000])
+def test_a_short_sum_is_shared_and_has_the_same_bits_whatever_it_is_fused_with(size):
+    x = computed(random(size))
+    (lowered,) = planned(np.exp(x).sum(keepdims=True))
+    assert tasks.cut_into_tasks(schedule.Schedule(lowered.kernel, target.host()), lowered.sizes).splits > 1
+    assert np.exp(x).sum() == computed(np.exp(x)).sum()
+
+
 SHORT_FIRST_AXIS = {
     "unit vectors": lambda np, d, w: d / np.sqrt((d * d).sum(0)),
     "a shared factor": lambda np, d, w: d * (w // 0.125 / 7),

@@ -22,6 +22,7 @@ MAX_TASK = 1 << 24  # elements; an interrupt waits for the tasks that have begun
 FLAT_TASK = 1 << 16  # elements; threads that stream 2 MiB or more apart were up to a third slower
 MAX_TASKS = 256
 FEW_TASKS = 64  # with fewer, the main loop is split too
+FEW_PARTS = 4  # so many may be as small as `MIN_TASK`, which lets threads share a short and heavy loop
 MAX_PARTIAL_BYTES = 4 << 20
 ELEMENTS_PER_PLACE = 256
 ELEMENTS_PER_SUM = 16  # of a tally
@@ -86,6 +87,8 @@ def _wanted_splits(schedule: Schedule, extents: Sequence[int], outer_count: int,
     """Of the main loop, where there are so many boxes, each with so many elements."""
     selection = schedule.kernel.selection
     wanted = min(2 * FEW_TASKS // outer_count, box // (4 * MIN_TASK)) if outer_count < FEW_TASKS else 1
+    # Whatever the work for each element, since a sum must not depend on what it is fused with.
+    wanted = max(wanted, min(box // MIN_TASK, FEW_PARTS // outer_count))
     if not schedule.kernel.outer and len(schedule.split_axes) == 1 and selection is None:
         wanted = max(wanted, box // FLAT_TASK)
     wanted = min(max(wanted, box // (4 * MAX_TASK)), MAX_PARTIAL_BYTES // _state_bytes(schedule, extents))
