@@ -13,6 +13,7 @@ from support import assert_same, computed, forget_plans
 import fuselazy as np
 from fuselazy.backends.cpu import compiler, target
 from fuselazy.backends.cpu.printer import llvm_text
+from fuselazy.frontend import loops
 from fuselazy.graph.storage import pending_storages
 from fuselazy.runtime import kernel_cache
 from fuselazy.runtime.cpu import Cpu
@@ -191,3 +192,20 @@ def test_a_collection_while_pending_arrays_are_listed_does_no_harm():
     finally:
         gc.set_threshold(*before)
         gc.enable()
+
+
+def test_arrays_that_feed_each_other_do_not_keep_having_their_depths_measured(monkeypatch):
+    def bounce(np, x, v):
+        for _ in range(100):
+            v[:, 1] -= 0.01
+            x += 0.01 * v
+            v[(x < 0) | (x > 1)] *= -1
+            x = np.clip(x, 0, 1)
+        return x
+
+    measure, measured = loops._measure_beneath, []
+    monkeypatch.setattr(loops, "_measure_beneath", lambda root: measured.append(0) or measure(root))
+    hosts = numpy.random.default_rng(0).random((2, 40_000, 2))
+    with np.config(eager_below=32_000):
+        assert_same(bounce(np, *map(computed, hosts)), bounce(numpy, *hosts))
+    assert len(measured) < 20

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import sys
-from collections.abc import Iterable
 from types import FrameType
 
 from ..graph.nodes import CPU, DEEP, LARGE, MAX_STORED_EXPANSION, Kind, Node, lock, pending_beneath
@@ -66,10 +65,11 @@ def _has_come_round(node: Node) -> bool:
     return False
 
 
-def _measure_beneath(roots: Iterable[Node]) -> None:
-    """The depths of what a flush has left pending."""
+def _measure_beneath(root: Node) -> None:
+    """The depths of what a flush has left pending. Other deep arrays would pass their old ones on."""
     with lock:
-        for node in in_program_order(pending_beneath(roots, ())):
+        others = [each.node for each in pending_storages(MAX_SEARCHED) if each.node.depth > DEEP // 2]
+        for node in in_program_order(pending_beneath([root, *others], ())):
             node.depth = max([each.depth + 1 for each in node.operands], default=0)
 
 
@@ -77,9 +77,7 @@ def _cut(node: Node, only_between_rounds: bool = False) -> None:
     with lock:
         state = earlier_state(node) or ([] if only_between_rounds else present_state(node))
     compute(state)
-    with lock:
-        left = [each.node for each in pending_storages(MAX_SEARCHED) if each.node.depth > DEEP // 2]
-        _measure_beneath([node, *left])
+    _measure_beneath(node)
 
 
 def _inputs_beneath(root: Node) -> list[Node]:
@@ -98,10 +96,10 @@ def _compute_inputs(root: Node, limit: int) -> None:
     """Cut a deep graph beneath its broadcast expansions. Any that we held meanwhile would count as live."""
     if inputs := _inputs_beneath(root):
         _cut(max(inputs, key=lambda each: each.depth), only_between_rounds=True)
-    _measure_beneath([root])
+    _measure_beneath(root)
     if root.depth > limit and inputs:
         compute(inputs)
-        _measure_beneath([root])
+        _measure_beneath(root)
 
 
 def _is_amid_large_writes(node: Node) -> bool:
@@ -175,7 +173,7 @@ def bound_depth(array: ndarray) -> None:
     else:
         limit = DEEP if node.depth > DEEP and _has_come_round(node) else MAX_DEPTH
     if node.depth > limit and len(pending_beneath([node], (), limit)) <= limit:
-        _measure_beneath([node])  # flushes have since computed most of its chain
+        _measure_beneath(node)  # flushes have since computed most of its chain
     if node.depth > limit and node.is_expansion:
         _compute_inputs(node, limit)
         limit *= HUGE_ALLOWANCE if node.form.nbytes > MAX_STORED_EXPANSION else 1
