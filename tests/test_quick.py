@@ -141,6 +141,14 @@ def test_a_quick_operator_fills_in_all_that_the_constructors_do(name):
     assert taken > 50
 
 
+@pytest.mark.parametrize("name", ["subtract", "maximum", "power"])
+def test_a_ufunc_of_two_inputs_leaves_the_node_of_the_long_way(name):
+    ufunc, x = getattr(numpy, name), np.asarray(numpy.ones((200, 200), "float32"))
+    for other in 3, 0.5, numpy.float64(2.5), numpy.int8(2), x.T, x[0], numpy.ones(200):
+        for inputs in (x, other), (other, x):
+            assert described(ufunc(*inputs)) == described(elementwise.lazy_ufunc(ufunc, inputs))
+
+
 def test_an_operator_notes_the_line_that_built_a_large_result():
     x = np.ones(1 << 21)
     code, place = (x * 2)._storage.node.origin

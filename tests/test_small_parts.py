@@ -128,6 +128,29 @@ def test_a_copy_that_is_made_during_an_export_keeps_its_values(monkeypatch):
     assert_same((copies[0], x), (HOST, numpy.zeros_like(HOST)))
 
 
+def test_sources_and_receivers_in_a_stencil_loop_need_no_gather_and_no_fallback(no_leftovers):
+    def program(np, u):
+        rows, columns, heard = np.array([10, 50, 50]), np.array([-20, 30, 31]), []
+        for t in range(5):
+            u[1:-1] += 0.1 * (u[2:] + u[:-2])
+            u[rows, columns] += t
+            u[1:-1] -= 0.1 * (u[2:] + u[:-2])
+            heard.append(u[[3, 4], [5, 6]])
+        return u, *heard
+
+    u = computed(host := random(200, 300))
+    with counting() as used:
+        assert_same(program(np, u), program(numpy, host))
+    assert u.device != "cpu" or (used.kernels_launched, used.fallbacks) == (10, 0)
+
+
+def test_a_few_places_of_a_plain_formula_store_nothing_else(no_leftovers):
+    x, places = computed(host := random(100_000)), numpy.array([5, -7, 999])
+    with counting() as used:
+        assert_same((x * 2 + 1)[places], (host * 2 + 1)[places])
+    assert used.peak_bytes < 1000
+
+
 def test_a_read_only_row_is_not_updated():
     x = computed(HOST)
     x.flags.writeable = False

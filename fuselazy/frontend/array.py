@@ -5,6 +5,7 @@ array wraps a NumPy array whose memory never moves: writes land at once, and pen
 Small arrays are plain, which keeps them nearly as quick as NumPy's, and so is whatever no kernel can handle.
 """
 
+import functools
 import math
 import weakref
 from typing import Any
@@ -163,9 +164,16 @@ def is_on_gpu(array: ndarray) -> bool:
 
 def layout_of(array: Any) -> View:
     """A view with the array's shape and memory order. For a NumPy or CuPy array, it has no offset."""
-    if type(array) is ndarray and array._host is None:
-        return array._view
-    return View(0, array.shape, tuple([stride // array.itemsize for stride in array.strides]))
+    if type(array) is ndarray:
+        if array._host is None:
+            return array._view
+        array = array._host
+    return _in_elements(array.shape, array.strides, array.itemsize)
+
+
+@functools.lru_cache(maxsize=256)
+def _in_elements(shape: Shape, strides: Shape, itemsize: int) -> View:
+    return View(0, shape, tuple([stride // itemsize for stride in strides]))
 
 
 def stand_in(array: ndarray) -> HostArray:

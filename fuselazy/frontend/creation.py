@@ -12,9 +12,9 @@ from typing import Any
 import numpy
 
 from ..graph import build
-from ..graph.layout import copy_order
+from ..graph.layout import copy_layout
 from ..graph.terms import FLOAT16, FLOAT64, FUSED_DTYPES, INT64, DType
-from ..graph.views import View, contiguous, dense
+from ..graph.views import View, contiguous
 from ..runtime import devices, room
 from . import fallback, foreign, intake
 from .array import is_pending, is_stored, layout_of, ndarray, plain
@@ -39,15 +39,20 @@ def _is_number(value: Any) -> bool:
     return type(value) in (bool, *PYTHON_NUMBERS) or isinstance(value, numpy.number | numpy.bool)
 
 
-def _lazy_fill(value: Any, dtype: DType, like: View) -> ndarray | None:
+def _lazy_fill(value: Any, dtype: DType, like: View, beside: str | None = None) -> ndarray | None:
     if not like.shape or not _is_large(like.size, dtype):
         return None
     if value is _EMPTY:
-        array = blank_array(dtype, like, devices.default())
+        array = blank_array(dtype, like, devices.default(beside))
         if is_pending(array):
             room.check(devices.get(array.device), [array._storage.node])
         return array
-    return result(filled(numpy.full((), value, dtype), like)) if _is_number(value) else None
+    if not _is_number(value):
+        return None
+    is_plain = type(value) is int and value in (0, 1)  # `full` has rules for the others, and is slow
+    node, view = filled(dtype.type(value) if is_plain else numpy.full((), value, dtype), like)
+    node.device = devices.default(beside)
+    return result((node, view))
 
 
 def _lazy_full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
@@ -74,9 +79,8 @@ def _lazy_full_like(
     layout = layout_of(a)
     if shape is not None:
         return _lazy_full(shape, fill_value, dtype) if order == "K" and layout.is_c_contiguous else None
-    like = dense(a.shape, copy_order(layout, order_letter(order, "K")))
-    with devices.placing(a.device if is_stored(a) else None, overrule=False):
-        lazy = _lazy_fill(fill_value, dtype, like)
+    like = copy_layout(layout, order_letter(order, "K"))
+    lazy = _lazy_fill(fill_value, dtype, like, a.device if is_stored(a) else None)
     if lazy is None and is_stored(a) and like.size and _is_number(fill_value):
         # Small, but made from an array that may be pending, whose values are not needed.
         model = numpy.empty(like.size, "uint8")

@@ -57,6 +57,9 @@ _READ_ONLY_COUNTS = {
 }
 
 
+_PLAIN_TYPES = {ndarray, numpy.ndarray}
+
+
 def _writes_from(function: Any) -> int:
     name = f"{getattr(function, '__module__', '')}.{getattr(function, '__name__', '')}"
     return _READ_ONLY_COUNTS.get(name, 0)
@@ -174,9 +177,11 @@ LAZY: dict[Any, Callable[..., Any]] = {
 
 
 def array_function(self: ndarray, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    if function in LAZY and _PLAIN_TYPES.issuperset(types):
+        return LAZY[function](*args, **kwargs)
     types = [ndarray if Unsettled in kind.__bases__ else kind for kind in types]
     if not all(kind is ndarray or issubclass(kind, numpy.ndarray) for kind in types):
         return NotImplemented
-    if function in LAZY and all(kind in (ndarray, numpy.ndarray) for kind in types):
+    if function in LAZY and _PLAIN_TYPES.issuperset(types):
         return LAZY[function](*args, **kwargs)
     return fallback.call(_undispatched(function), args, kwargs, _writes_from(function))

@@ -21,6 +21,7 @@ from .operands import as_source
 from .reading import evaluate, read
 
 FEW = 8  # times `eager_below`; NumPy has looked through fewer indices before a kernel could
+QUICK_SEARCH = 2048  # indices; among fewer, `argmin` is done before `min` has begun
 
 
 def as_indices(value: Any) -> ndarray | None:
@@ -37,6 +38,8 @@ def _ends(value: Operand, dtype: DType) -> tuple[Any, Any]:
 
 def _on_host(values: HostArray) -> Span:
     values = values.astype(INT64) if values.dtype == UINT64 else values
+    if values.size < QUICK_SEARCH:
+        return values.item(values.argmin()), values.item(values.argmax())
     return int(values.min()), int(values.max())
 
 

@@ -216,6 +216,15 @@ def has_only_long_indices(items: tuple[Any, ...]) -> bool:
     return bool(items)
 
 
+def has_only_index_arrays(items: tuple[Any, ...]) -> bool:
+    """Of integers and with axes, beside slices. Such an index needs no look for masks or for 0-d arrays."""
+    for item in items:
+        is_array = type(item) is ndarray or type(item) is numpy.ndarray
+        if type(item) is not slice and not (is_array and item.dtype.kind in "iu" and item.ndim):
+            return False
+    return True
+
+
 def _selected(array: ndarray, items: tuple[Any, ...]) -> masks.Selected | None:
     masked = under_mask(array, items)
     return None if masked is None else masks.select(*masked)

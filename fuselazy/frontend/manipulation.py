@@ -1,14 +1,13 @@
 """Reshapes, transposes, copies and casts of stored arrays. NumPy checks the arguments on a stand-in."""
 
-import functools
 from typing import Any
 
 import numpy
 
 from ..graph import build
-from ..graph.layout import copy_order, iteration_order
+from ..graph.layout import copy_layout, copy_order, iteration_order
 from ..graph.terms import FUSED_DTYPES, DType
-from ..graph.views import View, contiguous, dense
+from ..graph.views import View, contiguous
 from ..settings import settings
 from . import fallback
 from .array import layout_of, ndarray, plain, stand_in, view_of
@@ -97,17 +96,12 @@ def ravel(self: ndarray, order: Any = "C") -> ndarray:
     return reshape(arranged, self.size) if arranged._view.is_c_contiguous else flatten(arranged)
 
 
-@functools.lru_cache(maxsize=256)
-def _copy_layout(view: View, order: str) -> View:
-    return dense(view.shape, copy_order(view, order))
-
-
 def converted(array: ndarray, dtype: DType, order: str) -> ndarray:
     """A copy. Of a whole stored array in its own dtype and order, it is free until someone writes."""
     fusable = dtype in FUSED_DTYPES and as_input(array) is not None and wants_kernel([array])
     if not fusable or (dtype != array.dtype and errors_are_trapped()):
         return fallback.call(numpy.ndarray.astype, (array, dtype, order), {}, writes_from=3)
-    return result(build.copy(operand(array, array.dtype), dtype, _copy_layout(layout_of(array), order)))
+    return result(build.copy(operand(array, array.dtype), dtype, copy_layout(layout_of(array), order)))
 
 
 def needs_copy(array: ndarray, dtype: DType, order: str) -> bool:
@@ -133,7 +127,7 @@ def copy(self: ndarray, order: Any = "C") -> ndarray:
             return plain(host.copy("C" if order == "C" else "K"))
         node, view = self._storage.node, self._view
         is_large = node.form.size >= max(settings.eager_below, 2)
-        is_whole = is_large and view == _copy_layout(view, order) and view.size == node.form.size
+        is_whole = is_large and view == copy_layout(view, order) and view.size == node.form.size
         if is_whole and (value := ready_operand(self)):
             return result(value)
     return converted(self, self.dtype, order_letter(order, "C"))

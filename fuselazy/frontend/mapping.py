@@ -13,7 +13,7 @@ from ..graph.nodes import Kind
 from ..graph.terms import DType
 from ..graph.views import Shape, View, dense
 from ..settings import settings
-from .array import is_expansion, layout_of, ndarray, plain
+from .array import layout_of, ndarray, plain
 from .building import can_change, compute_now, operand, result
 from .reading import read
 
@@ -22,7 +22,7 @@ VAST = 128  # a map that is so many times as large as all its arrays counts as a
 
 def without_offset(array: ndarray) -> View:
     view = layout_of(array)
-    return view._replace(offset=0) if view.offset else view
+    return View(0, view.shape, view.strides) if view.offset else view
 
 
 def miniature(array: ndarray, dtype: Any = "uint8") -> HostArray:
@@ -53,9 +53,16 @@ def deliver(
     make: Callable[[bool], Operand], sources: Sequence[ndarray], dtype: DType, layout: View
 ) -> ndarray:
     """A new array. `make` is told whether it is computed at once, which saves a snapshot of shared memory."""
-    largest, least = max([source.size for source in sources]), max(settings.eager_below, 2)
-    is_vast = layout.size > VAST * largest  # as in `strengths[kinds[:, None], kinds]`
-    at_once = not is_vast and any(can_change(source) and source.size >= least for source in sources)
+    size, largest, at_once, maps_expansion = layout.size, 0, False, False
+    for source in sources:
+        own = source.size
+        largest = own if own > largest else largest
+        if source._host is None and source._storage.node.buffer is None:
+            maps_expansion = maps_expansion or (own <= 2 * size and source._storage.node.is_expansion)
+        elif own > 1 and own >= settings.eager_below:
+            at_once = at_once or can_change(source)
+    is_vast = size > VAST * largest  # as in `strengths[kinds[:, None], kinds]`
+    at_once = at_once and not is_vast
     node, view = build.copy(make(at_once), dtype, layout)
     # A reduction has moved down from an expansion, which the result need not be. A map that moves nothing
     # gives the borrowed memory itself.
@@ -63,7 +70,7 @@ def deliver(
         node, view = build.apply("copy", (dtype, dtype), [(node, view)], layout)
     if is_vast:
         node.source = min(node.source, largest)
-    elif not any(is_expansion(source) and source.size <= 2 * layout.size for source in sources):
+    elif not maps_expansion:
         node.source = node.form.size
     answer = result((node, view))
     if at_once:

@@ -9,7 +9,7 @@ import numpy
 from ..graph.terms import INT64
 from ..graph.views import Shape
 from ..settings import settings
-from .array import is_on_gpu, is_pending, ndarray
+from .array import is_on_gpu, is_pending, is_stored, ndarray, view_of
 from .building import as_input, errors_are_trapped, wants_kernel
 from .small import joint_size
 
@@ -86,7 +86,7 @@ def is_worth_mapping(arrays: Sequence[ndarray], shape: Shape) -> bool:
 
 def array_or_none(value: Any) -> Any:
     """As one of our arrays, if a kernel can take it. A Python number gets NumPy's default dtype."""
-    array = as_input(numpy.asarray(value) if is_real_number(value) else value)
+    array = as_input(numpy.asarray(value) if type(value) is not ndarray and is_real_number(value) else value)
     return array if type(array) is ndarray else None
 
 
@@ -158,6 +158,8 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
 
 
 def cut(array: Any, axis: int, start: int | None, stop: int | None) -> Any:
+    if is_stored(array) and (part := array._view.cut(axis, start, stop)).size >= settings.eager_below:
+        return view_of(array, part)
     return array[(*[slice(None)] * axis, slice(start, stop))]
 
 

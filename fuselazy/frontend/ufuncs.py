@@ -7,16 +7,28 @@ from typing import Any
 import numpy
 
 from ..graph.operations import FUSED_UFUNCS
+from ..settings import settings
 from . import fallback
-from .array import plain
+from .array import ndarray, plain
 from .building import result
 from .elementwise import call_ufunc
-from .quick import quick_node
+from .quick import quick_node, quick_operator
 from .routines.table import ROUTINES, given
 from .small import small_operands
 
 _METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 _HostArray = numpy.ndarray
+
+
+def _quickly(ufunc: numpy.ufunc, args: Sequence[Any]) -> ndarray | None:
+    """With a NumPy scalar on its left, an operator comes this way too."""
+    if len(args) == 2 and ufunc is not numpy.power:
+        array, other = args[::-1] if (swapped := type(args[0]) is not ndarray) else args
+        is_large = type(array) is ndarray and array._host is None and array._view.size >= settings.eager_below
+        if is_large and (answer := quick_operator(ufunc, array, other, swapped)) is not None:
+            return answer
+    value = quick_node(ufunc, args)
+    return value and result(value)
 
 
 def call_method(ufunc: numpy.ufunc, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -26,9 +38,9 @@ def call_method(ufunc: numpy.ufunc, method: str, args: Sequence[Any], kwargs: Ma
             if hosts is not None:
                 answer = ufunc(*hosts)
                 return plain(answer) if type(answer) is _HostArray else answer
-            # Its cache would keep a user's own ufunc alive, with all that its function refers to.
-            if ufunc in FUSED_UFUNCS and (value := quick_node(ufunc, args)) is not None:
-                return result(value)
+            # Their cache would keep a user's own ufunc alive, with all that its function refers to.
+            if ufunc in FUSED_UFUNCS and (answer := _quickly(ufunc, args)) is not None:
+                return answer
         return call_ufunc(ufunc, args, kwargs)
     attempt = ROUTINES.get(f"ufunc.{method}")
     if attempt is not None and (answer := attempt(ufunc, *args, **kwargs)) is not None:

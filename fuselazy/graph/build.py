@@ -215,7 +215,10 @@ def gather(source: Operand, controls: Sequence[Operand], like: View, wraps: tupl
     """`controls` may have a shift and a guard. With them and the wraps, each index must lie in the source."""
     nodes, views = zip(source, *controls)
     node = Node(_gather_form(tuple([each.form.dtype for each in nodes]), views, like, wraps), nodes)
-    node.source = min([node.form.size, *(each.source for each in nodes[1:] if each.form.size == like.size)])
+    node.source = size = node.form.size
+    for control in nodes[1:]:
+        if control.form.size == size and control.source < node.source:
+            node.source = control.source
     return node, like
 
 

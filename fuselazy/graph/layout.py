@@ -1,8 +1,9 @@
 """NumPy's rules for the shape and the memory order of a result."""
 
+import functools
 from collections.abc import Sequence
 
-from .views import Shape, View
+from .views import Shape, View, dense
 
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
@@ -50,3 +51,9 @@ def copy_order(view: View, order: str) -> Shape:
     if order == "F" or view.is_f_contiguous:
         return c_order[::-1]
     return c_order if order == "A" else view.memory_order()
+
+
+@functools.lru_cache(maxsize=256)
+def copy_layout(view: View, order: str) -> View:
+    """The view of such a copy."""
+    return dense(view.shape, copy_order(view, order))

@@ -30,6 +30,7 @@ GATHER_COST = 4
 WRAP_COST = 1
 
 _INTEGER = leaf_form(Kind.SCALAR, INT64, 1)
+_APPLY, _GATHER, _POSITION = Kind.APPLY, Kind.GATHER, Kind.POSITION  # an enum is slow to give up a member
 
 
 class IndexMap(NamedTuple):
@@ -51,7 +52,16 @@ def integer(value: int) -> Operand:
 
 def combined(name: str, signature: tuple[DType, ...], operands: Sequence[Operand], layout: View) -> Operand:
     """An operation, as small as its operands allow, with its axes in the memory order of `layout`."""
-    return build.apply(name, signature, operands, _sublayout(layout, *[view.shape for _, view in operands]))
+    nodes, views = zip(*operands)
+    form, view = _combined_form(name, signature, views, layout)
+    return Node(form, nodes), view
+
+
+@functools.lru_cache(maxsize=FORMS_KEPT)
+def _combined_form(
+    name: str, signature: tuple[DType, ...], views: tuple[View, ...], layout: View
+) -> tuple[Form, View]:
+    return build.apply_form(name, signature, views, _sublayout(layout, *[view.shape for view in views]))
 
 
 @functools.lru_cache(maxsize=FORMS_KEPT)
@@ -67,7 +77,7 @@ def _along(axis: int, shape: Shape) -> View:
 
 def index_on(axis: int, layout: View) -> Operand:
     """Each element's index on one axis."""
-    return Node(leaf_form(Kind.POSITION, INT64, layout.shape[axis])), _along(axis, layout.shape)
+    return Node(leaf_form(_POSITION, INT64, layout.shape[axis])), _along(axis, layout.shape)
 
 
 def reaches(axis: int, index: int, layout: View) -> Operand:
@@ -84,10 +94,10 @@ def reaches_part(axis: int, index: int, layout: View) -> Operand:
 
 
 def _joined(name: str, dtype: DType, operands: Sequence[Operand | None], layout: View) -> Operand | None:
-    present = [each for each in operands if each is not None]
-    if not present:
-        return None
-    return functools.reduce(lambda a, b: combined(name, (dtype,) * 3, [a, b], layout), present)
+    whole = None
+    for each in filter(None, operands):
+        whole = each if whole is None else combined(name, (dtype,) * 3, [whole, each], layout)
+    return whole
 
 
 def _wrapped(wrap: Wrap, layout: View) -> Operand:
@@ -132,27 +142,30 @@ def gather_cost(form: Form) -> int:
 def cost_to_move(root: Node) -> float:
     """The work for each element of what is pending beneath a node. Infinite if a map should not pass."""
     stack, seen, cost, gathers = [root], {root: 0}, 0, 0  # with the offset at which each is read
-    is_read_twice, is_aged, inputs = False, False, set()
+    size, is_read_twice, is_aged, inputs = root.form.size, False, False, set()
     while stack:
         node = stack.pop()
-        is_aged = is_aged or (node.age > 0 and node is not root)
-        kind, operands = node.form.kind, list(zip(node.operands, node.form.views))
-        if kind is Kind.GATHER:
-            cost, gathers, operands = cost + gather_cost(node.form), gathers + 1, operands[1:]
-        elif kind is Kind.APPLY:
-            cost += OPERATIONS[node.form.name].cost * (node.form.size == root.form.size)
+        operands, form = node.operands, node.form  # together, since another thread may settle the node
+        readings = zip(operands, form.views)
+        if form.kind is _APPLY:
+            cost += OPERATIONS[form.name].cost if form.size == size else 0
+        elif form.kind is _GATHER:
+            cost, gathers = cost + gather_cost(form), gathers + 1
+            next(readings)
         elif operands:
             return math.inf
-        for operand, view in operands:
-            if operand.operands and operand not in seen:
-                if operand.move_cost == math.inf:  # as for the last step of a stencil
-                    return math.inf
+        for operand, view in readings:
+            if not operand.operands:
+                if operand.buffer is not None and operand.form.size == size:
+                    inputs.add(operand)
+                    is_aged = is_aged or operand.digest > 0
+            elif operand in seen:
+                is_read_twice = is_read_twice or seen[operand] != view[0]
+            elif operand.move_cost == math.inf:  # as for the last step of a stencil
+                return math.inf
+            else:
                 stack.append(operand)
-                seen[operand] = view.offset
-            elif operand.buffer is not None and operand.form.size == root.form.size:
-                inputs.add(operand)
-                is_aged = is_aged or operand.digest > 0
-            is_read_twice = is_read_twice or seen.get(operand, view.offset) != view.offset
+                seen[operand], is_aged = view[0], is_aged or operand.age > 0
         # Several gathers, or one that is read at several offsets, are a stencil, which would be multiplied.
         if gathers + is_read_twice > 1 or len(seen) > MAX_MOVED_NODES:
             return math.inf
@@ -172,7 +185,7 @@ def _is_too_many_to_move(root: Node) -> bool:
     stack, seen = [root], {root}
     while stack and len(seen) <= limit:
         node = stack.pop()
-        operands = node.operands[node.form.kind is Kind.GATHER :]
+        operands = node.operands[node.form.kind is _GATHER :]
         fresh = {each for each in operands if each.operands and each.is_expansion} - seen
         stack += fresh
         seen |= fresh
@@ -231,9 +244,9 @@ class _Mover:
             return None
         if form.kind is Kind.REDUCE and not form.longest:
             return self._through_reduction(operands[0], form, view)
-        if form.kind is Kind.GATHER:
+        if form.kind is _GATHER:
             return self._through_gather(operands, form, view)
-        if form.kind is not Kind.APPLY or (seen := all_seen(view, [*zip(operands, form.views)])) is None:
+        if form.kind is not _APPLY or (seen := all_seen(view, [*zip(operands, form.views)])) is None:
             return None
         moved = list(itertools.starmap(self.moved, seen))
         return combined(form.name, (*form.signature, form.dtype), moved, self._map.layout)
@@ -336,16 +349,18 @@ class _Mover:
         layout, follows, starts, _, guard, wraps = self._map
         affine, wraps = _placed(view, layout.shape, tuple(follows), tuple(starts), wraps)
         wraps = earlier_wraps + wraps
-        parts = {each[0].form.dtype: each for each in earlier}
-        shift = _joined("add", INT64, [self._shift(view), parts.get(INT64)], layout)
-        if not earlier and not any(view.strides):
+        shift = self._shift(view) if self._map.shifts else None
+        if earlier:
+            parts = {each[0].form.dtype: each for each in earlier}
+            shift = _joined("add", INT64, [shift, parts.get(INT64)], layout)
+            guard = _joined("bitwise_and", BOOL, [guard, parts.get(BOOL)], layout)
+        elif not any(view.strides):
             return node, affine
-        if not earlier and node.form.kind is Kind.POSITION:
+        elif node.form.kind is _POSITION:
             node = build.positions(node.form.size)[0]  # one that is never stored, since the view may leave it
             terms = [(node, affine), shift, *(_wrapped(wrap, layout) for wrap in wraps)]
             return _joined("add", INT64, terms, layout) or (node, affine)
-        guard = _joined("bitwise_and", BOOL, [guard, parts.get(BOOL)], layout)
-        controls = [each for each in (shift, guard) if each]
+        controls = list(filter(None, (shift, guard)))
         if not controls and not wraps:
             return node, affine
         like = _sublayout(layout, affine.shape, *[each[1].shape for each in controls])
@@ -372,12 +387,11 @@ def stops_maps(node: Node) -> bool:
 def mapped(source: Operand, index_map: IndexMap) -> Operand:
     """The source's elements as the map places them. The result broadcasts to the map's layout."""
     node, view = source
-    is_stored = node.buffer is not None
-    mover = _Mover(index_map, not is_stored and _passes(node))
+    moves = node.buffer is None and _passes(node)
+    mover = _Mover(index_map, moves)
     if node.is_expansion:
-        is_stored = _has_more_indices(node, index_map) or _is_too_many_to_move(node)
-    move = mover.gathered if is_stored else mover.moved
-    return move(node, view.broadcast(view.shape))
+        moves = not (_has_more_indices(node, index_map) or _is_too_many_to_move(node))
+    return (mover.moved if moves else mover.gathered)(node, view.broadcast(view.shape))
 
 
 def neighbours(source: Operand, axis: int, layout: View) -> list[Operand]:

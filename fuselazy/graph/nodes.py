@@ -86,6 +86,7 @@ class Form:
         "kind",
         "longest",
         "name",
+        "nbytes",
         "picks",
         "shape",
         "signature",
@@ -111,6 +112,7 @@ class Form:
         self.dtype: DType = numpy.dtype(dtype.char)  # without metadata, since unrelated arrays share a form
         self.shape = shape
         self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
         self.views = views  # of each operand
         self.signature = signature  # the dtype to which each operand is cast first
         self.distinct = tuple([view.distinct for view in views])
@@ -139,10 +141,6 @@ class Form:
     def results(self) -> Shape:
         """The shape without a selection's places."""
         return self.shape if self.picks is None else self.picks.layout.shape[:-1]
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
 
 
 FORMS_KEPT = 256  # by each function that makes them; nodes and plans keep the others alive

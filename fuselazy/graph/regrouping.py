@@ -15,6 +15,8 @@ WIDE_BLOCK = 128
 LOPSIDED = 32
 FLAT_SEARCH = 32  # nodes
 
+_APPLY, _REDUCE = Kind.APPLY, Kind.REDUCE  # an enum is slow to give up a member
+
 
 def _may_regroup(name: str, dtype: DType, node: Node) -> bool:
     """Whether its axes can go one after another. Only a sum keeps its gradient then.
@@ -29,17 +31,18 @@ def _may_regroup(name: str, dtype: DType, node: Node) -> bool:
 
 def _has_features(root: Node) -> bool:
     """Whether it has a reduction for each pair, as a distance has. Few pairs are no expansion themselves."""
-    stack, seen = [root], {root}
+    stack, seen, whole = [root], {root}, root.form.size
     while stack:
         node = stack.pop()
         operands, form = node.operands, node.form  # together, since another thread may settle the node
-        is_reduction = form.kind is Kind.REDUCE and form.views[0].size > form.size
+        is_reduction = form.kind is _REDUCE and form.views[0].size > form.size
         if is_reduction and (node.is_expansion or operands[0].is_expansion):
             return True
-        size = root.form.size if form.kind is Kind.APPLY and len(seen) < FLAT_SEARCH else 0
-        fresh = {each for each in operands if each.is_expansion or each.form.size == size} - seen
-        stack += fresh
-        seen |= fresh
+        size = whole if form.kind is _APPLY and len(seen) < FLAT_SEARCH else 0
+        for each in operands:
+            if each.operands and each not in seen and (each.form.size == size or each.is_expansion):
+                stack.append(each)
+                seen.add(each)
     return False
 
 
@@ -79,7 +82,7 @@ def _keeps_rows_apart(node: Node) -> bool:
     for each in itertools.islice(reached, FLAT_SEARCH):
         operands, form = each.operands, each.form  # together, since another thread may settle the node
         is_apart |= form.kind is Kind.GATHER and len(form.shape) > 1
-        if form.kind is Kind.APPLY:
+        if form.kind is _APPLY:
             if is_stack_test(each):
                 return False
             is_apart |= any(any(view.strides) and not view.is_c_contiguous for view in form.views)

@@ -44,13 +44,14 @@ def _is_stack(node: Node) -> bool:
 
 def _formula_on_stacks(root: Node) -> set[Node]:
     """The nodes of its size from it down to what may be stacks. Empty if there are none."""
-    reached, has_stack = [root], False
+    reached, size, has_stack = [root], root.form.size, False
     for node in itertools.islice(reached, MAX_FORMULA):
         if node.form.kind is Kind.ASSIGN or _is_stack(node):
             has_stack = True
         elif node.form.kind is Kind.APPLY:
-            alike = [each for each in node.operands if each.operands and each.form.size == root.form.size]
-            reached += [each for each in dict.fromkeys(alike) if each not in reached]
+            for each in node.operands:
+                if each.operands and each.form.size == size and each not in reached:
+                    reached.append(each)
     return set(reached[:MAX_FORMULA]) if has_stack else set()
 
 

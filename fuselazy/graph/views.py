@@ -67,6 +67,13 @@ class View(NamedTuple):
         kept = [0 if n == 1 else stride for n, stride in zip(self.shape, self.strides)]
         return View(self.offset, shape, (0,) * (len(shape) - len(kept)) + tuple(kept))
 
+    @_remembered
+    def cut(self, axis: int, start: int | None, stop: int | None) -> "View":
+        """A slice along one axis."""
+        picked = range(self.shape[axis])[start:stop]
+        shape = (*self.shape[:axis], len(picked), *self.shape[axis + 1 :])
+        return View(0 if 0 in shape else self.offset + picked.start * self.strides[axis], shape, self.strides)
+
     def squeezed(self) -> "View":
         """Without the repeats along broadcast axes."""
         return self._replace(shape=tuple([n if stride else 1 for n, stride in zip(self.shape, self.strides)]))

@@ -82,16 +82,16 @@ def _choose() -> str:
         return CPU
 
 
-def default() -> str:
-    """Where new arrays go."""
+def default(beside: str | None = None) -> str:
+    """Where new arrays go. One that is made like another goes beside that."""
     name = settings.settings.device
-    return _placing.get() or _resolved.get(name) or resolve(name)
+    return _placing.get() or beside or _resolved.get(name) or resolve(name)
 
 
 @contextlib.contextmanager
-def placing(name: str | None, overrule: bool = True) -> Iterator[None]:
+def placing(name: str | None) -> Iterator[None]:
     """Let this thread's new arrays go to a resolved device."""
-    token = _placing.set(name or _placing.get() if overrule else _placing.get() or name)
+    token = _placing.set(name or _placing.get())
     try:
         yield
     finally:

@@ -5,6 +5,7 @@ it dies. That can happen on any thread and in the middle of any line, so there i
 are changed only by single, atomic calls.
 """
 
+import functools
 import math
 import operator
 import weakref
@@ -55,6 +56,7 @@ _leases: dict[int, _Lease] = {}
 _pools: list["Pool"] = []
 
 
+@functools.lru_cache(maxsize=MAX_BLOCKS)
 def _capacity(nbytes: int) -> int:
     step = max((1 << nbytes.bit_length()) // (2 * CLASSES_PER_DOUBLING), SMALLEST_CLASS)
     return max(-(-nbytes // step), 1) * step
@@ -114,8 +116,10 @@ class Pool:
         traffic.fresh_bytes += nbytes
         self.in_use += nbytes
         counters.bytes_in_use += nbytes
-        self._high_water = max(self._high_water, self.in_use)
-        counters.peak_bytes = max(counters.peak_bytes, counters.bytes_in_use)
+        if self.in_use > self._high_water:
+            self._high_water = self.in_use
+        if counters.bytes_in_use > counters.peak_bytes:
+            counters.peak_bytes = counters.bytes_in_use
 
 
 def _end_lease(lease: _Lease) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ..graph.nodes import Kind, Node, pending_beneath
 from ..graph.outline import HELD, Outline
 from ..graph.storage import pending_storages, waiting
-from ..planner.choices import is_small_part
+from ..planner.choices import MIN_COPIED_BYTES, is_small_part
 from ..planner.pieces import overwritten
 
 MAX_KEPT_BYTES = 32 << 20
@@ -23,7 +23,7 @@ MAX_UPDATE_NODES = 16
 MAX_SEARCHED = 8  # of the newest arrays
 
 _APPLY = Kind.APPLY
-_operands = operator.attrgetter("operands")
+_operands, _nbytes = operator.attrgetter("operands"), operator.attrgetter("form.nbytes")
 _OURS = next(map(sys.getrefcount, {object(): None}))  # what a count shows for a key of one dict
 
 
@@ -44,7 +44,7 @@ def small_readers(
 
 
 def before_planning(outline: Outline, nodes: Sequence[Node], device: str) -> list[Node]:
-    if len(waiting) < 2:  # most flushes have nothing beside them
+    if len(waiting) < 2 or max(map(_nbytes, nodes), default=0) < MIN_COPIED_BYTES:  # as for most flushes
         return []
     return _updates(nodes, device) or _early_readers(outline, nodes, device)
 

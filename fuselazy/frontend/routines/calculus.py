@@ -7,10 +7,10 @@ import numpy
 
 from ...graph import build
 from ...graph.build import Operand
-from ...graph.layout import copy_order
+from ...graph.layout import copy_layout
 from ...graph.maps import by_side, combined, neighbours
 from ...graph.terms import FUSED_DTYPES
-from ...graph.views import dense
+from ...graph.views import Shape
 from ..array import is_recorded, layout_of
 from ..building import operand
 from ..creation import CREATORS
@@ -40,20 +40,25 @@ def _difference(a: Any, axis: int) -> Any:
     return later != earlier if a.dtype.kind == "b" else later - earlier
 
 
+def _repeated(number: Any, shape: Shape) -> Any:
+    """As `broadcast_to`, which is slow."""
+    cell = read(number).copy()
+    return numpy.ndarray(shape, cell.dtype, cell, 0, (0,) * len(shape))
+
+
 @routine("diff")
 def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = _ABSENT, append: Any = _ABSENT) -> Any:
     if not is_lazy(a) or not is_integer(n) or not 0 <= n <= MAX_ORDER:
         return None
     if (axis := axis_or_none(axis, a.ndim)) is None:
         return None
-    parts = [array_or_none(part) for part in (prepend, a, append) if part is not _ABSENT]
-    if any(part is None for part in parts):
-        return None
-    if n and len(parts) > 1:
-        edge = cut(a, axis, 0, 1).shape
-        a = numpy.concatenate(
-            [part if part.ndim else numpy.broadcast_to(read(part), edge) for part in parts], axis
-        )
+    if prepend is not _ABSENT or append is not _ABSENT:
+        parts = [array_or_none(part) for part in (prepend, a, append) if part is not _ABSENT]
+        if any(part is None for part in parts):
+            return None
+        if n:
+            edge = a._view.cut(axis, 0, 1).shape
+            a = numpy.concatenate([part if part.ndim else _repeated(part, edge) for part in parts], axis)
     for _ in range(n):
         a = _difference(a, axis)
     return a
@@ -99,7 +104,7 @@ def _edges(f: Any, axis: int, h: Any, order: int) -> tuple[Any, Any]:
 
 def _as_one_formula(f: Any, axis: int, h: Any) -> Any:
     """For an even spacing and first-order ends, so that it fuses with what reads it."""
-    layout, dtype = dense(f.shape, copy_order(layout_of(f), "K")), numpy.result_type(f.dtype, h)
+    layout, dtype = copy_layout(layout_of(f), "K"), numpy.result_type(f.dtype, h)
     step = layout.strides[axis]
     is_short_row = f.shape[axis] * step < MIN_ROW * min(step, MAX_CHANNELS)
     # With a narrow integer for `h`, NumPy divides in a wider dtype inside than at the ends.

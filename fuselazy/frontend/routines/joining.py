@@ -11,11 +11,11 @@ from ...graph import build
 from ...graph.build import Operand
 from ...graph.maps import IndexMap, chosen, cost_to_move, mapped, reaches, reaches_part
 from ...graph.nodes import FORMS_KEPT, Wrap
-from ...graph.terms import BOOL, FUSED_DTYPES, DType
+from ...graph.terms import BOOL, BYTE, FUSED_DTYPES, DType
 from ...graph.views import SHORT_AXIS, View
 from ...runtime import devices
 from .. import fallback
-from ..array import is_expansion, is_on_gpu, is_pending, is_stored, ndarray, plain, view_of
+from ..array import is_expansion, is_on_gpu, is_pending, is_stored, ndarray, view_of
 from ..assigning import assign
 from ..building import (
     PYTHON_NUMBERS,
@@ -26,8 +26,8 @@ from ..building import (
     operand,
     takes_lazy_writes,
 )
-from ..mapping import deliver, layout_as, miniature
-from ..operands import axis_or_none, is_large, is_lazy, is_worth_mapping, written_to
+from ..mapping import deliver, layout_as, miniature_of, without_offset
+from ..operands import axis_or_none, is_large, is_lazy, is_one_of, is_worth_mapping, written_to
 from ..products import must_stay_lazy
 from .strides import at_least
 from .table import ROUTINES, routine
@@ -144,21 +144,37 @@ def _join(arrays: list[ndarray], axis: Any, dtype: Any, casting: Any) -> ndarray
     return joined
 
 
-def _as_node(arrays: list[ndarray], axis: int, dtype: Any, casting: Any) -> ndarray | None:
-    if len({(each.ndim, each.shape[:axis], each.shape[axis + 1 :]) for each in arrays}) > 1:
+@functools.lru_cache(maxsize=FORMS_KEPT)
+def _joined_layout(views: tuple[View, ...], axis: int) -> View | None:
+    """None if their shapes do not fit."""
+    if len({(len(shape), shape[:axis], shape[axis + 1 :]) for _, shape, _ in views}) > 1:
         return None
-    shape = (*arrays[0].shape[:axis], sum(each.shape[axis] for each in arrays), *arrays[0].shape[axis + 1 :])
-    pieces = [each for each in arrays if each.size]
-    if not is_worth_mapping(pieces, shape):
-        return None
-    if len(pieces) > MAX_PIECES and all(is_small(each) for each in pieces):
-        return None
-    dtype = numpy.concatenate(
+    first, length = views[0].shape, sum(view.shape[axis] for view in views)
+    trial = numpy.concatenate([miniature_of(view, BYTE) for view in views], axis)
+    return layout_as(trial, (*first[:axis], length, *first[axis + 1 :]))
+
+
+def _joined_dtype(arrays: list[ndarray], dtype: Any, casting: Any) -> DType:
+    """It raises NumPy's errors."""
+    dtypes = dict.fromkeys([each.dtype for each in arrays])
+    if dtype is None and len(dtypes) == 1 and is_one_of(casting, "same_kind"):
+        return arrays[0].dtype
+    return numpy.concatenate(
         [numpy.empty(0, each.dtype) for each in arrays], dtype=dtype, casting=casting
     ).dtype
-    if dtype not in FUSED_DTYPES:
+
+
+def _as_node(arrays: list[ndarray], axis: int, dtype: Any, casting: Any) -> ndarray | None:
+    pieces = [each for each in arrays if each.size]
+    if len(pieces) > MAX_PIECES and all(is_small(each) for each in pieces):
         return None
-    layout = layout_as(numpy.concatenate(list(map(miniature, arrays)), axis), shape)
+    find_layout = _joined_layout if len(arrays) <= MAX_PIECES else _joined_layout.__wrapped__
+    if (layout := find_layout(tuple(map(without_offset, arrays)), axis)) is None:
+        return None
+    if not is_worth_mapping(pieces, shape := layout.shape):
+        return None
+    if (dtype := _joined_dtype(arrays, dtype, casting)) not in FUSED_DTYPES:
+        return None
     if (joined := _from_one_array(pieces, axis, dtype, layout)) is not None:
         return joined
     is_interleaved = layout.strides[axis] == 1 and len(pieces) == shape[axis]
@@ -179,15 +195,19 @@ def _as_node(arrays: list[ndarray], axis: int, dtype: Any, casting: Any) -> ndar
     return deliver(make, pieces, dtype, layout)
 
 
+def _array_like(value: Any) -> Any:
+    """A number or a list as a NumPy array."""
+    return numpy.asarray(value) if isinstance(value, numpy.generic) or not hasattr(value, "shape") else value
+
+
 def _arrays_in(sequence: Any) -> list[Any] | None:
     """None also if a glance shows that they are small."""
     if is_lazy(sequence) and sequence.ndim > 1 and len(sequence) <= MAX_PIECES:
         sequence = list(sequence)
     if type(sequence) not in (list, tuple) or is_small(*sequence):
         return None
-    arrays = [as_input(each if hasattr(each, "shape") else numpy.asarray(each)) for each in sequence]
-    arrays = [plain(numpy.asarray(each)) if isinstance(each, numpy.generic) else each for each in arrays]
-    return arrays if arrays and all(type(each) is ndarray for each in arrays) else None
+    arrays = [as_input(each if type(each) is ndarray else _array_like(each)) for each in sequence]
+    return arrays if set(map(type, arrays)) == {ndarray} else None
 
 
 def _join_into(out: Any, arrays: list[ndarray], axis: Any, dtype: Any, casting: Any) -> ndarray | None:
@@ -216,6 +236,15 @@ def concatenate(
     return _join([each.reshape(-1) for each in given], 0, dtype, casting) if out is None else None
 
 
+def _with_new_axis(array: Any, axis: int) -> Any:
+    if not is_stored(array) or not is_large(array.size):
+        return array[(*[_ALL] * axis, None)]
+    offset, shape, strides = array._view
+    return view_of(
+        array, View(offset, (*shape[:axis], 1, *shape[axis:]), (*strides[:axis], 0, *strides[axis:]))
+    )
+
+
 @routine("stack")
 def stack(
     arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
@@ -225,7 +254,7 @@ def stack(
         return None
     if len({each.shape for each in given}) > 1:
         return None
-    return _join_into(out, [each[(*[_ALL] * axis, None)] for each in given], axis, dtype, casting)
+    return _join_into(out, [_with_new_axis(each, axis) for each in given], axis, dtype, casting)
 
 
 def _stacker(widen: Callable[[Any], Any], axis: Callable[[int], int]) -> Callable[..., ndarray | None]:

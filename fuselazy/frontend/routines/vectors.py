@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy
 
-from ..array import stand_in
 from ..building import errors_are_trapped
 from ..operands import (
     are_lazy,
@@ -49,6 +48,10 @@ def kron(a: Any, b: Any) -> Any:
     return products.reshape([n * m for n, m in zip(a.shape, b.shape)])
 
 
+def _moved(array: Any, source: int, target: int) -> Any:
+    return array if source % array.ndim == target % array.ndim else numpy.moveaxis(array, source, target)
+
+
 @routine("cross")
 def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Any:
     if not are_lazy(a, b) or (pair := _factors(a, b)) is None:
@@ -57,14 +60,15 @@ def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axi
         axisa = axisb = axisc = axis
     if any(axis_or_none(each, x.ndim) is None or x.shape[each] != 3 for x, each in zip(pair, (axisa, axisb))):
         return None
-    dtype = numpy.result_type(*map(stand_in, pair))
-    a, b = [numpy.moveaxis(x, each, -1).astype(dtype, copy=False) for x, each in zip(pair, (axisa, axisb))]
+    dtype = numpy.promote_types(pair[0].dtype, pair[1].dtype)
+    a, b = [_moved(x, each, -1) for x, each in zip(pair, (axisa, axisb))]
+    a, b = [x if x.dtype == dtype else x.astype(dtype) for x in (a, b)]
     shape = common_shape(a.shape, b.shape)
     if shape is None or axis_or_none(axisc, len(shape)) is None or dtype.kind == "b":
         return None
     u, v = [[cut(x, x.ndim - 1, i, i + 1) for i in range(3)] for x in (a, b)]
     parts = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return numpy.moveaxis(stacked(parts, len(shape) - 1), -1, axisc)
+    return _moved(stacked(parts, len(shape) - 1), -1, axisc)
 
 
 @routine("vander")
