@@ -174,3 +174,13 @@ def test_a_median_filter_is_one_kernel_with_no_temporary(no_leftovers):
         np.flush(got)
     assert (used.kernels_launched, used.peak_bytes) == (1, got.nbytes)
     assert_same(got, filtered(numpy, host))
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_a_modest_number_of_values_is_left_to_numpy_only_if_they_are_in_order(is_shuffled):
+    host = random(200, 200).T if is_shuffled else numpy.linspace(-3, 3, 40_000)
+    x, table = computed(host), TABLES["random"]
+    with counting() as used:
+        assert_same(np.searchsorted(table, x), numpy.searchsorted(table, host))
+        assert_same(np.interp(x, table, table**2), numpy.interp(host, table, table**2))
+    assert used.fallbacks == (0 if is_shuffled or x.device != "cpu" else 2)

@@ -16,11 +16,11 @@ from ...graph.buffers import HostArray
 from ...graph.terms import FLOAT64, INT64
 from ...graph.views import contiguous
 from ...settings import settings
-from ..array import is_on_gpu, is_pending, is_recorded, is_stored, ndarray
+from ..array import is_on_gpu, is_pending, is_recorded, is_stored, ndarray, plain
 from ..building import host_values
 from ..elementwise import where
 from ..gathering import gather
-from ..intake import copy_in
+from ..intake import copy_in, deserves_storage
 from ..operands import array_or_none, is_lazy, is_one_of, is_real_number
 from ..reading import read
 from .table import routine
@@ -30,6 +30,7 @@ BUCKETS_PER_ENTRY = 2
 SHORT_TABLE = 64
 VALUES_PER_ENTRY = 16
 MANY_VALUES = 4  # times `eager_below`; NumPy is done with fewer, if they are in order, before a kernel starts
+SAMPLE = 32  # values
 TINY_TABLE = 16  # entries, which are each compared with every value
 STEPS = (1, 2, 4)  # size classes of the bisection. With fuller buckets, NumPy can be quicker.
 LONG_STEPS = (*STEPS, 6, 8, 12)  # for work that NumPy does by sorting
@@ -43,18 +44,21 @@ def _repay_bisecting(values: Any) -> bool:
     return values.size >= BISECTED_VALUES * settings.eager_below
 
 
+def _seem_shuffled(values: Any) -> bool:
+    """By how often a few of them turn round. NumPy then takes ten times as long for each."""
+    sample = read(values).flat[values.size // 2 : values.size // 2 + SAMPLE]
+    rises = sample[1:] > sample[:-1]
+    return bool(4 * numpy.count_nonzero(rises[1:] != rises[:-1]) > SAMPLE)
+
+
 def _table_for(values: Any, table: Any) -> Any:
     """If it is worth a kernel to look these values up in it. It is on the host, unless it is long."""
     if not is_lazy(values) or not values.ndim or (table := array_or_none(table)) is None or table.ndim != 1:
         return None
-    if values.size < MANY_VALUES * settings.eager_below and not (is_pending(values) or is_on_gpu(values)):
+    if not {values.dtype.kind, table.dtype.kind} <= {*"iuf"} or not table.size or is_recorded(table):
         return None
-    if (
-        values.dtype.kind not in "iuf"
-        or table.dtype.kind not in "iuf"
-        or not table.size
-        or is_recorded(table)
-    ):
+    is_quick_in_numpy = values.size < MANY_VALUES * settings.eager_below and not is_on_gpu(values)
+    if is_quick_in_numpy and not is_pending(values) and not _seem_shuffled(values):
         return None
     if table.size <= max(SHORT_TABLE, values.size // VALUES_PER_ENTRY):
         return read(table)
@@ -62,8 +66,11 @@ def _table_for(values: Any, table: Any) -> Any:
 
 
 def _beside(values: Any, table: Any) -> Any:
-    """As an array that no one else can change, or a gather from it would have to run at once."""
-    return table if is_stored(table) else copy_in(host_values(table), values.device)
+    """A long one as an array that no one else can change, or a gather from it would have to run at once."""
+    if is_stored(table):
+        return table
+    host = host_values(table)
+    return copy_in(host, values.device) if deserves_storage(host) else plain(host)
 
 
 def _at(table: Any, places: Any) -> Any:
