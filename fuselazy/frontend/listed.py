@@ -27,12 +27,16 @@ def _as_slice(first: int, last: int, step: int) -> slice:
     return slice(first, last + step if last + step >= 0 else None, step)
 
 
+def place_of_list(items: tuple[Any, ...]) -> int | None:
+    """Of a short list, if only slices stand beside it."""
+    places = [place for place, item in enumerate(items) if type(item) is not slice and item is not Ellipsis]
+    is_short = len(places) == 1 and type(listed := items[places[0]]) is list and 0 < len(listed) <= MAX_LISTED
+    return places[0] if is_short else None
+
+
 def as_listed(array: ndarray, items: tuple[Any, ...]) -> Listed | None:
     """None for any other index, and for one that NumPy should refuse."""
-    places = [place for place, item in enumerate(items) if type(item) is not slice and item is not Ellipsis]
-    if len(places) != 1 or type(listed := items[place := places[0]]) is not list:
-        return None
-    if not 0 < len(listed) <= MAX_LISTED or not all(map(_is_signed, listed)):
+    if (place := place_of_list(items)) is None or not all(map(_is_signed, listed := items[place])):
         return None
     before, after = items[:place], items[place + 1 :]
     ellipses = before.count(...) + after.count(...)

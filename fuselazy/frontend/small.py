@@ -19,6 +19,7 @@ from .array import ndarray
 from .reading import read
 
 NUMBERS = frozenset([int, float, bool, complex, *(numpy.dtype(code).type for code in "?bBhHiIlLqQefdFD")])
+INTEGERS = frozenset([int, numpy.int64, numpy.int32, numpy.intp, numpy.uint64, numpy.uint32])
 
 _HostArray = numpy.ndarray
 

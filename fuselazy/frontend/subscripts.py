@@ -14,27 +14,22 @@ from typing import Any
 import numpy
 
 from ..graph.buffers import address_of
-from ..graph.maps import stops_maps
 from ..graph.nodes import CPU
 from ..graph.views import Shape, View
 from ..settings import settings
 from . import assigning, indexing, intake, masks
-from .array import NO_WINDOW, Window, is_pending, is_recorded, ndarray, plain, view_of
-from .listed import as_listed
+from .array import NO_WINDOW, Window, is_pending, ndarray, plain, view_of
+from .few_places import places_to_read, places_to_write
 from .loops import note_small_parts
 from .mapping import VAST
-from .reading import materialise
-from .small import NUMBERS, joint_size, small_host, small_operands
+from .small import INTEGERS, NUMBERS, small_operands
 
-_INTEGERS = frozenset([int, numpy.int64, numpy.int32, numpy.intp, numpy.uint64, numpy.uint32])
-_BASIC = _INTEGERS | {slice, type(None), type(...)}
+_BASIC = INTEGERS | {slice, type(None), type(...)}
 _PYTHON_INT = frozenset([int])
-_SEQUENCES = frozenset([list, tuple, range])
 _ENDS = frozenset([int, type(None)])
 
 _USED_ONCE: Window = None, 0, None, -2, -1
 MIN_ITERATED = 16  # elements; fewer are not worth a look at their memory
-MODEST_BYTES = 2 << 20
 MAX_SLICES = 1024
 # By a slice's ends: those very objects, the view that it was last taken of, and the result.
 _slices: dict[tuple[Any, Any], tuple[Any, Any, View, View]] = {}
@@ -117,68 +112,6 @@ def _with_small_arrays(source: Any, key: tuple[Any, ...]) -> tuple[Any, ...] | N
     return None if source.size > VAST and _is_vast(source, items) else items
 
 
-def _small_positions(item: Any) -> Any:
-    """Integers, or a mask of one axis, as a NumPy array. None for anything else."""
-    if type(item) is ndarray:
-        item = small_host(item)
-    elif (
-        type(item) in _SEQUENCES
-        and len(item) < settings.eager_below
-        and _INTEGERS.issuperset(map(type, item))
-    ):
-        item = numpy.array(item)
-    if type(item) is not _HostArray or not item.ndim:
-        return None
-    return item if item.dtype.kind in "iu" or (item.dtype.kind == "b" and item.ndim == 1) else None
-
-
-def _few_places(array: ndarray, key: Any) -> tuple[Any, ...] | None:
-    """For a stored array: a key with lists or small arrays as NumPy takes it, if it picks a small part."""
-    items, lengths = list(key) if type(key) is tuple else [key], array._view.shape
-    if items and items[0] is Ellipsis and len(items) <= len(lengths):
-        items[:1] = [indexing.EVERYTHING] * (len(lengths) + 1 - len(items))
-    if len(items) > len(lengths):
-        return None
-    shapes, size = [], math.prod(lengths[len(items) :])
-    for axis, item in enumerate(items):
-        if type(item) is slice:
-            size *= lengths[axis]
-        elif type(item) not in _INTEGERS:
-            if (host := _small_positions(item)) is None:
-                return None
-            items[axis] = host
-            shapes.append(host.shape)
-    return tuple(items) if shapes and size * joint_size(*shapes) < settings.eager_below else None
-
-
-def _computed_for(array: ndarray, key: Any, items: tuple[Any, ...], value: Any = None) -> bool:
-    """Compute a pending array for the sake of a few places, unless the key has a lazy way of its own."""
-    node, keys = array._storage.node, key if type(key) is tuple else (key,)
-    if node.device != CPU or node.deferred is not None or node.is_recorded or is_recorded(value):
-        return False
-    if any(map(indexing.is_mask, items)) or as_listed(array, keys) is not None:
-        return False
-    del node
-    materialise([array, value] if type(value) is ndarray else [array])
-    return True
-
-
-def _places_to_read(array: ndarray, key: Any) -> tuple[Any, ...] | None:
-    """Where a gather would store a modest array anyway, its nodes would cost more than a flush does now."""
-    if array._storage.node.buffer is not None:
-        return _few_places(array, key)
-    if array._storage.node.form.nbytes > MODEST_BYTES or (items := _few_places(array, key)) is None:
-        return None
-    return items if stops_maps(array._storage.node) and _computed_for(array, key, items) else None
-
-
-def _places_to_write(array: ndarray, key: Any, value: Any) -> tuple[Any, ...] | None:
-    """A fallback would compute a pending array too."""
-    items = _few_places(array, key)
-    is_ready = items and (array._storage.node.buffer is not None or _computed_for(array, key, items, value))
-    return items if is_ready else None
-
-
 def _get_with_arrays(self: ndarray, key: Any) -> Any:
     """NumPy copies whenever the key holds an array, even a 0-d one."""
     host = self._host
@@ -200,7 +133,7 @@ def _get_with_arrays(self: ndarray, key: Any) -> Any:
     elif host is not None and type(key) is tuple and (items := _with_small_arrays(host, key)) is not None:
         picked = host[items]
         return intake.adopt(picked) if type(picked) is _HostArray else picked
-    elif host is None and (items := _places_to_read(self, key)) and self._host is None:
+    elif host is None and (items := places_to_read(self, key)) and self._host is None:
         held = self._storage.node
         if (window := _window(self)) is not None and self._storage.node is held:
             return plain(window[2][items])
@@ -211,9 +144,9 @@ def _get_with_arrays(self: ndarray, key: Any) -> Any:
 
 def _is_element(key: Any, ndim: int) -> bool:
     if type(key) is not tuple:
-        return ndim == 1 and type(key) in _INTEGERS
+        return ndim == 1 and type(key) in INTEGERS
     for item in key:
-        if type(item) not in _INTEGERS:
+        if type(item) not in INTEGERS:
             return False
     return len(key) == ndim
 
@@ -246,7 +179,7 @@ def _part(view: View, key: Any) -> View | None:
     has_integer = False
     for item in items:  # first, since NumPy refuses a wrong item before it looks into a slice
         if type(item) is not slice:
-            if type(item) not in _INTEGERS:
+            if type(item) not in INTEGERS:
                 return None
             has_integer = True
     if not has_integer:  # as in a stencil, which takes the same slices in each step
@@ -350,9 +283,9 @@ def getitem(self: ndarray, key: Any) -> Any:
     if kind is tuple and len(key) == ndim:
         if ndim != 2 or type(key[0]) is not int or type(key[1]) is not int:
             for item in key:
-                if type(item) not in _INTEGERS:
+                if type(item) not in INTEGERS:
                     return _get_part(self, key)
-    elif ndim != 1 or kind not in _INTEGERS:
+    elif ndim != 1 or kind not in INTEGERS:
         return _get_part(self, key)
     buffer = self._storage.node.buffer
     if window_view is view and buffer is not None and buffer.address == address:
@@ -437,9 +370,7 @@ def _set_part(self: ndarray, key: Any, value: Any) -> None:
             return
     is_basic = type(key) is tuple and _BASIC.issuperset(map(type, key))
     if (items := key if is_basic else _with_integers(key)) is None:
-        if (items := _places_to_write(self, key, value)) is None or not _set_at_once(
-            self, items, value, True
-        ):
+        if (items := places_to_write(self, key, value)) is None or not _set_at_once(self, items, value, True):
             assigning.setitem(self, key, value)
         return
     if _is_element(items, len(self._view.shape)):
