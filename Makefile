@@ -53,6 +53,7 @@ bench-more: $(READY)
 	$(BIN)/python benchmarks/loops.py
 	$(BIN)/python benchmarks/long_loops.py
 	$(BIN)/python benchmarks/monitored_loops.py
+	$(BIN)/python benchmarks/modest_grids.py
 	$(BIN)/python benchmarks/pairwise.py
 	$(BIN)/python benchmarks/neighbors.py
 	$(BIN)/python benchmarks/counting.py
