@@ -4,6 +4,7 @@ import threading
 
 import numpy
 import pytest
+from moments import held_locks, moments_of, run_with
 from support import assert_same, batch_at_once, computed
 
 import fuselazy
@@ -70,6 +71,27 @@ def test_a_map_or_a_reduction_of_an_array_that_is_being_computed(name, monkeypat
     arrays = make(fuselazy, computed(VALUES))
     for got in meanwhile(monkeypatch, arrays, lambda: use(fuselazy, arrays[0])):
         assert_same(got, use(numpy, make(numpy, VALUES.copy())[0]))
+
+
+@pytest.mark.parametrize("name", ["roll", "pad", "roll of a roll"])
+def test_a_flush_at_any_moment_of_building_a_map(name):
+    make, use = CASES[name]
+    want = use(numpy, make(numpy, VALUES.copy())[0])
+
+    def broken_into(moment):
+        arrays, made = make(fuselazy, computed(VALUES)), []
+
+        def build():
+            made.append(use(fuselazy, arrays[0]))
+
+        if moment is None:
+            return moments_of(build)
+        run_with(build, moment, lambda: held_locks() or fuselazy.flush(*arrays))
+        return made[0]
+
+    broken_into(None)  # fills the caches
+    for moment in broken_into(None):
+        assert_same(broken_into(moment), want)
 
 
 def test_indices_that_are_being_computed_are_checked_by_their_own_values(monkeypatch):

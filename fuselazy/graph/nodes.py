@@ -290,13 +290,14 @@ class Node:
         self.operands = ()
 
 
-def opened(node: Node) -> tuple[Form, tuple[Node, ...]]:
+def opened(node: Node) -> tuple[Form, list[Node]]:
     """Its form and its operands, for whoever builds on those or reads them.
 
-    While a flush computes the node it shows none, since that flush may be overwriting what lies beneath.
+    While a flush computes the node it shows none, since that flush may be overwriting what lies beneath. A
+    later flush sees the list's references to them, and so leaves them alone.
     """
     with lock:
-        return node.form, () if node.claim is not None and node.claim.locked() else node.operands
+        return node.form, [] if node.claim is not None and node.claim.locked() else [*node.operands]
 
 
 def pending_beneath(roots: Iterable[Node], known: Container[Node], most: float = math.inf) -> set[Node]:
