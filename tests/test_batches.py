@@ -107,12 +107,20 @@ def test_large_results_are_allocated_one_by_one(launches, monkeypatch):
     assert set(launches) == {Launch}
 
 
+def staged_in_dead_input(np, u):
+    """The row waits where `u` was, though no result goes there."""
+    rows = np.arange(4.0)[:, None] * u.ravel()
+    rows[0] = rows[0, ::-1] * 2
+    return rows
+
+
+@pytest.mark.parametrize("program", [with_boundaries, staged_in_dead_input])
 @pytest.mark.parametrize("keeps_input", [False, True])
 @pytest.mark.parametrize("moment", ["before", "after"])
-def test_an_interrupt_loses_nothing(keeps_input, moment, monkeypatch):
+def test_an_interrupt_loses_nothing(program, keeps_input, moment, monkeypatch):
     batch_at_once(monkeypatch)
     start, run, calls = computed(host := random(250, 260)), Launch.run, itertools.count()
-    u = with_boundaries(np, start)
+    u = program(np, start)
     start = start if keeps_input else None
 
     def interrupted(launch):
@@ -124,7 +132,7 @@ def test_an_interrupt_loses_nothing(keeps_input, moment, monkeypatch):
     monkeypatch.setattr(BatchLaunch, "run", interrupted)
     with pytest.raises(KeyboardInterrupt):
         np.flush(u)
-    assert_same(u, with_boundaries(numpy, host))
+    assert_same(u, program(numpy, host))
 
 
 def test_a_failed_allocation_loses_nothing(monkeypatch):

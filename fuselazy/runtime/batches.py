@@ -108,7 +108,7 @@ def _batch_of(steps: Sequence[ReadyStep], uses: Sequence[_Use], places: Places) 
         len(steps),
         tuple(places.all),
         tuple([(entry, place) for entry, place in stored.items() if places.is_held(entry)]),
-        not all(places.all[place].is_new for place in stored.values()),
+        places.overwrites,
         kernels,
         tuple(constants),
         batch_template(calls),

@@ -46,6 +46,7 @@ class Places:
         self._holders: dict[int, int] = {}  # the live entry in each place that has one
         self._idle: list[int] = []
         self._excess = 0
+        self.overwrites = False  # whether an input's place is written to
 
     def of(self, entry: int) -> int:
         if entry not in self._numbers:
@@ -71,6 +72,8 @@ class Places:
                 after.append(Copy((staging, place), contiguous(target.shape), target))
                 place = staging
             own.append(place)
+        written = [*own[len(step.lowered.inputs) :], *(copy.places[1] for copy in after)]
+        self.overwrites |= not all(self.all[place].is_new for place in written)
         self._idle += [copy.places[0] for copy in after]
         return Placed(before, tuple(own), after)
 
