@@ -9,6 +9,7 @@ from support import assert_same, batch_at_once, computed
 
 import fuselazy
 from fuselazy.backends.cpu.launch import Launch
+from fuselazy.graph.nodes import DEEP
 
 N = 40_000
 VALUES = numpy.random.default_rng(0).integers(0, 1000, N)
@@ -71,6 +72,19 @@ def test_a_map_or_a_reduction_of_an_array_that_is_being_computed(name, monkeypat
     arrays = make(fuselazy, computed(VALUES))
     for got in meanwhile(monkeypatch, arrays, lambda: use(fuselazy, arrays[0])):
         assert_same(got, use(numpy, make(numpy, VALUES.copy())[0]))
+
+
+def steps(u, count):
+    for _ in range(count):
+        u = u * 0.9 + u.mean(keepdims=True) * 0.2
+    return u
+
+
+def test_a_loop_that_goes_on_from_it_is_not_cut_beneath_it(monkeypatch):
+    middle = steps(computed(start := VALUES * 1.0), 26)
+    assert middle._storage.node.depth > DEEP
+    for got in meanwhile(monkeypatch, [middle], lambda: steps(middle, 2)):
+        assert_same((middle, got), (steps(start, 26), steps(start, 28)), rtol=1e-12)
 
 
 @pytest.mark.parametrize("name", ["roll", "pad", "roll of a roll"])

@@ -11,6 +11,7 @@ from ..graph.storage import pending_storages
 from ..graph.views import View
 from ..planner.choices import MAX_OVERLAYS, is_large_write
 from ..runtime.flush import compute
+from ..runtime.forks import claims
 from ..settings import settings
 from .array import ndarray
 from .loop_state import MAX_SEARCHED, earlier_state, present_state
@@ -73,9 +74,18 @@ def _measure_beneath(root: Node) -> None:
             node.depth = max([each.depth + 1 for each in node.operands], default=0)
 
 
+def _outside_flushes(nodes: list[Node]) -> list[Node]:
+    """Without those beneath what other threads are computing. Call it under the graph lock."""
+    if not any(claim.locked() for claim in claims):
+        return nodes
+    pending = pending_beneath([each.node for each in pending_storages()], ())
+    beneath = pending_beneath([each for node in pending if node.is_claimed for each in node.operands], ())
+    return [node for node in nodes if node not in beneath]
+
+
 def _cut(node: Node, only_between_rounds: bool = False) -> None:
     with lock:
-        state = earlier_state(node) or ([] if only_between_rounds else present_state(node))
+        state = _outside_flushes(earlier_state(node)) or ([] if only_between_rounds else present_state(node))
     compute(state)
     _measure_beneath(node)
 
@@ -89,7 +99,7 @@ def _inputs_beneath(root: Node) -> list[Node]:
             expansions += fresh
             seen.update(fresh)
         read = {each: None for node in expansions for each in node.operands if not each.is_expansion}
-        return [node for node in read if not node.is_of_scalars]
+        return _outside_flushes([node for node in read if not node.is_of_scalars])
 
 
 def _compute_inputs(root: Node, limit: int) -> None:

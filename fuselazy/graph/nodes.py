@@ -271,6 +271,11 @@ class Node:
         return bool(operands) and is_blank(self.form, operands[0].form)
 
     @property
+    def is_claimed(self) -> bool:
+        """Whether a flush is computing it, and so may be overwriting what lies beneath."""
+        return self.claim is not None and self.claim.locked()
+
+    @property
     def is_of_scalars(self) -> bool:
         """Whether it reads no array, as a fill does."""
         return all(each.form.kind is Kind.SCALAR for each in self.operands)
@@ -293,11 +298,10 @@ class Node:
 def opened(node: Node) -> tuple[Form, list[Node]]:
     """Its form and its operands, for whoever builds on those or reads them.
 
-    While a flush computes the node it shows none, since that flush may be overwriting what lies beneath. A
-    later flush sees the list's references to them, and so leaves them alone.
+    A claimed node shows none. A later flush sees the list's references to them, and so leaves them alone.
     """
     with lock:
-        return node.form, [] if node.claim is not None and node.claim.locked() else [*node.operands]
+        return node.form, [] if node.is_claimed else [*node.operands]
 
 
 def pending_beneath(roots: Iterable[Node], known: Container[Node], most: float = math.inf) -> set[Node]:
