@@ -270,3 +270,11 @@ def test_a_roll_of_a_small_part_has_numpys_values_and_order(shift):
     assert [each.strides for each in got[:-1]] == [each.strides for each in want[:-1]]
     with pytest.raises(numpy.exceptions.AxisError):
         np.roll(np.ones(3), shift, 1)
+
+
+def test_a_small_result_is_not_copied_when_it_is_first_used(no_leftovers):
+    with np.config(device="cpu"):
+        np.flush(sums := computed(HOST).sum(2))
+        with counting() as used:
+            sums * 2
+    assert used.peak_bytes == 0

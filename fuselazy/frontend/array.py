@@ -68,7 +68,8 @@ class ndarray(metaclass=ArrayType):
     def strides(self) -> Shape:
         if self._host is not None:
             return self._host.strides
-        return tuple([stride * self.itemsize for stride in self._view.strides])
+        itemsize = self._storage.node.form.dtype.itemsize
+        return tuple([stride * itemsize for stride in self._view.strides])
 
     @property
     def device(self) -> str:

@@ -13,7 +13,7 @@ from ..runtime import devices
 from ..runtime.counters import counters
 from ..settings import settings
 from . import foreign, gpu_fallback, intake, recorded
-from .array import is_stored, ndarray, plain, plain_view, view_of
+from .array import is_pending, is_stored, ndarray, plain, plain_view, view_of
 from .building import operand, write
 from .containers import Conversion, arrays_in, with_array_likes
 from .reading import export, materialise, read
@@ -21,6 +21,7 @@ from .small import NUMBERS, computed_part
 from .threaded.table import THREADED
 
 _NO_ARRAYS = NUMBERS | {str, slice, type, type(None), type(...)}
+_FLAT = _NO_ARRAYS | {ndarray, numpy.ndarray}
 
 
 class _Call:
@@ -129,6 +130,15 @@ def _hosts(values: Iterable[Any], state: _Call, writes_from: int, depth: int = 2
     return hosts
 
 
+def _computes_all(values: Sequence[Any]) -> bool:
+    """Do what the long way would do first, for several arrays with nothing but plain values beside them."""
+    ours = [value for value in values if type(value) is ndarray and value.size]
+    if len(ours) < 2 or not any(map(is_pending, ours)) or not _FLAT.issuperset(map(type, values)):
+        return False
+    materialise(ours)
+    return True
+
+
 def _call_on_exports(
     function: Callable[..., Any],
     args: Sequence[Any],
@@ -170,7 +180,10 @@ def call(
         counters.count_fallback(function)
         return answer
     state, run = _Call(), THREADED.get(function, function)
-    hosts = _hosts([*args, *kwargs.values()] if kwargs else args, state, min(writes_from, len(args)))
+    values = [*args, *kwargs.values()] if kwargs else args
+    hosts = _hosts(values, state, min(writes_from, len(args)))
+    if hosts is None and _computes_all(values):
+        hosts = _hosts(values, state := _Call(), min(writes_from, len(args)))
     if hosts is None:
         state = _Call()
         answer = _call_on_exports(run, args, kwargs, writes_from, state)

@@ -139,7 +139,7 @@ def _is_narrow_table(matrix: ndarray) -> bool:
 
 def _is_not_for_blas(matrix: ndarray) -> bool:
     """Whether it would have to be stored first, or its rows are short or are sliding windows."""
-    if matrix.ndim < 2 or min(matrix.shape[-2:]) < 2:
+    if not is_long(matrix) or matrix.ndim < 2 or min(matrix.shape[-2:]) < 2:
         return False
     slides = matrix.strides[-1] == matrix.strides[-2] != 0
     return (slides or is_pending(matrix) or _is_narrow_table(matrix)) and _stream_in_c_order([matrix], [2])
@@ -184,6 +184,8 @@ def _matmul(left: Any, right: Any, **options: Any) -> Any:
     if options or (arrays := _arrays(left, right)) is None:
         return None
     a, b = arrays
+    if 1 in (a.ndim, b.ndim) and max(a.size, b.size) < MIN_STREAMED and not any(map(must_stay_lazy, arrays)):
+        return None  # as all that follows would find, but later than BLAS is done
     fuses = _is_worth_fusing(a, b, -1) or _is_worth_fusing(b, a, -2) or _is_thin(a, b) or is_all_pairs(a, b)
     if not (fuses or has_no_blas(a, b)):
         return None

@@ -102,8 +102,10 @@ def _written_layers(node: Node, view: View, axis: int) -> list[Operand] | None:
         writes[node.form.views[0].offset], node = node, node.operands[0]
     if not view.is_nested or writes.keys() != {part.offset for part in parts}:
         return None
+    if not _are_light([write.operands[1] for write in writes.values()], [*writes.values()]):
+        return None
     values = [value for part in parts if (value := _value_of(writes[part.offset], part))]
-    if len(values) < len(parts) or not _are_light([each for each, _ in values], [*writes.values()]):
+    if len(values) < len(parts):
         return None
     return [combined("copy", (dtype, dtype), [x], view) if x[0].form.dtype != dtype else x for x in values]
 
