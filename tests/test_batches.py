@@ -12,6 +12,7 @@ from support import assert_same, batch_at_once, computed, counting, forget_plans
 from workloads import heat, life
 
 import fuselazy as np
+from fuselazy.backends.cpu import streaming
 from fuselazy.backends.cpu.batching import BatchLaunch
 from fuselazy.backends.cpu.launch import Launch
 from fuselazy.runtime import batches, host_memory
@@ -88,7 +89,7 @@ def test_each_run_has_its_own_constants_and_places(launches):
             np.flush(x, v) if np is not numpy else None
         return x, v
 
-    hosts = random(12, 40_000), random(12, 40_000, seed=1)
+    hosts = random(30, 40_000), random(30, 40_000, seed=1)
     assert_same(program(np, *map(computed, hosts)), program(numpy, *hosts))
     assert launches.count(BatchLaunch) > 5
 
@@ -173,6 +174,7 @@ def test_random_programs_between_guard_pages(request, monkeypatch):
     with as_if_large(), guard_pages() as kinds, monkeypatch.context() as patch:
         batch_at_once(patch)
         patch.setattr(drafts, "MIN_BYTES", 1 << 60)
+        patch.setattr(streaming, "STREAMED_BYTES", 1 << 60)
         for seed in seeds:
             run_program(seed)
     assert kinds.count(BatchLaunch) > len(seeds) / 4

@@ -204,7 +204,7 @@ def test_arrays_that_feed_each_other_do_not_keep_having_their_depths_measured(mo
         return x
 
     measure, measured = loops._measure_beneath, []
-    monkeypatch.setattr(loops, "_measure_beneath", lambda root: measured.append(0) or measure(root))
+    monkeypatch.setattr(loops, "_measure_beneath", lambda *given: measured.append(0) or measure(*given))
     hosts = numpy.random.default_rng(0).random((2, 40_000, 2))
     with np.config(eager_below=32_000):
         assert_same(bounce(np, *map(computed, hosts)), bounce(numpy, *hosts))

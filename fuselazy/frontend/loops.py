@@ -66,10 +66,10 @@ def _has_come_round(node: Node) -> bool:
     return False
 
 
-def _measure_beneath(root: Node) -> None:
+def _measure_beneath(root: Node, limit: int = DEEP) -> None:
     """The depths of what a flush has left pending. Other deep arrays would pass their old ones on."""
     with lock:
-        others = [each.node for each in pending_storages(MAX_SEARCHED) if each.node.depth > DEEP // 2]
+        others = [each.node for each in pending_storages(MAX_SEARCHED) if each.node.depth > limit // 2]
         for node in in_program_order(pending_beneath([root, *others], ())):
             node.depth = max([each.depth + 1 for each in node.operands], default=0)
 
@@ -183,7 +183,7 @@ def bound_depth(array: ndarray) -> None:
     else:
         limit = DEEP if node.depth > DEEP and _has_come_round(node) else MAX_DEPTH
     if node.depth > limit and len(pending_beneath([node], (), limit)) <= limit:
-        _measure_beneath(node)  # flushes have since computed most of its chain
+        _measure_beneath(node, min(limit, DEEP))  # flushes have since computed most of its chain
     if node.depth > limit and node.is_expansion:
         _compute_inputs(node, limit)
         limit *= HUGE_ALLOWANCE if node.form.nbytes > MAX_STORED_EXPANSION else 1

@@ -39,10 +39,10 @@ def computed_part(array: ndarray) -> HostArray | None:
     node = array._storage.node
     if node.buffer is None or node.device != CPU or math.prod(array._view.shape) >= settings.eager_below:
         return None
-    if node.buffer.flat is None or node.form.size < settings.eager_below:
-        del node  # or it would count as a reader, for whose sake the array would be copied
-        return read(array)  # which also makes a small array plain
-    return node.buffer.show(array._view)
+    if node.buffer.flat is not None and node.form.size >= settings.eager_below:
+        return node.buffer.show(array._view)
+    del node  # or it would count as a reader, for whose sake the array would be copied
+    return read(array)  # which also makes a small array plain
 
 
 def small_host(array: ndarray) -> HostArray | None:

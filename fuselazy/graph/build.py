@@ -97,6 +97,9 @@ def blank(dtype: DType, like: View) -> Operand:
 
 @functools.lru_cache(maxsize=FORMS_KEPT)
 def _reduce_form(name: str, dtype: DType, view: View, axes: Shape, keepdims: bool) -> tuple[Form, View]:
+    if view.offset:
+        at_zero, result = _reduce_form(name, dtype, View(0, view.shape, view.strides), axes, keepdims)
+        return moved(at_zero, (view.offset,)), result
     indexed = REDUCERS[name].indexed
     # Positions count in the order that the user sees, and NumPy returns them in C order.
     order = range(len(view.shape)) if indexed else iteration_order([view.broadcast(view.shape)])

@@ -155,7 +155,7 @@ def interned(form: Form) -> Form:
 
 
 def moved(form: Form, offsets: Sequence[int]) -> Form:
-    """An operation or a write at other offsets, as each step of a loop over rows needs it."""
+    """An operation, a reduction or a write at other offsets, as each step of a loop over rows needs it."""
     views = tuple([View(offset, shape, strides) for offset, (_, shape, strides) in zip(offsets, form.views)])
     return interned(Form(form.kind, form.dtype, form.shape, form.name, views, form.signature))
 

@@ -1,6 +1,6 @@
 """A plan: the kernels of one flush in order, with the memory that each one writes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ..graph.nodes import Kind
@@ -85,9 +85,9 @@ def make_plan(outline: Outline, printed_share: Callable[[Kernel], float] | None 
     return Plan(tuple(steps), tuple(ages), tuple(kept), retained)
 
 
-def check_bounds(outline: Outline) -> None:
+def check_bounds(outline: Outline, entries: Iterable[int] | None = None) -> None:
     """Views become addresses, so a fault in making one must stop here. A gather's indices were checked."""
-    for form, operands, _ in outline:
+    for form, operands, _ in outline if entries is None else map(outline.__getitem__, entries):
         for operand, view in list(zip(operands, form.views))[form.kind is Kind.GATHER :]:
             source, (low, high) = outline[operand][0], view.bounds()
             if (low < 0 or high >= source.size) and source.kind is not Kind.POSITION:

@@ -15,6 +15,7 @@ from ..backends.cpu.copies import COPIES, copies
 from ..backends.cpu.launch import Template, template_of
 from ..backends.cpu.schedule import Schedule
 from ..backends.cpu.tasks import cut_into_tasks
+from ..backends.words import EVERY_BIT
 from ..graph.buffers import Buffer
 from ..graph.nodes import LARGE, Node
 from ..graph.outline import Outline
@@ -85,8 +86,8 @@ def _copy_uses(copy: Copy, places: Places) -> Iterator[_Use | None]:
 def _step_uses(outline: Outline, ready: ReadyStep, places: Places) -> list[Any]:
     """With None for what cannot be part of a batch."""
     step, key, template = ready
-    is_large = any(outline[output.entry][0].size > LARGE for output in step.outputs)
-    if is_large or (placed := places.for_step(step)) is None:
+    needs_room = any(each.donor is None and outline[each.entry][0].size > LARGE for each in step.outputs)
+    if needs_room or template.unstreamed != EVERY_BIT or (placed := places.for_step(step)) is None:
         return [None]
     return [
         *(use for copy in placed.before for use in _copy_uses(copy, places)),

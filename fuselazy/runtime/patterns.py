@@ -5,18 +5,21 @@ same plan does the job with that array's address moved instead.
 """
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..graph.nodes import Form, Kind
 from ..graph.outline import HELD, Outline
 from ..planner.plan import Plan
 
-Pattern = tuple[tuple[Hashable, tuple[int, ...], int], ...]  # an outline, with contents in place of forms
+Pattern = tuple[tuple[Hashable, tuple[int, ...], int], ...]  # an outline, with contents for moved forms
+
+_ASSIGN, _BUFFER = Kind.ASSIGN, Kind.BUFFER  # an enum is slow to give up a member
 
 
 class Placement(NamedTuple):
     pattern: Pattern  # its offsets count from the origins
     origins: dict[int, int]  # in bytes, for each entry that can move
+    readers: list[int]  # the entries that have views of those
 
     def allows(self, plan: Plan) -> bool:
         """If its writes are in place. Copies and searches do not go by the addresses that are moved."""
@@ -34,9 +37,11 @@ def _origins(outline: Outline) -> dict[int, int]:
     origins: dict[int, int] = {}
     fixed = set()
     for entry, (form, operands, _) in enumerate(outline):
-        if form.kind is Kind.BUFFER:
+        if form.kind is _BUFFER:
             buffers[entry] = entry
-        elif form.kind is Kind.ASSIGN and operands[0] in buffers:
+        if buffers.keys().isdisjoint(operands):
+            continue
+        if form.kind is _ASSIGN and operands[0] in buffers:
             buffers[entry] = buffers[operands[0]]
         for operand, view, distinct in zip(operands, form.views, form.distinct):
             if operand in buffers:
@@ -50,8 +55,6 @@ def _origins(outline: Outline) -> dict[int, int]:
 
 
 def _relative(form: Form, operands: tuple[int, ...], origins: dict[int, int]) -> Hashable:
-    if origins.keys().isdisjoint(operands):
-        return form.content
     views = [(view.offset - origins.get(each, 0), *view[1:]) for each, view in zip(operands, form.views)]
     return form.content_with(tuple(views))
 
@@ -60,6 +63,12 @@ def placement_of(outline: Outline) -> Placement | None:
     """None if nothing in it can move."""
     if not (origins := _origins(outline)):
         return None
-    pattern = [(_relative(form, operands, origins), operands, flags) for form, operands, flags in outline]
-    itemsizes = {entry: outline[entry][0].dtype.itemsize for entry in origins}
-    return Placement(tuple(pattern), {entry: at * itemsizes[entry] for entry, at in origins.items()})
+    pattern: list[Any] = list(outline)
+    readers = [
+        entry for entry, (_, operands, _) in enumerate(outline) if not origins.keys().isdisjoint(operands)
+    ]
+    for entry in readers:
+        form, operands, flags = outline[entry]
+        pattern[entry] = _relative(form, operands, origins), operands, flags
+    in_bytes = {entry: at * outline[entry][0].dtype.itemsize for entry, at in origins.items()}
+    return Placement(tuple(pattern), in_bytes, readers)

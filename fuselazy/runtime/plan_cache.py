@@ -69,7 +69,7 @@ class PlanCache:
             return ReadyPlan((), {}, {}, (), (), deferred=tuple(deferred))
         placement = placement_of(outline)
         if placement and (ready := self._moved(device, key, placement)) is not None:
-            check_bounds(outline)
+            check_bounds(outline, placement.readers)
             return ready
         skeleton, numbers = take_apart(outline)
         plan, codes = self._replays.plan(device, outline, skeleton, numbers)
