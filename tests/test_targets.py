@@ -8,6 +8,7 @@ from support import computed, random
 from workloads import option_price
 
 import fuselazy as np
+from fuselazy.backends.cpu.batching import batch_text
 from fuselazy.backends.cpu.compiler import compile_object
 from fuselazy.backends.cpu.mailboxes import mailbox_text
 from fuselazy.backends.cpu.picking import picking_text
@@ -45,7 +46,7 @@ def test_kernels_build(name):
     for kernel in kernels:
         assert compile_object(llvm_text(kernel, target), target).startswith(magic)
     picking = [partial(picking_text, part) for part in (None, numpy.dtype("u4"))]
-    for text in relay_text, mailbox_text, *picking:
+    for text in relay_text, batch_text, mailbox_text, *picking:
         assert compile_object(text(target), target).startswith(magic)
 
 

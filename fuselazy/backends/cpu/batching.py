@@ -19,10 +19,9 @@ from .builder import Builder
 from .compiler import Function
 from .entry import SIGNATURE, Header
 from .launch import PARALLEL_WORK, Launch, Template, header
+from .mailboxes import pause_or_yield
 from .target import Target
 from .vectors import Vector
-
-_EVERY_TASK = 1 << 62  # as a turn
 
 _address = operator.attrgetter("address")
 
@@ -60,18 +59,25 @@ def batch_text(target: Target) -> str:
     def word(index: Vector | int) -> Vector:
         return memory.load(builder, INT64, at(index))
 
-    # Each thread does this, and they all write the same.
+    def wait_for(arguments: Vector) -> None:
+        pauses = builder.variable(builder.literal(0))
+        with builder.repeat() as wait_if:
+            done = builder.load_atomic(at(arguments + Header.DONE_TASKS), "acquire")
+            wait_if(done < word(arguments + Header.TASKS))
+            pauses.set(pauses.get() + 1)
+            pause_or_yield(builder, pauses.get(), at(_Word.YIELD))
+
+    # Each thread does this. They all write the same, and a late one leaves the others' cache lines alone.
     with builder.count(word(_Word.PATCHES), word(_Word.VALUES), 2) as patch:
-        builder.emit(f"store atomic {word(word(patch + 1))}, ptr {at(word(patch))} monotonic, align 8")
+        patched, value = at(word(patch)), word(word(patch + 1))
+        with builder.when(builder.load_atomic(patched) != value):
+            builder.emit(f"store atomic {value}, ptr {patched} monotonic, align 8")
     place = builder.variable(builder.literal(_Word.CALLS))
     with builder.repeat() as go_on_if:
         go_on_if((call := place.get()) < word(_Word.PATCHES))
-        kernel, arguments = builder.load_pointer(at(call + _Call.FUNCTION)), at(call + _Call.ARGUMENTS)
-        with builder.repeat() as wait_if:
-            text = f"call i64 {kernel}(ptr {arguments}, ptr %scratch, i64 {_EVERY_TASK})"
-            wait_if(builder.value(INT64, 1, text) == 0)
-            with builder.when(word(_Word.YIELD) != 0):  # whoever has the last task may have lost its core
-                builder.result(f"call i32 {builder.load_pointer(at(_Word.YIELD))}()")
+        kernel = builder.load_pointer(at(call + _Call.FUNCTION))
+        builder.result(f"call i64 {kernel}(ptr {at(call + _Call.ARGUMENTS)}, ptr %scratch, i64 0)")
+        wait_for(call + _Call.ARGUMENTS)
         place.set(call + word(call + _Call.LENGTH))
     builder.emit(f"store atomic {word(Header.TASKS)}, ptr {at(Header.NEXT_TASK)} monotonic, align 8")
     builder.emit("ret i64 1")

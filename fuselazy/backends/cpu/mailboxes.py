@@ -46,6 +46,13 @@ _NEXT_TASK, _TASKS = Header.NEXT_TASK.value, Header.TASKS.value
 _OFFERED = slice(_Word.OFFER, _Word.YIELD)
 
 
+def pause_or_yield(builder: Builder, pauses: Vector, function: str) -> None:
+    """One turn of a wait. `function` points to the address of the system's for yielding, which may be 0."""
+    builder.pause()
+    with builder.when(((pauses & (PAUSES_PER_YIELD - 1)) == 0) & (builder.load_atomic(function) != 0)):
+        builder.result(f"call i32 {builder.load_pointer(function)}()")
+
+
 def mailbox_text(target: Target) -> str:
     """Only whoever has turned the state to `BUSY` touches the call.
 
@@ -85,9 +92,7 @@ def mailbox_text(target: Target) -> str:
             builder.leave_if(state == _State.ASLEEP, state)
             builder.leave_if(turns(builder.literal(_State.WAITING), _State.ASLEEP), state)
         pauses.set(pauses.get() + 1)
-        builder.pause()
-        with builder.when(((pauses.get() & (PAUSES_PER_YIELD - 1)) == 0) & (read(words[_Word.YIELD]) != 0)):
-            builder.result(f"call i32 {builder.load_pointer(words[_Word.YIELD])}()")
+        pause_or_yield(builder, pauses.get(), words[_Word.YIELD])
     builder.emit("unreachable")
     return builder.module(SIGNATURE, "nounwind")
 
