@@ -20,6 +20,7 @@ from ..graph.buffers import Buffer
 from ..graph.nodes import LARGE, Node
 from ..graph.outline import Outline
 from ..loops.ir import Kernel
+from ..settings import share_of
 from .cpu_support import open_mailboxes, support_code
 from .places import Copy, Place, Places, bound
 from .plan_cache import ReadyPlan, ReadyStep
@@ -112,7 +113,7 @@ def _batch_of(steps: Sequence[ReadyStep], uses: Sequence[_Use], places: Places) 
         places.overwrites,
         kernels,
         tuple(constants),
-        batch_template(calls),
+        batch_template(calls, share_of("num_threads")),
     )
 
 
