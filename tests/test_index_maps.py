@@ -340,3 +340,11 @@ def test_picked_rows_beside_a_transposed_operand():
     table, x = random(100, 64), numpy.asfortranarray(random(40, 50, 64))
     i = numpy.arange(2000).reshape(40, 50) * 7 % 100
     assert_same(computed(table)[computed(i)] + computed(x), table[i] + x)
+
+
+def test_a_sum_over_picked_columns_finishes_each_row_while_it_is_in_cache():
+    host, order = (random(3000, 300) * 9).round(), numpy.random.default_rng(0).permutation(300)
+    sums = computed(host)[:, order].sum(1)
+    (lowered,) = planned(sums)
+    assert not Schedule(lowered.kernel, target.host()).is_tiled
+    assert_same(sums, host[:, order].sum(1), zero_signs=False)
