@@ -90,8 +90,9 @@ class Schedule(Widths):
         values = self.kernel.values
         loads = [each.at for each in values if isinstance(each, Load) and each.at.home == axis]
         steps = {at.last_step for at in loads if at.moves_on(self.vector_axis)}
-        for each in values:  # or it picks from that row, as in `table[:, order]`
-            is_picked = isinstance(each, Gather) and each.shift is not None and self.homes[each.shift] == axis
+        gathers = [each for each in values if isinstance(each, Gather)]
+        for each in gathers:  # or it picks from that row, as in `table[:, order]`
+            is_picked = each.shift is not None and self.homes[each.shift] == axis
             if is_picked and each.at.home == self.vector_axis and isinstance(each.at.last_step, Size):
                 steps.add(1)
         return steps == {1} and self.kernel.rows is None and not self.kernel.running
