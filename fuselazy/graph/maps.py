@@ -379,9 +379,11 @@ def stops_maps(node: Node) -> bool:
     """Whether a map is sure to read the node itself."""
     if node.buffer is not None:
         return True
+    if node.is_expansion:  # a cost on it would say that a map has already moved down
+        return False
     if node.move_cost is None and (cost := cost_to_move(node)) > MAX_MOVED_COST:
         node.move_cost = cost
-    return node.move_cost is not None and node.move_cost > MAX_REPEATED_COST and not node.is_expansion
+    return node.move_cost is not None and node.move_cost > MAX_REPEATED_COST
 
 
 def mapped(source: Operand, index_map: IndexMap) -> Operand:
