@@ -54,11 +54,11 @@ def measure(engine_name, name=None, size=None, answer_file=None, first_call_only
     else:
         first_call()
     if not first_call_only:
+        found["warm"] = timing.best_time(call, WARM_SECONDS, FEWEST_CALLS)
         gc.collect()
         if hasattr(engine, "release"):
             engine.release()  # or its pool would hide what the call needs
         found["peak"] = machine.peak_growth(call)
-        found["warm"] = timing.best_time(call, WARM_SECONDS, FEWEST_CALLS)
         answers.append(call())
     if not all(_is_right(got, answer_file, engine_name) for got in answers):
         return {"failure": "wrong", "details": "its answer is not NumPy's"}
