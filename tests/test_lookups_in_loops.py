@@ -1,6 +1,7 @@
 """Loops whose rounds look values up in tables are rolled up like any other."""
 
 import functools
+import re
 
 import numpy
 import pytest
@@ -100,6 +101,14 @@ def pick_and_add(np, at, count):
     for k in range(count):
         total = total + np.asarray(random(64, seed=k))[(at + k) & 63] * k
     return total
+
+
+def test_a_table_of_bools_is_read_as_bytes(each_cpu):
+    flags, labels = integers(2, 300).astype(bool), integers(300, 1031, seed=1)
+    picked = computed(flags)[computed(labels)]
+    assert "x i1> %" not in "".join(re.findall("insertelement .*", np.explain(picked, device="cpu").source))
+    with guard_pages():
+        assert_same(picked, flags[labels])
 
 
 def test_tables_do_not_count_towards_the_inputs_of_a_rolled_kernel(no_leftovers):

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 
-from ...graph.terms import DType
+from ...graph.terms import BOOL, BYTE, DType
 from . import memory
 from .memory import ONE_LANE, Lanes, Stride
 from .vectors import Vector
@@ -40,6 +40,8 @@ def gather(
 ) -> Vector:
     """The elements at `base + lane * stride + shift`, and zero where the guard is false."""
     builder = shift.builder
+    if dtype == BOOL:  # a mask register takes in its lanes slowly
+        return gather(BYTE, base, stride, lanes, shift, guard).cast(BOOL)
     if guard is not None and guard.lanes == 1:
         width = 1 if stride is None and shift.lanes == 1 else lanes.width
         return _guarded(guard, dtype, width, lambda: gather(dtype, base, stride, lanes, shift, None))
