@@ -9,6 +9,7 @@ from support import assert_same, computed, lattice, random
 
 import fuselazy as np
 from fuselazy.backends.cpu import schedule, target
+from fuselazy.backends.cpu.widths import WIDEST
 
 pytestmark = pytest.mark.usefixtures("all_lazy")
 
@@ -19,6 +20,11 @@ def cuts_in(*arrays):
         patch.setattr(schedule, "chain_cuts", lambda *args: found.append(original(*args)) or found[-1])
         assert np.explain(*arrays, device="cpu").source
     return max(map(len, found))
+
+
+def schedule_of(array):
+    (kernel,) = np.explain(array, device="cpu")._kernels
+    return schedule.Schedule(kernel, target.host())
 
 
 def pull(np, x, y, weights):
@@ -57,8 +63,7 @@ def test_a_short_chain_is_left_whole():
 def test_no_cut_parts_a_sine_from_its_cosine():
     x = computed(random(71))
     phases = x[:, None] * x
-    (kernel,) = np.explain((np.sin(phases) * x + np.cos(phases)).sum(axis=1), device="cpu")._kernels
-    plan = schedule.Schedule(kernel, target.host())
+    plan = schedule_of((np.sin(phases) * x + np.cos(phases)).sum(axis=1))
     names = {n: getattr(value, "operation", "") for n, value in enumerate(plan.kernel.values)}
     pair = {n for n, name in names.items() if name.startswith("paired")}
     assert len(pair) == 2
@@ -77,9 +82,8 @@ def test_a_doubled_body_gives_the_bits_of_a_stored_value_at_every_length(dtype, 
         with guard_pages():
             got = [numpy.array(each) for each in program(lambda terms: terms, x)]
         assert_same(program(lambda terms: computed(numpy.array(terms)), x), got)
-    (kernel,) = np.explain(np.log(x).sum(axis=1), device="cpu")._kernels
-    is_avx2 = target.host().masks_words and not target.host().has_masks
-    assert schedule.Schedule(kernel, target.host()).is_doubled(kernel.outer) == is_avx2
+    plan = schedule_of(np.log(x).sum(axis=1))
+    assert plan.chains_abreast(plan.kernel.outer) == (2 if target.host().masks_words else 1)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i4", "f4", "f8"])
@@ -88,8 +92,8 @@ def test_a_chain_of_plain_arithmetic_is_doubled(dtype, each_cpu):
         return ((x * 3 + 1) * x - 2) * x + 5
 
     def is_doubled(array):
-        (kernel,) = np.explain(array, device="cpu")._kernels
-        return schedule.Schedule(kernel, target.host()).is_doubled(kernel.outer - 1)
+        plan = schedule_of(array)
+        return plan.chains_abreast(plan.kernel.outer - 1) > 1
 
     for length in (*range(7, 35), 65, 100, 1031):
         host = lattice(3, length + 1, dtype=dtype)
@@ -98,6 +102,35 @@ def test_a_chain_of_plain_arithmetic_is_doubled(dtype, each_cpu):
             assert_same([chain(x), chain(x).max(axis=1)], [chain(part), chain(part).max(axis=1)])
     assert is_doubled(chain(x)) == target.host().is_avx2
     assert not is_doubled(x * 3 + 1)
+
+
+def iterated(x, rounds):
+    for _ in range(rounds):
+        x = 3.2 * x * (1 - x)
+    return x
+
+
+def hopped(x, table):
+    at = (x * 200).astype("u4")
+    for _ in range(14):
+        at = table[at & 255] + 1
+    return at
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_lone_chains_fill_the_widest_body_of_avx512(dtype, each_cpu):
+    def program(x, table):
+        return [iterated(x, 8), iterated(x, 40), hopped(x, table)]
+
+    table = numpy.random.default_rng(0).permutation(256).astype("u4")
+    for length in 15, 17, 47, 63, 64, 65, 127, 129, 1031:
+        host = abs(random(length)).astype(dtype) % 1
+        with guard_pages():
+            got = [numpy.array(each) for each in program(computed(host), computed(table))]
+        assert_same(got, program(host, table))
+    short, long, lookups = map(schedule_of, program(computed(host), computed(table)))
+    lanes = short.most_lanes(0), long.hasty_width(0), lookups.most_lanes(0)
+    assert (lanes == (WIDEST,) * 3) == target.host().has_masks
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])

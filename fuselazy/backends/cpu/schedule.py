@@ -120,7 +120,9 @@ class Schedule(Widths):
             return False
         if self.target.has_masks:
             return bool(self._levels) and any(value.dtype == FLOAT64 for value in self.kernel.values)
-        return bool(self._levels) or any(self.is_hasty(a) or self.is_doubled(a) for a in self._lane_axes)
+        return bool(self._levels) or any(
+            self.is_hasty(a) or self.chains_abreast(a) > 1 for a in self._lane_axes
+        )
 
     @functools.cached_property
     def pitches(self) -> set[tuple[int, int]]:

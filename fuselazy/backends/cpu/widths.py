@@ -34,6 +34,8 @@ HEAVY_BODY = 40
 HUGE_BODY = 400
 FEW_CHAINS = 4  # side by side, which leave the CPU waiting
 SHORT_CHAIN = 4  # operations
+SHORT_MASKED_CHAIN = 12  # with AVX-512
+LONE_CHAIN = 4  # registers of doubles side by side
 BUSY_REGISTERS = 8  # side by side, which keep it at work
 FEW_POWERS = 3
 MANY_TAPS = 9  # loads of one buffer, as in a 3 x 3 stencil
@@ -107,7 +109,7 @@ class Widths(Analysis):
         is_light = all(self.costs[loop.axes[-1]] <= LIGHT_BODY for loop in self.kernel.loops)
         if axis == self.vector_axis and self.kernel.windows and is_light and self.costs[axis] <= HEAVY_BODY:
             return min(WIDEST // self.width(axis), 2 if self._has_doubles(axis) else 4)
-        return 2 if self.is_doubled(axis) else 1
+        return self.chains_abreast(axis)
 
     def _has_doubles(self, axis: int) -> bool:
         return any(self.kernel.values[number].dtype.itemsize == 8 for number in self.varying(axis))
@@ -170,44 +172,59 @@ class Widths(Analysis):
         return not self._goes_by_lanes(axis) and not any(isinstance(value, Gather) for value in kernel.values)
 
     def hasty_width(self, axis: int) -> int:
-        """Four registers for each value. Without masks there are fewer, and a huge body compiles slowly."""
-        registers = 4 if self.target.has_masks or self._printed_cost(axis) <= HUGE_BODY else 2
+        """Four registers for each value. With AVX-512 a lone chain has room for more, and needs them.
+
+        Without it there are fewer, and a huge body compiles slowly.
+        """
+        if self.target.has_masks:
+            # A power has chains side by side within it.
+            is_lone = self._chains(axis)[1] < LONE_CHAIN and max(self._operation_costs(axis)) < 2 * HEAVY_BODY
+            registers = 8 if is_lone and self._printed_cost(axis) <= 3 * HEAVY_BODY else 4
+        else:
+            registers = 4 if self._printed_cost(axis) <= HUGE_BODY else 2
         return min(WIDEST, self.width(axis) * registers // (2 if self._has_doubles(axis) else 1))
 
     def careful_width(self, axis: int) -> int:
         """Of the body that stands in for a hasty one. A huge one compiles sooner if it is narrow."""
         return self.width(axis) // (2 if self.costs[axis] > HUGE_BODY else 1)
 
-    def is_doubled(self, axis: int) -> bool:
-        """Whether whole vectors go two at a time. AVX2's math needs that also where a body is not hasty.
+    def chains_abreast(self, axis: int) -> int:
+        """How many whole vectors go at a time in a body that is not hasty, so that it waits less.
 
-        So does plain arithmetic that is mostly one chain, a loop whose rounds wait for their lookups, and a
-        wide stencil, whose addresses do not fit in the registers.
+        It may wait for math, for plain arithmetic that is mostly one chain, or for each round's lookup. With
+        AVX2 the addresses of a wide stencil do not fit in the registers, and two vectors share their loads.
         """
-        kernel = self.kernel
-        if not self.target.is_avx2 or kernel.selection or self.width(axis) == WIDEST:
-            return False
+        kernel, has_masks = self.kernel, self.target.has_masks
+        if not self.target.masks_words or kernel.selection or self.width(axis) == WIDEST:
+            return 1
         if axis == kernel.rows or self.crossing or axis in self.anchors:
-            return False
+            return 1
+        has_room = has_masks and not kernel.loops and not self.cuts(axis)
+        most = min(4 if has_room else 2, WIDEST // self.width(axis))
         rolled = [kernel.values[n] for each in self.rounds for n in each.body if self.homes[n] == axis]
         if any(isinstance(value, Gather) for value in rolled):
-            return self._printed_cost(axis) <= HUGE_BODY
+            return most if self._printed_cost(axis) <= HUGE_BODY else 1
         costs = self._operation_costs(axis)
         if sum(costs) > HUGE_BODY or self._goes_by_lanes(axis):
-            return False
+            return 1
         taps = Counter(each.buffer for each in accesses(kernel) if each.at.runs_along(axis))
-        is_chain = max(costs, default=0) >= LONG_CHAIN or max(taps.values(), default=0) >= MANY_TAPS
-        return is_chain or self._has_few_chains(axis)
+        is_wide = not has_masks and max(taps.values(), default=0) >= MANY_TAPS
+        if is_wide or max(costs, default=0) >= LONG_CHAIN:
+            return 2
+        longest, registers = self._chains(axis)
+        if longest < (SHORT_MASKED_CHAIN if has_masks else SHORT_CHAIN) or registers >= BUSY_REGISTERS:
+            return 1
+        return most if 2 * registers < BUSY_REGISTERS else 2
 
-    def _has_few_chains(self, axis: int) -> bool:
-        """Whether too few registers are worked on side by side to hide how long each step takes."""
+    def _chains(self, axis: int) -> tuple[int, float]:
+        """The steps of the longest, and how many registers are worked on side by side, on average."""
         values = self.kernel.values
         steps = {
             n for n in self.varying(axis) if self.homes[n] == axis and isinstance(values[n], Apply | Cast)
         }
         steps -= self._spared
         longest, registers = max(depths(self.kernel, steps)), 2 if self._has_doubles(axis) else 1
-        return longest >= SHORT_CHAIN and len(steps) * registers < BUSY_REGISTERS * longest
+        return longest, len(steps) * registers / max(longest, 1)
 
     def _operation_costs(self, axis: int) -> list[int]:
         """But for what is looked up from an earlier pass."""
