@@ -201,14 +201,14 @@ class ElementPrinter(Printer):
                 memory.prefetch(builder, pointer, nbytes, distance)
                 return
             for earlier in range(tuning.prefetch_tries):
-                # A block of long rows would push this one out of the first cache.
-                memory.prefetch(builder, pointer, nbytes, distance + earlier * BETWEEN_TRIES, level=2)
+                further = distance + earlier * BETWEEN_TRIES
+                memory.prefetch(builder, pointer, nbytes, further, tuning.column_cache)
         else:  # down a short column. Next come the columns beside it, or after short rows the next table.
             pitch = self._pitch(at.last_step, itemsize)
             distance = (pitch < SHORT_PITCH).where(pitch * self.sizes[at.home], tuning.next_columns)
             is_streamed = any(store.at == at for store in self.streamed)
             with builder.when(self._streams_nothing) if is_streamed else contextlib.nullcontext():
-                memory.prefetch(builder, pointer, nbytes, distance, level=2)
+                memory.prefetch(builder, pointer, nbytes, distance, tuning.column_cache)
 
     def _prefetch_in_pass(self, place: Place, at: ir.Index, pointer: str, itemsize: int) -> None:
         """Memory would idle while passes work in the cache. One asks for the next row, one for the result."""

@@ -13,7 +13,8 @@ class Tuning(NamedTuple):
     """
 
     prefetches_streams: bool = False  # others gain a tenth or more by it, where Zen 4 loses up to a third
-    prefetch_tries: int = 3  # for each line in a block of rows; Zen seems to drop some of so many
+    prefetch_tries: int = 3  # for each line in a block of rows; Zen 4 seems to drop some of so many
+    column_cache: int = 2  # the level that such rows are fetched into; long ones overfill the first
     next_columns: int = 768  # the bytes ahead, where several rows are read side by side
     # Where the hardware follows a stream by itself, a prefetch here and there may throw it off.
     prefetches_row_ends: bool = True  # also of rows that have whole vectors
@@ -51,7 +52,9 @@ _TUNINGS["znver2"] = _TUNINGS["znver3"] = Tuning(
     interleaves_chains=True,
     turns_tall_tiles=True,
 )
-_TUNINGS["znver5"] = Tuning(prefetches_streams=True, has_wide_units=True)
+_TUNINGS["znver5"] = Tuning(
+    prefetches_streams=True, prefetch_tries=1, column_cache=1, next_columns=512, has_wide_units=True
+)
 
 
 @functools.cache
