@@ -9,7 +9,7 @@ import itertools
 import math
 import operator
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy
 
@@ -37,7 +37,6 @@ MONOTONIC: dict[str, Callable[..., int]] = {
     "maximum": max,
     "clip": lambda a, low, high: min(max(a, low), high),
 }
-_FOLLOWED = {*MONOTONIC, "where", "remainder", "floor_divide", "right_shift", "bitwise_and"}
 
 
 @functools.cache
@@ -50,27 +49,25 @@ def _fitted(span: Span | None, dtype: DType) -> Span:
     return span if span is not None and low <= span[0] and span[1] <= high else (low, high)
 
 
-def _at_corners(function: Callable[..., int], spans: Sequence[Span]) -> Span:
+def _at_corners(function: Callable[..., int], *spans: Span) -> Span:
     values = list(itertools.starmap(function, itertools.product(*spans)))
     return min(values), max(values)
 
 
-def _of_operation(name: str, spans: Sequence[Span]) -> Span | None:
-    """Before any overflow."""
-    low, high = spans[-1]
-    if name in MONOTONIC:
-        return _at_corners(MONOTONIC[name], spans)
-    if name == "where":
-        return min(low, spans[1][0]), max(high, spans[1][1])
-    if name == "remainder" and low > 0:
-        return 0, high - 1
-    if name == "floor_divide" and low > 0:
-        return _at_corners(operator.floordiv, spans)
-    if name == "right_shift" and low >= 0:
-        return _at_corners(operator.rshift, spans)
-    if name == "bitwise_and" and (masks := [most for least, most in spans if least >= 0]):
-        return 0, min(masks)
-    return None
+def _of_common_bits(*spans: Span) -> Span | None:
+    masks = [most for least, most in spans if least >= 0]
+    return (0, min(masks)) if masks else None
+
+
+# The span of an operation before any overflow, from those of its operands.
+_RULES: dict[str, Callable[..., Span | None]] = {
+    **{name: functools.partial(_at_corners, function) for name, function in MONOTONIC.items()},
+    "where": lambda _, a, b: (min(a[0], b[0]), max(a[1], b[1])),
+    "remainder": lambda _, b: (0, b[1] - 1) if b[0] > 0 else None,
+    "floor_divide": lambda a, b: _at_corners(operator.floordiv, a, b) if b[0] > 0 else None,
+    "right_shift": lambda a, b: _at_corners(operator.rshift, a, b) if b[0] >= 0 else None,
+    "bitwise_and": _of_common_bits,
+}
 
 
 def _is_sealed(node: Node) -> bool:
@@ -106,12 +103,12 @@ def _implied(node: Node, depth: int) -> Span | None:
         table = node.operands[0]
         low, high = _of_operand(node, (table, contiguous((table.form.size,))), form.dtype, depth)
         return (min(low, 0), max(high, 0)) if BOOL in form.signature[1:] else (low, high)
-    if form.kind is not Kind.APPLY or form.name not in _FOLLOWED or node.is_blank:
+    if form.kind is not Kind.APPLY or form.name not in _RULES or node.is_blank:
         return None
     if any(dtype.kind not in "biu" for dtype in form.signature):
         return None
     readings = zip(zip(node.operands, form.views), form.signature)
-    return _of_operation(form.name, [_of_operand(node, *reading, depth) for reading in readings])
+    return _RULES[form.name](*[_of_operand(node, *reading, depth) for reading in readings])
 
 
 def _of_operand(reader: Node, value: Operand, dtype: DType, depth: int) -> Span:

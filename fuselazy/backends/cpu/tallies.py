@@ -1,8 +1,6 @@
 """Printing a tally. Each task adds into a table of its own, and the tables are then added in order."""
 
-import numpy
-
-from ...graph.terms import FLOAT64, INT32, INT64
+from ...graph.terms import FLOAT64, INT32, INT64, UINT32
 from ...loops import ir
 from ...loops.analysis import Phase
 from . import memory
@@ -12,8 +10,6 @@ from .reductions import ReductionPrinter
 from .scratch import FEW_PLACES, PLACE_COPIES
 from .vectors import Vector
 from .widths import WIDEST
-
-_UNSIGNED = numpy.dtype("u4")
 
 
 class TallyPrinter(ReductionPrinter):
@@ -57,7 +53,7 @@ class TallyPrinter(ReductionPrinter):
 
     def _add_lanes(self, at: Place, places: Vector, amounts: Vector, count: Vector, copies: Vector) -> None:
         builder, width, copies = self.builder, at.lanes.width, copies.cast(INT32)
-        inside = (places.cast(_UNSIGNED) < count.cast(_UNSIGNED)).splat(width)
+        inside = (places.cast(UINT32) < count.cast(UINT32)).splat(width)
         if at.lanes.used is not None:
             inside &= at.lanes.mask(builder)
         # A lane that has no place gets a spare one, since a branch for each would often be mispredicted.
@@ -65,4 +61,4 @@ class TallyPrinter(ReductionPrinter):
         slots = inside.where(places * copies + (lanes & (copies - 1)), count.cast(INT32) * copies + lanes)
         with builder.when(inside.any()):
             for lane in map(builder.literal, range(width)):
-                self._add(slots.cast(_UNSIGNED).lane(lane), amounts.lane(lane))
+                self._add(slots.cast(UINT32).lane(lane), amounts.lane(lane))

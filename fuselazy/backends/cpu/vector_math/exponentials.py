@@ -5,14 +5,13 @@ from collections.abc import Callable
 
 import numpy
 
-from ....graph.terms import INT64, UINT64
+from ....graph.terms import INT64, UINT32, UINT64
 from .. import avx512
 from ..vectors import Vector
 from . import coefficients, tables
 from .steps import INF, NAN, Pair, by_width, clamp, nearest, polynomial, with_sign
 
 SPARE_TWOS = 64  # more than the polynomial takes over
-UINT32 = numpy.dtype("u4")
 
 # Exponentials
 
