@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy
+
 from .vectors import Vector
 
 REGISTER_BYTES = 64
 _USUAL_ROUNDING = "i32 4"
+_INTEGER_SUFFIXES = {1: "qi", 2: "hi", 4: "d", 8: "q"}
 
 
 def _by_register(instruction: Callable[..., Vector], *operands: Vector) -> Vector:
@@ -81,3 +84,16 @@ def look_up(table: Sequence[float], index: Vector) -> Vector:
         return x.builder.call(name, x.dtype, x.lanes, low, x.bits(), high)
 
     return _by_register(instruction, index)
+
+
+def permuted(table: Vector, index: Vector) -> Vector:
+    """The entries of a table that fills four registers. An index out of range picks some other entry."""
+    whole = numpy.dtype(f"u{table.dtype.itemsize}")
+    name = f"llvm.x86.avx512.vpermi2var.{_INTEGER_SUFFIXES[whole.itemsize]}.512"
+    pairs = [half.halves() for half in table.viewed(whole).halves()]
+
+    def instruction(x: Vector) -> Vector:
+        first, second = (x.builder.call(name, whole, x.lanes, low, x, high) for low, high in pairs)
+        return (x < 2 * x.lanes).where(first, second)
+
+    return _by_register(instruction, index.cast(whole)).viewed(table.dtype)

@@ -100,6 +100,12 @@ def _masked_load(builder: Builder, dtype: DType, pointer: str, mask: Vector) -> 
     return builder.call(name, dtype, mask.lanes, f"ptr {pointer}", "i32 1", mask, zeros)
 
 
+def load_first(builder: Builder, dtype: DType, pointer: str, width: int, count: Vector) -> Vector:
+    """With AVX-512. The count may be 0, and the width more than a mask register has."""
+    places = numpy.dtype(f"i{max(dtype.itemsize, 2)}")
+    return _masked_load(builder, dtype, pointer, lane_numbers(builder, width, places) < count.cast(places))
+
+
 def _masked_store(value: Vector, pointer: str, mask: Vector) -> None:
     name = f"llvm.masked.store.{type_suffix(value.dtype, value.lanes)}.p0"
     value.builder.call_void(name, value, f"ptr {pointer}", "i32 1", mask)

@@ -41,7 +41,8 @@ class _Printer(
         with taking_tasks(self.builder) as task:
             self._find_box(task)
             with self._in_plane():
-                self._outer_level(Place({ir.TOP: self.zero}, {}), [ir.TOP])
+                self._load_small_tables(place := Place({ir.TOP: self.zero}, {}))
+                self._outer_level(place, [ir.TOP])
         bits = 8 * self.target.vector_bytes
         attributes = f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         if self.target.is_x86:

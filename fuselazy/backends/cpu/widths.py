@@ -38,6 +38,7 @@ SHORT_MASKED_CHAIN = 12  # with AVX-512
 LONE_CHAIN = 4  # registers of doubles side by side
 BUSY_REGISTERS = 8  # side by side, which keep it at work
 FEW_POWERS = 3
+MAX_LOOKUPS = 12  # vectors of them in one body, past which AVX-512's quicker ways compile too slowly
 MANY_TAPS = 9  # loads of one buffer, as in a 3 x 3 stencil
 MAX_STRAIGHTENED = 16
 
@@ -203,6 +204,8 @@ class Widths(Analysis):
         most = min(4 if has_room else 2, WIDEST // self.width(axis))
         rolled = [kernel.values[n] for each in self.rounds for n in each.body if self.homes[n] == axis]
         if any(isinstance(value, Gather) for value in rolled):
+            while has_masks and most > 1 and most * self.printed_gathers > MAX_LOOKUPS:
+                most //= 2
             return most if self._printed_cost(axis) <= HUGE_BODY else 1
         costs = self._operation_costs(axis)
         if sum(costs) > HUGE_BODY or self._goes_by_lanes(axis):
@@ -298,6 +301,11 @@ class Widths(Analysis):
         needed = set(self.needed(self.kernel.stored_values, ())) - self._unprinted({axis})
         values = [self.kernel.values[number] for number in needed if self.homes[number] == axis]
         return sum(LIGHT_BODY if _is_scalar_power(value) else cost_of(value) for value in values)  # a call
+
+    @functools.cached_property
+    def printed_gathers(self) -> int:
+        gathers = {number for number, value in enumerate(self.kernel.values) if isinstance(value, Gather)}
+        return len(gathers - self._unprinted(self._lane_axes))
 
     @property
     def inlines_powers(self) -> bool:

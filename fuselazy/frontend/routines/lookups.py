@@ -19,7 +19,7 @@ from ...settings import settings
 from ..array import is_on_gpu, is_pending, is_recorded, is_stored, ndarray, plain
 from ..building import host_values
 from ..elementwise import where
-from ..gathering import gather
+from ..gathering import from_the_end, gather
 from ..intake import copy_in, deserves_storage
 from ..operands import array_or_none, is_lazy, is_one_of, is_real_number
 from ..reading import read
@@ -74,9 +74,11 @@ def _beside(values: Any, table: Any) -> Any:
 
 
 def _at(table: Any, places: Any) -> Any:
-    """`table[places]`, with no check and no wrapping, for places that have been clamped to the table."""
+    """`table[places]`, with no check, for places that have been clamped to the table."""
     source = _beside(places, table)
-    return gather(source, [None], {0: (places, 0)}, contiguous(places.shape), lambda index, *_: index)
+    # Wrapping tells the kernel the length, so that it can keep a tiny table in registers.
+    into_range = from_the_end if len(table) <= TINY_TABLE else lambda index, *_: index
+    return gather(source, [None], {0: (places, 0)}, contiguous(places.shape), into_range)
 
 
 def _precede(values: Any, entry: Any, counts_equal: bool) -> Any:
