@@ -244,11 +244,11 @@ def test_a_kernel_that_would_run_for_hours_shows_progress_and_stops_on_an_interr
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
         raise KeyboardInterrupt
 
-    progress.DELAY, sys.stderr = 0.1, Terminal()
-    signal.signal(signal.SIGALRM, interrupt)
     host = numpy.random.default_rng(0).random(3_000_000)
     x = np.asarray(host)
     y = np.exp(-((x[:, None] - x) ** 2)).{reduction}
+    progress.DELAY, sys.stderr = 0.1, Terminal()  # only now, since a slow copy would show a bar too
+    signal.signal(signal.SIGALRM, interrupt)
     try:
         np.flush(y)
     except KeyboardInterrupt:
