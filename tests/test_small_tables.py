@@ -74,6 +74,20 @@ def test_rounds_with_tables_of_their_own_sizes():
     check(program, lattice(301, dtype="f8"), *[lattice(26 + k, dtype="f8", seed=k) for k in range(14)])
 
 
+@pytest.mark.parametrize(("rows", "others"), [(3, 99), (16, 2)])
+def test_a_shift_that_two_rolled_loops_share_says_nothing_of_other_tables(rows, others):
+    def program(np, x, z, table, other, *indices):
+        for j in indices:
+            z = np.sqrt(abs(z + other.take(j, mode="clip")) + 1) * 2
+        for _ in range(6):
+            y = table[x.astype(int) % rows]
+            x = np.sqrt(x) + y[:, 0]
+        return np.sqrt(abs(z + y[:, 1]) + 1) * 2 + x
+
+    rng = numpy.random.default_rng(0)
+    check(program, *rng.random((2, 301)) * 9, rng.random((rows, 2)), rng.random(others), *places(99, 6, 301))
+
+
 def test_small_and_large_tables_share_a_kernel():
     i = computed(places(5, 301))
     fuselazy.flush(computed(lattice(5, dtype="f4"))[i])

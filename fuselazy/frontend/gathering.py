@@ -104,6 +104,7 @@ def check_bounds(indices: ndarray, axis: int, length: int) -> None:
 
 
 def from_the_end(index: Operand, length: int, layout: View) -> Operand:
+    """`length` must be that of the axis which is read. A kernel may load so many elements along it."""
     return combined("from_end", (INT64,) * 3, [index, integer(length)], layout)
 
 

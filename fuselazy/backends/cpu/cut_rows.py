@@ -68,16 +68,16 @@ class CutRowPrinter(AxisPrinter):
     def _along_rows(self, rows: Rows, part: Part, is_run: Vector, body: Callable[[Place], None]) -> None:
         axis, column = rows.join.axis, rows.join.column
         further = is_run.where((rows.stop - rows.top - 1) * self.sizes[column], 0)
-        place, top = self._with_origins(part.place, column), rows.top
+        place, reached = self._with_origins(part.place, column), rows.top
         if self.target.masks_words and self.schedule.costs[column] <= HEAVY_BODY:
             # A loop along so narrow a part would take longer than its light work.
             width, length = self.schedule.width(column), part.stop - part.start
-            top = (~is_run & (length <= width)).where(rows.stop, top)
-            with self.builder.count(rows.top, top) as row:
+            reached = (~is_run & (length <= width)).where(rows.stop, rows.top)
+            with self.builder.count(rows.top, reached) as row:
                 body(place.enter(axis, row).enter(column, part.start, Lanes(width, length)))
         with (
             self._keeping_gaps(place, part, column, further),
-            self.builder.count(top, is_run.where(rows.top + 1, rows.stop)) as row,
+            self.builder.count(reached, is_run.where(rows.top + 1, rows.stop)) as row,
         ):
             at = place.enter(axis, row)
             span = part.start, part.stop + further

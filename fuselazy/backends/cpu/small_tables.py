@@ -4,12 +4,14 @@ The lanes are then picked by two permutes, and not loaded one by one. The sizes 
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ...graph.terms import BOOL
 from ...loops import ir
 from . import avx512, memory
 from .elements import Place
 from .parts import PartPrinter
+from .schedule import Schedule
 from .vectors import Vector
 from .widths import MAX_LOOKUPS
 
@@ -28,28 +30,49 @@ def _terms(values: Sequence[ir.Value], shift: int) -> list[int] | None:
     return None
 
 
+class Lookup(NamedTuple):
+    terms: list[int]
+    is_fixed: bool  # whether its table is the same for a whole task
+
+
+def _find_lookups(schedule: Schedule) -> dict[ir.Gather, Lookup]:
+    values, target, found = schedule.kernel.values, schedule.target, dict[ir.Gather, Lookup]()
+    if not target.has_masks or schedule.printed_gathers > MAX_LOOKUPS:
+        return found
+    bodies = {number: {*each.body} for each in schedule.rounds for number in each.members}
+    for number, load in enumerate(values):
+        if not isinstance(load, ir.Gather) or load.shift is None or load.guard is not None:
+            continue
+        if (load.dtype.itemsize > 1 or target.has("avx512vbmi")) and (terms := _terms(values, load.shift)):
+            if number not in bodies:
+                found[load] = Lookup(terms, not load.at.steps)
+            elif bodies[number].issuperset(
+                terms
+            ):  # a shift from outside may be of another form in each round
+                found[load] = Lookup(terms, False)
+    return found
+
+
 class SmallTablePrinter(PartPrinter):
-    _small_tables: dict[ir.Gather, Vector]  # those that are the same for a whole task
+    _lookups: dict[ir.Gather, Lookup]
+    _small_tables: dict[ir.Gather, Vector]
 
     def _load_small_tables(self, place: Place) -> None:
-        rolled = {number for each in self.schedule.rounds for number in each.members}
+        self._lookups = _find_lookups(self.schedule)
         self._small_tables = {
-            value: self._entries(place, value, self._count_if_small(place, value, terms))
-            for number, value in enumerate(self.kernel.values)
-            if isinstance(value, ir.Gather) and not value.at.steps and number not in rolled
-            if (terms := self._terms_of_lookup(value))
+            load: self._entries(place, load, self._count_if_small(place, load))
+            for load, lookup in self._lookups.items()
+            if lookup.is_fixed
         }
 
     def _leaf(self, place: Place, value: ir.Leaf) -> Vector:
         usual = super()._leaf
-        if not isinstance(value, ir.Gather) or not (terms := self._terms_of_lookup(value)):
+        if not isinstance(value, ir.Gather) or value not in self._lookups:
             return usual(place, value)
-        if (shift := place.values[terms[-1]]).lanes == 1 or value.at.moves_on(place.vector_axis):
+        shift = place.values[self._lookups[value].terms[-1]]
+        if shift.lanes == 1 or value.at.moves_on(place.vector_axis):
             return usual(place, value)
-        # A term from outside a rolled loop may have other numbers in each round.
-        if value in place.moving and not any({*each.body}.issuperset(terms) for each in self.schedule.rounds):
-            return usual(place, value)
-        count = self._count_if_small(place, value, terms)
+        count = self._count_if_small(place, value)
 
         def from_registers() -> Vector:
             is_loaded = value in self._small_tables
@@ -62,26 +85,18 @@ class SmallTablePrinter(PartPrinter):
 
         return self.builder.choose(count > 0, from_registers, from_memory).cast(value.dtype)
 
-    def _terms_of_lookup(self, load: ir.Gather) -> list[int] | None:
-        has_permute = self.target.has_masks and (load.dtype.itemsize > 1 or self.target.has("avx512vbmi"))
-        if not has_permute or load.shift is None or load.guard is not None:
-            return None
-        return (
-            _terms(self.kernel.values, load.shift) if self.schedule.printed_gathers <= MAX_LOOKUPS else None
-        )
-
     def _entries(self, place: Place, load: ir.Gather, count: Vector) -> Vector:
         builder, dtype = self.builder, memory.in_memory(load.dtype)
         first = builder.element(self.buffers[load.buffer], dtype, self._offset(place, load.at)[0])
         return memory.load_first(builder, dtype, first, TABLE_BYTES // dtype.itemsize, count)
 
-    def _count_if_small(self, place: Place, load: ir.Gather, terms: Sequence[int]) -> Vector:
+    def _count_if_small(self, place: Place, load: ir.Gather) -> Vector:
         """Of the elements from the first that a shift can reach to the last, which all lie in the buffer.
 
         0 if they are too many, or if a stride runs backwards.
         """
         last, rises = dict[int, Vector](), self.builder.literal(True, BOOL)
-        for number in terms:
+        for number in (terms := self._lookups[load].terms):
             term = self.kernel.values[number]
             assert isinstance(term, ir.Apply)
             first, second = term.operands

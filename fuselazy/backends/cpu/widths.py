@@ -178,8 +178,8 @@ class Widths(Analysis):
         Without it there are fewer, and a huge body compiles slowly.
         """
         if self.target.has_masks:
-            # A power has chains side by side within it.
-            is_lone = self._chains(axis)[1] < LONE_CHAIN and max(self._operation_costs(axis)) < 2 * HEAVY_BODY
+            _, abreast = self._chains(axis)  # a power has more of them within it
+            is_lone = abreast < LONE_CHAIN and max(self._operation_costs(axis)) < 2 * HEAVY_BODY
             registers = 8 if is_lone and self._printed_cost(axis) <= 3 * HEAVY_BODY else 4
         else:
             registers = 4 if self._printed_cost(axis) <= HUGE_BODY else 2
