@@ -120,3 +120,22 @@ def test_which_rows_are_joined(program, is_joined):
     result = program(*[computed(numpy.ones((307, length))) for length in (10, 500)])
     (lowered,) = planned(result)
     assert Schedule(lowered.kernel, target.host()).joins_rows(lowered.sizes) == is_joined
+
+
+ROWS_APART = {
+    "differences": lambda np, x, i: np.diff(x, axis=1),
+    "picked": lambda np, x, i: x[i] * 2,
+    "broadcast": lambda np, x, i: x[:, 1:] * x[0, 1:] - x[:, :1],
+    "planes": lambda np, x, i: x.reshape(5, 7, -1)[1:, 1:, 1:] + 1,
+    "with a seam": lambda np, x, i: np.roll(x, 2, 0)[:, 1:] + x[:, :-1],
+}
+
+
+@pytest.mark.parametrize(("name", "dtype"), list(zip(ROWS_APART, itertools.cycle(["f4", "u1", "f8"]))))
+def test_rows_that_lie_apart_around_the_width_of_a_vector(name, dtype, each_cpu):
+    picks = numpy.arange(-35, 35) // 2
+    for length in 6, 8, 9, 10, 16, 17, 18, 32, 33, 34, 64, 65, 66:
+        host = lattice(35, length, dtype=dtype)
+        with guard_pages():
+            got = ROWS_APART[name](fuselazy, computed(host), computed(picks))
+            assert_same(got, ROWS_APART[name](numpy, host, picks))

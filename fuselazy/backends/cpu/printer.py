@@ -14,6 +14,7 @@ from .elements import Place, Span
 from .entry import SIGNATURE, Header, taking_tasks
 from .epilogues import EpiloguePrinter
 from .joining import JoiningPrinter
+from .memory import Lanes
 from .selection import SelectionPrinter
 from .straightening import StraighteningPrinter
 from .tallies import TallyPrinter
@@ -90,7 +91,8 @@ class _Printer(
         elif inner == kernel.outer - 1 and schedule.main_loop is not None and schedule.is_tiled:
             self._tiled_loop(place, schedule.main_loop)
         elif schedule.join and inner == schedule.join.axis:
-            self._joined_rows(place, schedule.join, lambda at: self._outer_level(at, [inner + 1]))
+            with self._unless_narrow(place, [inner]):
+                self._joined_rows(place, schedule.join, lambda at: self._outer_level(at, [inner + 1]))
         elif inner == schedule.vector_axis:
             with self._runs(inner) as span:
                 self._vectors(place, inner, span, lambda at: self._outer_level(at, [inner]))
@@ -98,8 +100,22 @@ class _Printer(
             axes = self._flattened(range(inner, kernel.outer))
             if inner == kernel.outer - 2 and schedule.straightened:
                 place = self._straightened(place)
-            with self._scalars(place, axes) as at:
+            with self._unless_narrow(place, axes), self._scalars(place, axes) as at:
                 self._outer_level(at, axes)
+
+    def _unless_narrow(self, place: Place, axes: Sequence[int]) -> contextlib.AbstractContextManager[None]:
+        """Rows that fit in a vector go with no loop along them. What is printed inside is for all others."""
+        column = self.kernel.outer - 1
+        if axes[-1] != column - 1 or not self.schedule.may_have_narrow_rows:
+            return contextlib.nullcontext()
+        (left, right), width = self.box[column], self.schedule.width(column)
+        is_narrow = (right - left <= width) & self._streams_nothing
+        if self.schedule.join:  # that gains more
+            is_narrow &= ~self.schedule.join.is_used(self.sizes)
+        with self.builder.when(is_narrow), self._scalars(place, axes) as at:
+            self._finish(at, axes)
+            self._finish(at.enter(column, left, Lanes(width, right - left)), [column])
+        return self.builder.when(~is_narrow)
 
     @contextlib.contextmanager
     def _runs(self, axis: int) -> Iterator[Span]:

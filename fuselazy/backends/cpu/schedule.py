@@ -180,6 +180,16 @@ class Schedule(Widths):
         return [store for store in self.kernel.stores if store.at.runs_along(self.kernel.outer - 1)]
 
     @property
+    def may_have_narrow_rows(self) -> bool:
+        """Whether they are so light that a second body for them is worth its time to compile."""
+        kernel, column = self.kernel, self.kernel.outer - 1
+        if kernel.loops or kernel.rows is not None or self.cuts(column) or self.crossing or self.straightened:
+            return False
+        return (
+            self.target.masks_words and self.costs[column] <= LIGHT_BODY and not self._goes_by_lanes(column)
+        )
+
+    @property
     def stores_by_halves(self) -> bool:
         """In place of a masked store. After a long loop, that gains too little for its time to compile."""
         is_hot = not self.kernel.loops or (self.has_columns and not self.is_tiled)
