@@ -187,8 +187,15 @@ def _store_interleaved(value: Vector, pointer: str, stride: int, lanes: Lanes) -
 
 
 def turned(rows: Sequence[Vector]) -> Sequence[Vector]:
-    """The transpose of a square. AVX2 is slow between the halves of a register, so they first move whole."""
+    """The transpose of a square, or of half of one.
+
+    AVX2 is slow between the halves of a register, so they first move whole.
+    """
     rows, side = list(rows), len(rows)
+    if side > rows[0].lanes:
+        return _turned_side_by_side([a.shuffle(range(side), b) for a, b in zip(rows, rows[side // 2 :])])
+    if side < rows[0].lanes:
+        return [half for halves in zip(*map(Vector.halves, _turned_side_by_side(rows))) for half in halves]
     part = min(side, HALF_REGISTER // rows[0].dtype.itemsize) if rows[0].builder.is_avx2 else side
     reach = side // 2
     while reach >= part:

@@ -18,6 +18,8 @@ from .vectors import Vector
 
 SMALL_SQUARE = 4
 
+Square = Callable[[Vector, Vector, Lanes], None]  # turns one, from a first lane and a first element
+
 
 class TablePrinter(RollingPrinter):
     def _in_table(self, place: Place, number: int, table: Table) -> InMemory:
@@ -51,17 +53,22 @@ class TablePrinter(RollingPrinter):
         is_whole = place.lanes.in_use(self.builder) == place.lanes.width
         return is_whole if self.target.masks_words else is_whole & (height >= self._square_side(place, dtype))
 
+    def _try_half_square(self, side: int, length: Vector, lane: Vector, square: Square) -> Vector:
+        """Two rows that share a register take under half the shuffles. Returns the length that is left."""
+        if not (self.target.has_masks and side == MAX_SQUARE and self.kernel.short_rows):
+            return length
+        with self.builder.when(is_half := length <= side // 2):
+            square(lane, self.zero, Lanes(side // 2, length))
+        return is_half.where(0, length)
+
     def _turn(self, place: Place, load: ir.Load, table: str, height: Vector, ahead: Vector | int) -> None:
         """Fill a table by squares. Each lane loads `height` elements in a row; too few need masks."""
         builder, width = self.builder, place.lanes.width
         dtype, (first, stride) = memory.in_memory(load.dtype), self._offset(place, load.at)
         side = self._square_side(place, dtype)
-        part = self._side_lanes(side, height)
-        with (
-            builder.count(self.zero, builder.literal(width), side) as lane,
-            builder.count(self.zero, height, side) as start,
-        ):
-            row, columns = maximum(minimum(start, height - side), self.zero), []
+
+        def square(lane: Vector, row: Vector, part: Lanes) -> None:
+            columns = []
             for step in range(side):
                 pointer = builder.element(
                     self.buffers[load.buffer], dtype, first + (lane + step) * stride + row
@@ -69,8 +76,15 @@ class TablePrinter(RollingPrinter):
                 columns.append(memory.load(builder, dtype, pointer, 1, part))
                 memory.prefetch(builder, pointer, 1, ahead, level=2)
             for step, turned in enumerate(memory.turned(columns)):
-                pointer = builder.element(table, dtype, (row + step) * width + lane)
-                memory.store(turned, pointer, 1, Lanes(side))
+                memory.store(
+                    turned, builder.element(table, dtype, (row + step) * width + lane), 1, Lanes(side)
+                )
+
+        with (
+            builder.count(self.zero, builder.literal(width), side) as lane,
+            builder.count(self.zero, self._try_half_square(side, height, lane, square), side) as start,
+        ):
+            square(lane, maximum(minimum(start, height - side), self.zero), self._side_lanes(side, height))
 
     def _pack(self, place: Place, number: int, axes: Sequence[int]) -> Place:
         """Lay out a load feature by feature, for a vector of rows."""
@@ -115,6 +129,12 @@ class TablePrinter(RollingPrinter):
         def target(index: Vector, lane: Vector) -> str:
             return builder.element(rows, dtype, lane * stride + index)
 
+        def square(lane: Vector, left: Vector, part: Lanes) -> None:
+            for step, row in enumerate(
+                memory.turned([column(left + n, lane, side) for n in range(part.width)])
+            ):
+                memory.store(row, target(left, lane + step), 1, part)
+
         # Their stores hop too far for the hardware to foresee.
         if self.target.has_masks or self.kernel.blocks:
             with builder.count(self.zero, length * (width * dtype.itemsize), memory.CACHE_LINE) as offset:
@@ -122,12 +142,10 @@ class TablePrinter(RollingPrinter):
         is_whole = (place.lanes.in_use(builder) == width) & (length >= (side if overlaps else 0))
         with (
             builder.count(self.zero, is_whole.where(builder.literal(width), 0), side) as lane,
-            builder.count(self.zero, length, side) as start,
+            builder.count(self.zero, self._try_half_square(side, length, lane, square), side) as start,
         ):
             part = Lanes(side) if overlaps else self._side_lanes(side, length - start)
-            left = minimum(start, length - side) if overlaps else start
-            for step, row in enumerate(memory.turned([column(left + n, lane, side) for n in range(side)])):
-                memory.store(row, target(left, lane + step), 1, part)
+            square(lane, minimum(start, length - side) if overlaps else start, part)
         with (
             builder.count(self.zero, is_whole.where(0, place.lanes.in_use(builder))) as lane,
             builder.count(self.zero, length) as index,
