@@ -68,6 +68,8 @@ def programs(rng):
         checksums,
         [integers(2**32, size=256, dtype="u4"), integers(256, size=(64, 500_000), dtype="u1")],
     )
+    curve, image = integers(256, size=256, dtype="u1"), integers(256, size=(2000, 2000, 3), dtype="u1")
+    yield "a curve for an image", lambda np, curve, image: curve[image], [curve, image]
     yield "drift", drift, [*random((2, 500_000)) * 256, *random((2, 256, 256))]
     trees = integers(10, size=(20, 255)), random((20, 255)), random((20, 256))
     yield "decision trees", forest, [random((250_000, 10)), *trees]

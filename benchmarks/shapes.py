@@ -70,6 +70,7 @@ PROGRAMS = {
     "scaling 10 columns": (lambda np, x, a, b: (x - a) / b, (ROWS, 10), 10, 10),
     "exp of 10 columns, weighted by rows": (lambda np, x, w: np.exp(-x) * w, (ROWS, 10), (ROWS, 1)),
     "gradient down 10 columns": (lambda np, x: np.gradient(x, axis=0), (ROWS, 10)),
+    "differences along rows of 10": (lambda np, x: np.diff(x), (ROWS, 10)),
     "column_stack of 6": (lambda np, *columns: np.column_stack(columns), *[ROWS] * 6),
     "hstack of 3 and 3 columns": (lambda np, x, y: np.hstack([x, y]), (ROWS, 3), (ROWS, 3)),
     "hstack of 10 columns and 1": (lambda np, x, y: np.hstack([x, y]), (ROWS, 10), (ROWS, 1)),
