@@ -3,6 +3,7 @@
 The lanes are then picked by two permutes, and not loaded one by one. The sizes decide that, in the kernel.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -43,22 +44,24 @@ def _find_lookups(schedule: Schedule) -> dict[ir.Gather, Lookup]:
     for number, load in enumerate(values):
         if not isinstance(load, ir.Gather) or load.shift is None or load.guard is not None:
             continue
-        if (load.dtype.itemsize > 1 or target.has("avx512vbmi")) and (terms := _terms(values, load.shift)):
-            if number not in bodies:
-                found[load] = Lookup(terms, not load.at.steps)
-            elif bodies[number].issuperset(
-                terms
-            ):  # a shift from outside may be of another form in each round
-                found[load] = Lookup(terms, False)
+        has_permute = load.dtype.itemsize > 1 or target.has("avx512vbmi")
+        if not has_permute or not (terms := _terms(values, load.shift)):
+            continue
+        # In a rolled loop, a shift from outside may be of another form in each round.
+        is_rolled = number in bodies
+        if not is_rolled or bodies[number].issuperset(terms):
+            found[load] = Lookup(terms, is_fixed=not is_rolled and not load.at.steps)
     return found
 
 
 class SmallTablePrinter(PartPrinter):
-    _lookups: dict[ir.Gather, Lookup]
-    _small_tables: dict[ir.Gather, Vector]
+    _small_tables: dict[ir.Gather, Vector]  # those that are fixed
+
+    @functools.cached_property
+    def _lookups(self) -> dict[ir.Gather, Lookup]:
+        return _find_lookups(self.schedule)
 
     def _load_small_tables(self, place: Place) -> None:
-        self._lookups = _find_lookups(self.schedule)
         self._small_tables = {
             load: self._entries(place, load, self._count_if_small(place, load))
             for load, lookup in self._lookups.items()

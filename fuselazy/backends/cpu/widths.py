@@ -177,13 +177,18 @@ class Widths(Analysis):
 
         Without it there are fewer, and a huge body compiles slowly.
         """
-        if self.target.has_masks:
-            _, abreast = self._chains(axis)  # a power has more of them within it
-            is_lone = abreast < LONE_CHAIN and max(self._operation_costs(axis)) < 2 * HEAVY_BODY
-            registers = 8 if is_lone and self._printed_cost(axis) <= 3 * HEAVY_BODY else 4
+        has_doubles = self._has_doubles(axis)
+        if self.target.has_masks:  # narrower lanes are at their widest in four
+            registers = 8 if has_doubles and self._is_lone_chain(axis) else 4
         else:
             registers = 4 if self._printed_cost(axis) <= HUGE_BODY else 2
-        return min(WIDEST, self.width(axis) * registers // (2 if self._has_doubles(axis) else 1))
+        return min(WIDEST, self.width(axis) * registers // (2 if has_doubles else 1))
+
+    def _is_lone_chain(self, axis: int) -> bool:
+        """Not with a power, which has several within it, nor if it is too long to print twice as wide."""
+        _, abreast = self._chains(axis)
+        has_power = max(self._operation_costs(axis)) >= 2 * HEAVY_BODY
+        return abreast < LONE_CHAIN and not has_power and self._printed_cost(axis) <= 3 * HEAVY_BODY
 
     def careful_width(self, axis: int) -> int:
         """Of the body that stands in for a hasty one. A huge one compiles sooner if it is narrow."""
