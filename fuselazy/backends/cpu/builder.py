@@ -235,9 +235,16 @@ class Builder:
         self._enter(end, f"ret {result}")
 
     @contextlib.contextmanager
-    def repeat(self) -> Iterator[Callable[[Vector], None]]:
-        """An endless loop. It yields a function that leaves the loop unless its condition holds."""
-        head, end = self._name("loop"), self._name("end")
+    def repeat(self, is_tiny: bool = False) -> Iterator[Callable[[Vector], None]]:
+        """An endless loop. It yields a function that leaves the loop unless its condition holds.
+
+        A tiny one is kept within a line of the cache, since across two it can be a third slower.
+        """
+        head, end, note = self._name("loop"), self._name("end"), ""
+        if is_tiny:
+            name = self._name("!")
+            self._declarations[f'{name} = distinct !{{{name}, !{{!"llvm.loop.align", i32 64}}}}'] = None
+            note = f", !llvm.loop {name}"
 
         def go_on_if(condition: Vector) -> None:
             body = self._name("body")
@@ -245,7 +252,7 @@ class Builder:
 
         self._enter(head)
         yield go_on_if
-        self._enter(end, f"br label %{head}")
+        self._enter(end, f"br label %{head}{note}")
 
     @contextlib.contextmanager
     def true_lanes(self, mask: Vector) -> Iterator[Vector]:
@@ -260,9 +267,11 @@ class Builder:
             left.set(now & (now - 1))
 
     @contextlib.contextmanager
-    def count(self, start: Vector, stop: Vector, step: int | Vector = 1) -> Iterator[Vector]:
+    def count(
+        self, start: Vector, stop: Vector, step: int | Vector = 1, is_tiny: bool = False
+    ) -> Iterator[Vector]:
         counter = self.variable(start)
-        with self.repeat() as go_on_if:
+        with self.repeat(is_tiny) as go_on_if:
             index = counter.get()
             go_on_if(index < stop)
             yield index

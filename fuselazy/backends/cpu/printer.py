@@ -15,6 +15,7 @@ from .entry import SIGNATURE, Header, taking_tasks
 from .epilogues import EpiloguePrinter
 from .joining import JoiningPrinter
 from .memory import Lanes
+from .scans import ScanPrinter
 from .selection import SelectionPrinter
 from .straightening import StraighteningPrinter
 from .tallies import TallyPrinter
@@ -30,6 +31,7 @@ def llvm_text(kernel: ir.Kernel, target: Target) -> str:
 class _Printer(
     BlockPrinter,
     BandPrinter,
+    ScanPrinter,
     SelectionPrinter,
     TallyPrinter,
     ColumnPrinter,
@@ -100,6 +102,8 @@ class _Printer(
             axes = self._flattened(range(inner, kernel.outer))
             if inner == kernel.outer - 2 and schedule.straightened:
                 place = self._straightened(place)
+            if inner == kernel.outer - 1 and schedule.scanned_rows:
+                self._scan_groups(place, schedule.scanned_rows)
             with self._unless_narrow(place, axes), self._scalars(place, axes) as at:
                 self._outer_level(at, axes)
 

@@ -203,7 +203,8 @@ class ReductionPrinter(AxisPrinter):
                 for number in range(copies):
                     body(place.enter(axes[-1], index + number))
             start = rest
-        with self.builder.count(start, stop, step) as index:
+        is_scalar_scan = bool(self.kernel.running) and place.lanes.width == 1
+        with self.builder.count(start, stop, step, is_tiny=is_scalar_scan) as index:
             body(place.enter(axes[-1], index))
 
     def _block_width(self, place: Place, loop: int) -> int:

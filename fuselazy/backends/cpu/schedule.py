@@ -189,6 +189,21 @@ class Schedule(Widths):
             self.target.masks_words and self.costs[column] <= LIGHT_BODY and not self._goes_by_lanes(column)
         )
 
+    @functools.cached_property
+    def scanned_rows(self) -> int:
+        """How many a scan along them takes side by side, if any."""
+        kernel = self.kernel
+        if len(kernel.running) != 1 or len(kernel.loops) > 1 or not kernel.outer:
+            return 0
+        if self.vector_axis is not None or self.costs[kernel.outer] > HEAVY_BODY:
+            return 0
+        ((_, scan),) = self.reductions[0].items()
+        # Additions of integers or of doubles keep up with the memory as it is.
+        is_quick = scan.reducer == "sum" or (scan.reducer, scan.dtype) == ("running_sum", FLOAT64)
+        if is_quick and not self.scans_from_vectors:
+            return 0
+        return self.target.vector_bytes // max(WORD, scan.dtype.itemsize)
+
     @property
     def stores_by_halves(self) -> bool:
         """In place of a masked store. After a long loop, that gains too little for its time to compile."""

@@ -19,6 +19,8 @@ KEPT_ROW = 1 << 18  # bytes of a value that one pass keeps for another
 LARGEST_GROUP = JOINED_ROWS * LONGEST_JOINED  # elements
 STRAIGHTENED_ROW = 2048  # elements; a task has no more of a row
 POSTPONED_ROWS = 64  # a power of two
+SCANNED_STRETCH = 1024  # elements of a row
+SCANNED_PITCH = SCANNED_STRETCH + 16  # so that the rows share out the cache
 
 Region = str | int | Load | Store | Block  # each is for a name, a value's number or an access
 Regions = dict[Region, Any]  # their bytes
@@ -54,6 +56,8 @@ def scratch_regions(schedule: Schedule, sizes: Sequence[Any]) -> Regions:
             lanes = 1 if schedule.vector_axis is None else schedule.width(schedule.vector_axis)
             # With queues the places are rounded up to a power of two, and as many wait behind them.
             regions["positions"] = regions["values"] = places * lanes * 8 * (4 if schedule.has_queues else 1)
+    if schedule.scanned_rows:
+        regions["terms"] = schedule.scanned_rows * SCANNED_PITCH * 8
     if not kernel.short_rows:
         regions |= dict.fromkeys(schedule.kept, KEPT_ROW)
     regions |= dict.fromkeys(schedule.banded, BAND_BYTES)

@@ -188,6 +188,8 @@ def _outer_chunks(schedule: Schedule, extents: Sequence[int], iterations: int) -
                 chunk = round_up(_even_chunk(n, chunk), unit)
         elif axis in schedule.banded.values():
             chunk = round_up(chunk, BAND_ROWS)
+        elif axis == outer - 1 and schedule.scanned_rows and n >= FEW_PARTS * schedule.scanned_rows:
+            chunk = round_up(chunk, schedule.scanned_rows)
         elif axis == outer - 2 and chunk > JOINED_ROWS and schedule.joins_rows(extents):
             chunk -= chunk % JOINED_ROWS
         chunks[axis] = max(chunks[axis], min(n, chunk))
