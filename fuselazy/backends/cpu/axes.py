@@ -12,7 +12,7 @@ from ...graph.operations import OPERATIONS
 from ...graph.terms import DType
 from ...loops.ir import Gather, Load
 from . import memory
-from .elements import STREAM_AHEAD, Place, Span
+from .elements import STREAM_AHEAD, Place, Span, opaque
 from .gathers import steps_until_change
 from .memory import ONE_LANE, Lanes
 from .repeats import RepeatPrinter
@@ -23,11 +23,6 @@ MAX_NEST = 4
 PICKED_AHEAD = 10  # rows
 CAREFUL_STRETCH = 512  # elements; rare cases tend to come together
 SHORT_PART = 2  # elements between two cuts, which then go one by one
-
-
-def opaque(index: Vector) -> Vector:
-    """LLVM can spend a third of a compile on stepping addresses along a loop. With this it multiplies."""
-    return index.builder.value(index.dtype, 1, f"freeze {index}")
 
 
 class Part(NamedTuple):

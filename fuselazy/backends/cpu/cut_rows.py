@@ -14,8 +14,8 @@ from ...graph.terms import BOOL, DType
 from ...loops import ir
 from ...loops.joins import Join
 from . import memory
-from .axes import AxisPrinter, Part, opaque
-from .elements import InMemory, Place
+from .axes import AxisPrinter, Part
+from .elements import InMemory, Place, opaque
 from .memory import ONE_LANE, Lanes
 from .vectors import Vector
 from .widths import HEAVY_BODY

@@ -32,6 +32,11 @@ CACHED_ROW = 1 << 16  # bytes
 Span = tuple[Vector, Vector]  # a start and a stop
 
 
+def opaque(index: Vector) -> Vector:
+    """LLVM can spend a third of a compile on stepping addresses along a loop. With this it multiplies."""
+    return index.builder.value(index.dtype, 1, f"freeze {index}")
+
+
 class Table(NamedTuple):
     """A value for a vector of rows, at each index of some axes, in scratch memory."""
 

@@ -11,9 +11,8 @@ from ...graph.reducers import REDUCERS
 from ...loops import ir
 from ..printing import get_state, set_state
 from . import memory
-from .axes import opaque
 from .builder import Variable
-from .elements import InMemory, Place, Span
+from .elements import InMemory, Place, Span, opaque
 from .memory import Lanes
 from .reductions import ReductionPrinter
 from .scratch import SCANNED_PITCH, SCANNED_STRETCH

@@ -8,11 +8,11 @@ from ...loops.ir import Gather, operands_of
 from .builder import Flags, Variable
 from .elements import Place
 from .gates import Gate, Halo
-from .small_tables import SmallTablePrinter
+from .pixels import PixelPrinter
 from .vectors import Vector
 
 
-class SkippingPrinter(SmallTablePrinter):
+class SkippingPrinter(PixelPrinter):
     skips = True  # False while a body is printed that seldom runs, since branches compile slowly
 
     def _compute(self, place: Place, wanted: Iterable[int]) -> None:  # type: ignore[override]
