@@ -68,6 +68,15 @@ def test_transposed_operands(dtype, each_cpu):
         check(lambda a, b, c, d: a + b.T * c[::-1].T + d * a, dtype, *shapes)
 
 
+def test_the_ends_of_a_transposed_operand_reach_back_but_are_done_once(each_cpu):
+    def program(a, b, table):
+        a += table[b.T] + a // (b.T + 1)
+        return a
+
+    for rows, columns in (7, 17), (8, 15), (9, 17), (23, 31), (45, 65), (257, 129):
+        check(program, "i8", (rows, columns), (columns, rows), 50)
+
+
 @pytest.mark.parametrize("dtype", ["u1", "f8"])
 def test_a_rotated_operand_is_turned_in_tiles(dtype, each_cpu):
     def program(a, b):

@@ -5,7 +5,6 @@ table. The hardware foresees little of such short runs through memory, so each a
 """
 
 import contextlib
-from collections.abc import Iterator
 
 from ...graph.formulas import maximum, minimum
 from ...loops import ir
@@ -36,52 +35,60 @@ class TransposePrinter(AxisPrinter):
             self._bands(place, crossing)
 
     def _bands(self, place: Place, crossing: Crossing) -> None:
-        """What whole vectors leave over goes row by row, and so does a band that is too low for a square."""
+        """An array that is too low for a square, or too narrow for a vector, goes row by row."""
         builder, inner = self.builder, self.kernel.outer - 1
         (top, bottom), (left, right) = self.box[crossing.axis], self.box[inner]
-        right_edge = left + ((right - left) & -self.schedule.width(inner))
         others = [axis for axis in range(inner) if axis != crossing.axis]
         with (
             self._scalars(place, others) if others else contextlib.nullcontext(place) as around,
             builder.count(top, bottom, crossing.height) as row,
         ):
             rows = row, minimum(row + crossing.height, bottom)
-            edge = (rows[1] - row >= crossing.side).where(right_edge, left)
-            with builder.count(left, edge, crossing.width) as column:
-                self._tile(around, crossing, rows, (column, minimum(column + crossing.width, edge)))
-            with builder.count(*rows) as index:
+            has_tiles = (rows[1] >= crossing.side) & (right >= self.schedule.width(inner))
+            with builder.count(left, has_tiles.where(right, left), crossing.width) as column:
+                self._tile(around, crossing, rows, (column, minimum(column + crossing.width, right)))
+            with builder.count(row, has_tiles.where(row, rows[1])) as index:
                 at = around.enter(crossing.axis, index)
                 self._compute(at, self.kernel.stored_values)
-                self._vectors(at, inner, (edge, right), self._element)
+                self._vectors(at, inner, (left, right), self._element)
 
     def _tile(self, place: Place, crossing: Crossing, rows: Span, columns: Span) -> None:
+        """At the ends of the array, what is turned reaches back so that it is whole."""
         builder, axis, inner = self.builder, crossing.axis, self.kernel.outer - 1
-        lanes, starts = Lanes(self.schedule.width(inner)), dict(self.regions)
+        (left, right), width, starts = columns, self.schedule.width(inner), dict(self.regions)
+        turned = Table([axis], [(top := minimum(rows[0], rows[1] - crossing.side), rows[1])])
 
-        @contextlib.contextmanager
-        def each_vector(around: Place) -> Iterator[Place]:
-            """Each has a table of its own. A spare row keeps them from competing for places in the cache."""
-            with builder.count(*columns, lanes.width) as column:
-                for number in crossing.loads:
-                    first = (column - columns[0]) * (crossing.height + 1)
-                    self.regions[number] = builder.element(
-                        starts[number], self.kernel.values[number].dtype, first
-                    )
-                yield around.enter(inner, column, lanes)
-            self.regions = dict(starts)
+        def find_tables(column: Vector, skipped: Vector | int = 0) -> None:
+            """Each vector has its own. A spare row keeps them from competing for places in the cache."""
+            first = (column - left) * (crossing.height + 1) + skipped
+            for number in crossing.loads:
+                self.regions[number] = builder.element(
+                    starts[number], self.kernel.values[number].dtype, first
+                )
+
+        def element(at: Place) -> None:
+            later = at.indices[axis] + (crossing.height if crossing.is_low else ROWS_AHEAD)
+            self._prefetch_row(at.enter(axis, later), axis)
+            self._element(at._replace(tables=dict.fromkeys(crossing.loads, turned)))
 
         for number in crossing.loads:
-            with each_vector(place.enter(axis, rows[0])) as at:
+            with builder.count(left, right, width) as column:
+                find_tables(column)
+                at = place.enter(axis, top).enter(inner, minimum(column, right - width), Lanes(width))
                 load, ahead = self.kernel.values[number], self._to_later_square(at, crossing, number)
                 assert isinstance(load, ir.Load)
-                self._turn(at, load, self.regions[number], rows[1] - rows[0], ahead)
+                self._turn(at, load, self.regions[number], rows[1] - top, ahead)
+        edge = right - (rest := (right - left) & (width - 1))
         with builder.count(*rows) as row:
             around = place.enter(axis, row)
             self._compute(around, self.kernel.stored_values)
-            with each_vector(around) as at:
-                later = row + (crossing.height if crossing.is_low else ROWS_AHEAD)
-                self._prefetch_row(at.enter(axis, later), axis)
-                self._element(at._replace(tables=dict.fromkeys(crossing.loads, Table([axis], [rows]))))
+            with builder.count(left, edge, width) as column:
+                find_tables(column)
+                element(around.enter(inner, column, Lanes(width)))
+            with builder.when(rest > 0):
+                find_tables(edge, skipped=width - rest)
+                element(around.enter(inner, edge, Lanes(width, rest)))
+        self.regions = starts
 
     def _to_later_square(self, place: Place, crossing: Crossing, number: int) -> Vector | int:
         """In bytes. A tall tile asks for the square beside this one, a low one for that of a later band."""
