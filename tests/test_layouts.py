@@ -61,6 +61,33 @@ def test_bytes_are_read_and_written_at_any_stride(through, each_cpu):
             check(lambda a, b, step=step: program(a, b, step), "u1", *[(count - 1) * abs(step) + 1] * 2)
 
 
+SLICED = {
+    "alike": lambda a, b, step: a[::step] * 3 - b[::step],
+    "unlike": lambda a, b, step: a[::step][:64] * 3 - b[::2][:64],
+    "joined": lambda a, b, step: numpy.concatenate([a[::step], numpy.roll(b[::step], 5)]) + 1,
+    "reduced": lambda a, b, step: ((a[::step] - b[::step]).argmax(), (a[::step] // b[::step].max()).min()),
+}
+
+
+@pytest.mark.parametrize("dtype", ["i2", "f4", "f8"])
+@pytest.mark.parametrize("name", SLICED)
+def test_slices_at_usual_strides_and_others(name, dtype, each_cpu):
+    for step in 2, 3, -1, 4, -2:
+        for count in 128, 333:  # the last element ends a whole vector, or does not
+            check(lambda a, b, step=step: SLICED[name](a, b, step), dtype, *[(count - 1) * abs(step) + 1] * 2)
+
+
+def test_all_strides_share_a_kernel_and_a_sum_keeps_its_bits():
+    host = random(3001, dtype="f4")
+    spread = {
+        step: computed(host.repeat(abs(step))[:: 1 if step > 0 else -1].copy()) for step in (5, 2, 3, -1)
+    }
+    want = (spread.pop(5)[::5] * 3).sum()
+    with counting() as used:
+        assert [(array[::step] * 3).sum() for step, array in spread.items()] == [want] * 3
+    assert used.kernels_built == 0
+
+
 @pytest.mark.parametrize("dtype", ["?", "i2", "f4", "f8"])
 def test_transposed_operands(dtype, each_cpu):
     for rows, columns in (5, 300), (16, 64), (300, 7), (47, 129), (291, 333):

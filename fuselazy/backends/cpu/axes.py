@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...graph.formulas import maximum, minimum
 from ...graph.operations import OPERATIONS
-from ...graph.terms import DType
+from ...graph.terms import BOOL, DType
 from ...loops.ir import Gather, Load
 from . import memory
 from .elements import STREAM_AHEAD, Place, Span, opaque
@@ -22,6 +22,7 @@ from .vectors import Vector
 MAX_NEST = 4
 PICKED_AHEAD = 10  # rows
 CAREFUL_STRETCH = 512  # elements; rare cases tend to come together
+USUAL_STRIDES = 2, 3, -1
 SHORT_PART = 2  # elements between two cuts, which then go one by one
 
 
@@ -181,11 +182,28 @@ class AxisPrinter(RepeatPrinter):
             reached = first.get() + count.get()
             go_on_if(reached < stop)
             left = (stop - reached) & (whole - 1)
-            # Unless it counts from zero, LLVM steps a pointer for each operand of bytes.
-            with builder.count(self.zero, stop - left - reached, whole) as step:
-                body(place.enter(axis, reached + step, Lanes(whole)))
+            for at in self._by_stride(place, axis):
+                # Unless it counts from zero, LLVM steps a pointer for each operand of bytes.
+                with builder.count(self.zero, stop - left - reached, whole) as step:
+                    body(at.enter(axis, reached + step, Lanes(whole)))
             first.set(stop - left)
             count.set(left if whole == width else minimum(left, builder.literal(width)))
+
+    def _by_stride(self, place: Place, axis: int) -> Iterator[Place]:
+        """A branch for each usual stride, where whole vectors are loaded and shuffled, and one for others."""
+        if not (slots := self.schedule.strides_of_slices(axis)):
+            yield place
+            return
+        first, *others = (self.sizes[slot] for slot in slots)
+        shared, is_other = first, self.builder.literal(True, BOOL)
+        for other in others:
+            shared = (other == first).where(shared, 0)
+        for usual in USUAL_STRIDES:
+            with self.builder.when(shared == usual):
+                yield place._replace(strides=dict.fromkeys(slots, usual))
+            is_other &= shared != usual
+        with self.builder.when(is_other):
+            yield place
 
     def _with_origins(self, place: Place, axis: int) -> Place:
         """Work out once where each run starts, and hide how: LLVM would spend long regrouping the sums."""

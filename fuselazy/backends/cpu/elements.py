@@ -88,6 +88,7 @@ class Place(NamedTuple):
     straightened: frozenset[ir.Load] = frozenset()  # those that have a copy in scratch memory
     # Where some accesses have index 0 of their last axis, by their buffer, index and shift.
     origins: Mapping[tuple[int, ir.Index, int | None], str] = MappingProxyType({})
+    strides: Mapping[int, int] = MappingProxyType({})  # those that a branch has made known, by their slots
 
     def enter(self, axis: int, index: Vector, lanes: Lanes | None = None) -> "Place":
         inner = self._replace(indices={**self.indices, axis: index}, values=dict(self.values))
@@ -165,6 +166,8 @@ class ElementPrinter(Printer):
     ) -> tuple[str, memory.Stride | None]:
         """As `_offset`. It takes in a gather's shift only if the place has an origin for it."""
         buffer, at, _ = access
+        if place.strides and at.steps and isinstance(step := at.last_step, ir.Size):
+            at = at._replace(steps=(*at.steps[:-1], (at.home, place.strides.get(step.slot, step))))
         if access not in place.origins:
             first, stride = self._offset(place, at)
             return self.builder.element(self.buffers[buffer], dtype, first), stride

@@ -189,6 +189,22 @@ class Schedule(Widths):
             self.target.masks_words and self.costs[column] <= LIGHT_BODY and not self._goes_by_lanes(column)
         )
 
+    def strides_of_slices(self, axis: int) -> list[int]:
+        """Their slots, if a light loop loads at strides that may be small, as for `x[::2]` or `xyz[:, 0]`."""
+        is_light = self.costs[axis] <= HEAVY_BODY and axis not in self.anchors and not self.kernel.selection
+        if not is_light or self.rounds or not self.target.masks_words:
+            return []
+        slots = []
+        for each in accesses(self.kernel):
+            if each.at.home != axis or not isinstance(step := each.at.last_step, Size):
+                continue
+            # Boundary conditions and transposed operands are common, and have large strides.
+            if isinstance(each, Store) or 1 in dict(each.at.steps).values():
+                return []
+            if each.dtype.itemsize > 1 and each not in self.straightened and each not in self.parts:
+                slots.append(step.slot)
+        return slots
+
     @functools.cached_property
     def scanned_rows(self) -> int:
         """How many a scan along them takes side by side, if any."""
