@@ -60,6 +60,22 @@ def test_special_values_keep_their_order(dtype, rows, k, both_modes):
     assert_same(fuselazy.kmax_argkmax(host, k), largest(host, k))
 
 
+@pytest.mark.parametrize("dtype", ["?", "i1", "f4", "f8"])
+def test_a_lone_late_hit_is_not_sifted_out(dtype, each_cpu, all_lazy):
+    """Each column is of one special value. Far down, and in no other's row, it has one more."""
+    specials = special_values(dtype)
+    specials = numpy.concatenate([specials[:2], specials[len(specials) // 2 :][-4:]])
+    usual, late = (each.ravel() for each in numpy.meshgrid(specials, specials))
+    host = numpy.tile(usual, (300, 4))
+    host[100 + numpy.arange(host.shape[1]), numpy.arange(host.shape[1])] = numpy.tile(late, 4)
+    x = computed(host)
+    assert_same(fuselazy.kmin_argkmin(x, 3, 0), smallest(host, 3, 0))
+    assert_same([each.T for each in fuselazy.kmax_argkmax(x, 3, 0)], largest(host.T, 3))
+    assert_same(fuselazy.argsort(x, 0, stable=True)[-3:], numpy.argsort(host, 0, stable=True)[-3:])
+    alike = numpy.full((200, 40), specials[-1])  # that with which a place starts
+    assert_same(fuselazy.argkmin(computed(alike), 3, 0), smallest(alike, 3, 0)[1])
+
+
 def test_many_places_for_many_rows(each_cpu):
     """Each row has a queue of hits. One that falls all the way fills it again and again, alone."""
     host = lattice(37, 3000, side=200)

@@ -14,6 +14,8 @@ Item = tuple[Any, ...]  # two terms: a value and its position
 class Order(NamedTuple):
     name: str
     precedes: Callable[[Term, Term], Term]  # strictly, by value alone
+    # In one comparison: true for a value that may displace one that is kept, or an empty place's.
+    may_displace: Callable[[Term, Term], Term]
     last: Callable[[DType], float]  # a value that precedes no other
     padding: Callable[[DType], float]  # what a place shows, with position 0, if nothing came to fill it
     later_wins: bool = False  # a tie
@@ -53,10 +55,10 @@ def _nan_or(extreme: Callable[[DType], float]) -> Callable[[DType], float]:
 
 
 _ROWS = [
-    Order("kmin", _smaller, _nan_or(highest), highest),
-    Order("kmax", _larger, _nan_or(lowest), lowest),
+    Order("kmin", _smaller, lambda a, b: ~(a >= b) if a.is_float else a <= b, _nan_or(highest), highest),
+    Order("kmax", _larger, lambda a, b: ~(a <= b) if a.is_float else a >= b, _nan_or(lowest), lowest),
     # A stable sort read from its end, so NaN comes first.
-    Order("klast", lambda a, b: _smaller(b, a), lowest, lowest, later_wins=True),
+    Order("klast", lambda a, b: _smaller(b, a), lambda a, b: ~(a < b), lowest, lowest, later_wins=True),
 ]
 
 ORDERS = {row.name: row for row in _ROWS}

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -57,6 +57,12 @@ class InMemory(NamedTuple):
 
     def set(self, value: Vector) -> None:
         memory.store(value, self.pointer, 1, self.lanes)
+
+
+def stack_column(builder: Builder, dtype: DType, lanes: int, count: int) -> Callable[[Vector], InMemory]:
+    """So many vectors on the stack, by their index."""
+    first = builder.stack(f"[{count} x {type_name(memory.in_memory(dtype), lanes)}]")
+    return lambda index: InMemory(builder, dtype, builder.element(first, dtype, index * lanes), Lanes(lanes))
 
 
 class Lead(NamedTuple):

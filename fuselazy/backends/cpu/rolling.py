@@ -8,19 +8,11 @@ from typing import Any
 from ...graph.terms import INT64, DType
 from ...loops.ir import Constant, Gather, Leaf, operands_of
 from . import memory
-from .builder import Builder
-from .elements import InMemory, Place
+from .elements import Place, stack_column
 from .entry import Header
-from .memory import Lanes
 from .rounds import Rounds, are_one_load, size_slots
 from .skipping import SkippingPrinter
-from .vectors import Vector, type_name
-
-
-def _column(builder: Builder, dtype: DType, lanes: int, count: int) -> Callable[[Vector], InMemory]:
-    """A place on the stack for each round."""
-    first = builder.stack(f"[{count} x {type_name(memory.in_memory(dtype), lanes)}]")
-    return lambda index: InMemory(builder, dtype, builder.element(first, dtype, index * lanes), Lanes(lanes))
+from .vectors import Vector
 
 
 class RollingPrinter(SkippingPrinter):
@@ -52,7 +44,7 @@ class RollingPrinter(SkippingPrinter):
         slots = [value.slot for value in values if isinstance(value, Constant)]
         if len(slots) == len(values):
             return functools.partial(self._own_argument, dtype, self.schedule.first_constant, slots)
-        column = _column(builder, dtype, max(each.lanes for each in known), len(known))
+        column = stack_column(builder, dtype, max(each.lanes for each in known), len(known))
         for index, value in enumerate(known):
             column(builder.literal(index)).set(value)
         return lambda index: column(index).get()
@@ -90,7 +82,7 @@ class RollingPrinter(SkippingPrinter):
         latest = {n: self._holder(builder.literal(0, values[n].dtype), lanes) for n in body if n in wanted}
         latest |= {was: self._holder(known[instances[0][n]], lanes) for n, was in carried.items()}
         columns = {
-            number: _column(builder, values[number].dtype, lanes, len(instances))
+            number: stack_column(builder, values[number].dtype, lanes, len(instances))
             for number in body
             if any(each[number] in wanted for each in instances[:-1])
         }

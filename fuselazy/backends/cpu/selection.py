@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ...graph.formulas import maximum
+from ...graph.formulas import maximum, minimum
 from ...graph.orders import ORDERS, Item
 from ...graph.terms import BOOL, INT64, DType
 from ...loops import ir
@@ -13,11 +13,13 @@ from ..printing import get_state, set_state
 from ..selection import Before, insert_sorted, replace_root, sort_heap
 from . import memory
 from .builder import Flags, Variable
-from .elements import InMemory, Place
+from .elements import InMemory, Place, Span, stack_column
 from .memory import ONE_LANE, Lanes
 from .network import merge_by_network
 from .reductions import ReductionPrinter
 from .vectors import Vector
+
+SIFTED = 64  # items at a time, against one threshold
 
 Offer = Callable[[Place, Item, Before], None]
 
@@ -81,20 +83,46 @@ class SelectionPrinter(ReductionPrinter):
             self._put_out(place, slot)
 
     def _scan(self, place: Place, loop: int, offer: Offer) -> None:
-        selection = self._selection
-
-        def visit(at: Place) -> None:
-            self._compute(at, self.schedule.loop_results(loop))
-            item = at.values[selection.value], at.values[selection.position]
-            take(at, item, ORDERS[selection.order].displaces)
-
+        order, across = ORDERS[self._selection.order], self.kernel.loops[loop].across
         taking: contextlib.AbstractContextManager[Offer] = contextlib.nullcontext(offer)
-        if self.kernel.loops[loop].across:
+        if across:
             taking = contextlib.nullcontext(self._sieve(self._block_width(place, loop)))
         elif place.lanes.width > 1 and not self.schedule.has_queues:
             taking = self._batches(place)
         with taking as take, self._leading_axes(place, loop) as inner, self._blocks(loop) as span:
-            self._each_element(inner, loop, span, visit)
+            if across or place.lanes.width == 1:
+                self._each_element(
+                    inner, loop, span, lambda at: take(at, self._item(at, loop), order.displaces)
+                )
+            else:
+                with self._candidates(inner, loop, span) as item:
+                    take(inner, item, order.displaces)
+
+    def _item(self, place: Place, loop: int) -> Item:
+        self._compute(place, self.schedule.loop_results(loop))
+        return place.values[self._selection.value], place.values[self._selection.position]
+
+    @contextlib.contextmanager
+    def _candidates(self, place: Place, loop: int, span: Span) -> Iterator[Item]:
+        """A loop over the items that may be a hit in some lane. They are sifted out with no branch."""
+        builder, width, order = self.builder, place.lanes.width, ORDERS[self._selection.order]
+        value_dtype, position_dtype = self._places.dtypes
+        values = stack_column(builder, value_dtype, width, SIFTED)
+        positions = stack_column(builder, position_dtype, 1, SIFTED)
+        in_use = Flags(place.lanes.mask(builder), width, value_dtype)
+
+        def sift(at: Place) -> None:
+            value, position = self._item(at, loop)
+            values(count.get()).set(value)
+            positions(count.get()).set(position)
+            passes = order.may_displace(value, self._threshold[0].get()) & in_use.get()
+            count.set(count.get() + passes.any().cast(INT64))
+
+        with builder.count(*span, SIFTED) as start:
+            count = builder.variable(self.zero)
+            self._each_element(place, loop, (start, minimum(start + SIFTED, span[1])), sift)
+            with builder.count(self.zero, count.get()) as index:
+                yield values(index).get(), positions(index).get()
 
     def _sieve(self, width: int) -> Offer:
         """For lanes that share one result. Its threshold is spread over them only when it changes."""

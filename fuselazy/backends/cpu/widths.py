@@ -136,7 +136,7 @@ class Widths(Analysis):
         if kernel.ranges is not None or kernel.short_rows:  # blocks may have few rows
             return 1
         if kernel.selection is not None:
-            return 2 if has_features else 1
+            return 2 if has_features or self.target.has_masks else 1
         target, functions = self.target, sum(cost_of(value) >= LONG_CHAIN for value in values)
         if is_crowded(kernel) and not has_features:  # a power is mostly a cube, and so no long chain
             return 2 if target.is_avx2 and functions == 1 and not any(map(_is_scalar_power, values)) else 1
