@@ -131,11 +131,7 @@ class SelectionPrinter(ReductionPrinter):
         has_room = Flags(builder.literal(True, BOOL), width, limit.dtype)
 
         def take(at: Place, item: Item, before: Before) -> None:
-            if limit.dtype.kind == "f":
-                passes = order.may_displace(item[0], limit.get())
-            else:  # that would let ties through
-                passes = order.displaces(item, (limit.get(),), has_room.get())
-            with builder.when(passes.any(), rarely=True):
+            with builder.when(order.displaces(item, (limit.get(),), has_room.get()).any(), rarely=True):
                 self._offer(at, item, before)
                 limit.set(self._threshold[0].get())
                 has_room.set(order.is_empty(get_state(self._threshold)))
