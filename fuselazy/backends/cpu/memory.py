@@ -264,7 +264,7 @@ def load(builder: Builder, dtype: DType, pointer: str, stride: Stride = 1, lanes
         return _load_by_words(builder, dtype, pointer, lanes)
     if isinstance(stride, int) and stride == -1 and whole:
         return _load_reversed(builder, dtype, pointer, width)
-    if isinstance(stride, int) and (whole or _can_mask(builder, dtype)):
+    if isinstance(stride, int) and stride > 0 and (whole or _can_mask(builder, dtype)):
         return _load_interleaved(builder, dtype, pointer, stride, lanes)
 
     def element(first: str, lane: Vector) -> Vector:

@@ -6,7 +6,7 @@ Each lane loads its three or four bytes as one word, if they prove to adjoin.
 import functools
 
 from ...graph.formulas import maximum, minimum
-from ...graph.terms import BYTE, UINT32
+from ...graph.terms import BOOL, BYTE, UINT32
 from ...loops import ir
 from . import memory
 from .elements import Place, opaque
@@ -53,7 +53,7 @@ class PixelPrinter(SmallTablePrinter):
             return super()._leaf(place, value)
         builder, pixel = self.builder, self._pixels[value]
         first, *others = pixel.values()
-        if (by_words := self._goes_by_lanes(place, first)) is None:
+        if (by_words := self._are_apart(place, first)) is None:
             return super()._leaf(place, value)
         for other in others:
             for (_, step), (_, own) in zip(first.at.steps, other.at.steps):
@@ -74,13 +74,14 @@ class PixelPrinter(SmallTablePrinter):
             place.values.setdefault(number, channel.get().cast(value.dtype))
         return next(place.values[number] for number, load in pixel.items() if load == value)
 
-    def _goes_by_lanes(self, place: Place, load: Channel) -> Vector | None:
-        """Whether its elements would be loaded one by one. None if words are never quicker."""
+    def _are_apart(self, place: Place, load: Channel) -> Vector | None:
+        """Whether its lanes would be loaded one by one. None if words are never quicker."""
         step = next((step for axis, step in load.at.steps if axis == place.vector_axis), None)
         if any(place.values[each].lanes > 1 for each in ir.operands_of(load)):
             if step is not None:
                 return None
-            return self._count_if_small(place, load) == 0 if load in self._lookups else self.zero == 0
+            may_be_small = load in self._lookups
+            return self._count_if_small(place, load) == 0 if may_be_small else self._literal(True, BOOL)
         if not isinstance(step, ir.Size):
             return None
         stride = self.sizes[step.slot]

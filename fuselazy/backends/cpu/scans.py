@@ -52,9 +52,13 @@ class ScanPrinter(ReductionPrinter):
         return self._in_region("terms", dtype, lane * SCANNED_PITCH + index, lanes)
 
     def _keep_terms(self, place: Place, lane: Vector, stretch: Span) -> None:
-        columns, (term,) = self.kernel.outer, self._scanned.operands
+        """It also asks for the row's results, since the stores of a square hop from row to row."""
+        columns, (term,), dtype = self.kernel.outer, self._scanned.operands, self._scanned.dtype
+        (store,) = self.kernel.running
 
         def keep(at: Place) -> None:
+            results = self.builder.element(self.buffers[store.buffer], dtype, self._offset(at, store.at)[0])
+            memory.prefetch(self.builder, results, at.lanes.width * dtype.itemsize, distance=0)
             self._compute(at, [term])
             self._terms(lane, at.indices[columns] - stretch[0], at.lanes).set(at.values[term])
 
