@@ -80,8 +80,9 @@ class PixelPrinter(SmallTablePrinter):
         if any(place.values[each].lanes > 1 for each in ir.operands_of(load)):
             if step is not None:
                 return None
-            may_be_small = load in self._lookups
-            return self._count_if_small(place, load) == 0 if may_be_small else self._literal(True, BOOL)
+            if isinstance(load, ir.Gather) and load in self._lookups:  # registers are quicker still
+                return self._count_if_small(place, load) == 0
+            return self._literal(True, BOOL)
         if not isinstance(step, ir.Size):
             return None
         stride = self.sizes[step.slot]
