@@ -48,6 +48,10 @@ def filtered(np, image):
     return sum(image[i : i + 2000, j : j + 2000] * (i + j + 0.5) for i in range(5) for j in range(5))
 
 
+def pooled(np, x):
+    return np.maximum(np.maximum(x[::2, ::2], x[1::2, ::2]), np.maximum(x[::2, 1::2], x[1::2, 1::2]))
+
+
 def nearest_in_frames(np, x, y):
     return ((x[:, :, None] - y[:, None]) ** 2).sum(-1).min(2)
 
@@ -102,6 +106,9 @@ PROGRAMS = {
     "sums down a tall table of 64 columns": (lambda np, x: x.round().sum(0), (ROWS, 64)),
     "sums down 128 planes of 128 x 128": (lambda np, x: x.sum(1), (4, 128, 128, 128)),
     "rot90(a) + b": (lambda np, a, b: np.rot90(a) + b, (2048, 2048), (2048, 2048)),
+    "a stack of 45 x 45 transposes": (lambda np, a: 2 * a - a.mT, (4000, 45, 45)),
+    "2 x 2 maxima, by slices": (pooled, (2048, 2048)),
+    "running sums along rows of 1,000": (lambda np, x: x.cumsum(1), (4000, 1000)),
     "trilinear interpolation": (trilinear, (ROWS, 3), (64, 64, 64)),
     "corrcoef of 3 columns": (lambda np, x: np.corrcoef(x.T), (ROWS, 3)),
     "the last 50 of an argsort of 1,000": (lambda np, x: np.argsort(x, stable=True)[:, -50:], (4000, 1000)),
@@ -110,6 +117,8 @@ PROGRAMS = {
 OF_BYTES = {
     "means down columns of bytes": lambda np, x: x.mean(0),
     "counts along rows of bytes": lambda np, x: (x > 100).sum(1),
+    "a mirrored image of 3 channels": lambda np, x: x[:, :2046].reshape(2048, -1, 3)[:, ::-1].copy(),
+    "a map of 256 colours": lambda np, x: x[:256, :3].copy()[x],
     "maxima of 5 x 5 windows of bytes": lambda np, x: windows(np, x, (5, 5)).max((2, 3)),
 }
 
