@@ -15,11 +15,12 @@ from ..printing import States, all_variables, get_state, set_state
 from . import memory
 from .axes import AxisPrinter
 from .builder import Variable
-from .elements import Place, Span
+from .elements import AHEAD, Place, Span
 from .entry import Header
 from .vectors import Vector
 
 BETWEEN_LOOKS = 4096  # elements
+MAX_PREFETCHED_PITCH = 256  # bytes from one lane's row to the next
 STRANDED_LINE = 3 << 20  # elements
 
 Ahead = Sequence[tuple[int, Variable]]  # each of `Schedule.ahead`, and where it waits
@@ -232,6 +233,8 @@ class ReductionPrinter(AxisPrinter):
         def body(at: Place) -> None:
             at.values.update({number: variable.get() for number, variable in ahead[:1]})
             self._step_ahead(place, axis, at.indices[axis], ahead)
+            if across and at.lanes.used is None:
+                self._prefetch_rows_of_lanes(at, axis)
             self._compute(at, self.schedule.loop_results(loop))
             self._store(at, [axis])
             for number, value in reductions.items():
@@ -251,6 +254,17 @@ class ReductionPrinter(AxisPrinter):
             self._vectors(place, axis, span, lambda at: self._each_lane(place, at, loop, body))
         else:
             self._each_element(place, loop, span, body, step)
+
+    def _prefetch_rows_of_lanes(self, place: Place, axis: int) -> None:
+        """Lanes that each go along a short row hop about, and so the hardware does not follow them."""
+        builder, step = self.builder, 2 * memory.CACHE_LINE
+        for load in self.schedule.rows_of_lanes(axis):
+            start = self._offset(place.enter(load.at.home, self.zero), load.at)[0]
+            first = builder.element(self.buffers[load.buffer], load.dtype, start)
+            pitch = self._pitch(dict(load.at.steps)[axis], load.dtype.itemsize)
+            nbytes = (pitch <= MAX_PREFETCHED_PITCH).where(pitch * place.lanes.width, 0)
+            with builder.count(self.zero, nbytes, step) as offset:
+                memory.prefetch(builder, first, step, offset + AHEAD)
 
     def _each_lane(self, place: Place, at: Place, loop: int, body: Callable[[Place], None]) -> None:
         """Compute a vector of terms, and give them to the body one by one."""

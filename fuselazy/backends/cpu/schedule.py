@@ -205,6 +205,16 @@ class Schedule(Widths):
                 slots.append(step.slot)
         return slots
 
+    def rows_of_lanes(self, axis: int) -> list[Load]:
+        """One load of each buffer in which every lane reduces a row, as for the mean of their norms."""
+        found = {
+            load.buffer: load
+            for load in self.kernel.values
+            if isinstance(load, Load) and isinstance(dict(load.at.steps).get(axis), Size)
+            if self.parents[load.at.home] == axis and load.at.last_step == 1
+        }
+        return [*found.values()]
+
     @functools.cached_property
     def scanned_rows(self) -> int:
         """How many a scan along them takes side by side, if any."""
