@@ -33,10 +33,7 @@ class BlockPrinter(AxisPrinter):
         assert stride is not None
         has_squares = self._has_squares(place, block.dtype, length)
         with builder.when(has_squares):
-            ahead = stride * (place.lanes.width * block.dtype.itemsize)
-            self._turn(
-                place, ir.Load(block.dtype, block.buffer, block.at), self.regions[block], length, ahead
-            )
+            self._turn(place, ir.Load(block.dtype, block.buffer, block.at), self.regions[block], length)
         with builder.count(self.zero, has_squares.where(self.zero, length)) as index:
             pointer = builder.element(self.buffers[block.buffer], block.dtype, first + index)
             entry = self._entry(place, block, index)

@@ -224,12 +224,17 @@ class ElementPrinter(Printer):
             with builder.when(self._streams_nothing) if is_streamed else contextlib.nullcontext():
                 memory.prefetch(builder, pointer, nbytes, distance, tuning.column_cache)
 
+    def _far_enough(self, next_rows: Vector) -> Vector:
+        """The bytes to them, or more if memory could not deliver short rows so soon."""
+        least = self.target.tuning.next_rows
+        return ((next_rows > 0) & (next_rows < least)).where(least, next_rows) if least else next_rows
+
     def _prefetch_in_pass(self, place: Place, at: ir.Index, pointer: str, itemsize: int) -> None:
         """Memory would idle while passes work in the cache. One asks for the next row, one for the result."""
         builder, width, passes = self.builder, place.lanes.width, self.schedule.reread[at]
         fits = self.sizes[at.home] <= CACHED_ROW // itemsize
         if at.home == passes[self.target.tuning.prefetching_pass]:
-            next_row = self._pitch(at.steps[-2][1], itemsize)
+            next_row = self._far_enough(self._pitch(at.steps[-2][1], itemsize))
             memory.prefetch(builder, pointer, width * itemsize, fits.where(next_row, 0), level=2)
         is_first_load = next(each for each in self.schedule.reread if each.home == at.home) == at
         if not is_first_load or at.home != passes[-2] or self.streamed:

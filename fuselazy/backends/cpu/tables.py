@@ -61,11 +61,19 @@ class TablePrinter(RollingPrinter):
             square(lane, self.zero, Lanes(side // 2, length))
         return is_half.where(0, length)
 
-    def _turn(self, place: Place, load: ir.Load, table: str, height: Vector, ahead: Vector | int) -> None:
-        """Fill a table by squares. Each lane loads `height` elements in a row; too few need masks."""
+    def _turn(
+        self, place: Place, load: ir.Load, table: str, height: Vector, ahead: Vector | int | None = None
+    ) -> None:
+        """Fill a table by squares. Each lane loads `height` elements in a row; too few need masks.
+
+        It prefetches so many bytes ahead, or else the rows of a later vector.
+        """
         builder, width = self.builder, place.lanes.width
         dtype, (first, stride) = memory.in_memory(load.dtype), self._offset(place, load.at)
-        side = self._square_side(place, dtype)
+        side, level = self._square_side(place, dtype), 2
+        if ahead is None:
+            ahead = self._far_enough(builder.literal(width * dtype.itemsize) * stride)
+            level = self.target.tuning.column_cache
 
         def square(lane: Vector, row: Vector, part: Lanes) -> None:
             columns = []
@@ -74,7 +82,7 @@ class TablePrinter(RollingPrinter):
                     self.buffers[load.buffer], dtype, first + (lane + step) * stride + row
                 )
                 columns.append(memory.load(builder, dtype, pointer, 1, part))
-                memory.prefetch(builder, pointer, 1, ahead, level=2)
+                memory.prefetch(builder, pointer, 1, ahead, level)
             for step, turned in enumerate(memory.turned(columns)):
                 memory.store(
                     turned, builder.element(table, dtype, (row + step) * width + lane), 1, Lanes(side)
@@ -88,16 +96,15 @@ class TablePrinter(RollingPrinter):
 
     def _pack(self, place: Place, number: int, axes: Sequence[int]) -> Place:
         """Lay out a load feature by feature, for a vector of rows."""
-        builder, load, width = self.builder, self.kernel.values[number], place.lanes.width
+        builder, load = self.builder, self.kernel.values[number]
         table = Table(axes, [self.box[axis] for axis in axes])
-        assert isinstance(load, ir.Load) and place.vector_axis is not None
+        assert isinstance(load, ir.Load)
         if len(axes) != 1 or (axes[0], 1) not in load.at.steps:
             return self._tabulate(place, [number], table)
-        (start, stop), stride = table.spans[0], self._stride(dict(load.at.steps)[place.vector_axis])
+        start, stop = table.spans[0]
         has_squares = self._has_squares(place, load.dtype, stop - start)
-        ahead = stride * (width * load.dtype.itemsize)
         with builder.when(has_squares):
-            self._turn(place.enter(axes[0], start), load, self.regions[number], stop - start, ahead)
+            self._turn(place.enter(axes[0], start), load, self.regions[number], stop - start)
         with builder.when(~has_squares):
             return self._tabulate(place, [number], table)
 

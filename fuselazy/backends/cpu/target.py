@@ -14,8 +14,9 @@ class Tuning(NamedTuple):
 
     prefetches_streams: bool = False  # others gain a tenth or more by it, where Zen 4 loses up to a third
     prefetch_tries: int = 3  # for each line in a block of rows; Zen 4 seems to drop some of so many
-    column_cache: int = 2  # the level that such rows are fetched into; long ones overfill the first
+    column_cache: int = 2  # the level that such rows, and turned ones, go into; long ones overfill the first
     next_columns: int = 768  # the bytes ahead, where several rows are read side by side
+    next_rows: int = 0  # the least bytes ahead, where short rows are turned or have several passes
     # Where the hardware follows a stream by itself, a prefetch here and there may throw it off.
     prefetches_row_ends: bool = True  # also of rows that have whole vectors
     prefetches_long_blocks: bool = True  # the next block of rows, however long they are
@@ -53,7 +54,12 @@ _TUNINGS["znver2"] = _TUNINGS["znver3"] = Tuning(
     turns_tall_tiles=True,
 )
 _TUNINGS["znver5"] = Tuning(
-    prefetches_streams=True, prefetch_tries=1, column_cache=1, next_columns=512, has_wide_units=True
+    prefetches_streams=True,
+    prefetch_tries=1,
+    column_cache=1,
+    next_columns=512,
+    next_rows=8192,
+    has_wide_units=True,
 )
 
 
