@@ -203,6 +203,25 @@ def test_tall_tables_are_read_in_strands(dtype, shape, pose_as):
     assert not in_strands(table[..., :1000, :].max(axis=-2))
 
 
+@pytest.mark.parametrize(("dtype", "shape"), [("f8", (8195, 517)), ("f4", (3, 1403, 2051))])
+def test_long_rows_go_a_few_at_a_time_and_keep_the_bits_of_a_sum(dtype, shape, pose_as):
+    if not target.host().has("avx2"):
+        pytest.skip("this needs AVX2")
+
+    def goes_by_few(array):
+        lowered = planned(array)[0]
+        return Schedule(lowered.kernel, target.host()).suits_few_rows(lowered.sizes)
+
+    table = computed(random(*shape, dtype=dtype))
+    pose_as(cpu="znver4")
+    by_blocks = numpy.asarray(table.sum(axis=-2))
+    pose_as(cpu="znver5")
+    assert goes_by_few(table.sum(axis=-2))
+    assert not goes_by_few(table[..., :500, :].sum(axis=-2))
+    assert_same(table.sum(axis=-2), by_blocks)
+    check(lambda a: a.argmax(axis=-2) + a.min(axis=-2), dtype, shape)  # ties go to the first
+
+
 @pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
 def test_a_long_line_is_summed_in_two_strands(dtype, pose_as):
     if not target.host().has("avx2"):

@@ -3,7 +3,8 @@
 It goes through a tile of columns a block of rows at a time, so that memory is read along the rows. The states
 wait in scratch memory. A short column goes in one piece, with its states in registers. Rows that would push
 each other out of the cache go half a block at a time. So do short rows on some CPUs, but then each is from
-another *strand* of the column, since memory gives more to several streams than to one.
+another *strand* of the column, since memory gives more to several streams than to one. Other CPUs want few
+streams, and take the long rows of a large table two or four at a time.
 """
 
 import contextlib
@@ -31,13 +32,14 @@ STRANDED_COLUMN = 256  # elements; in a shorter one each strand would be a scrap
 
 
 class Turn(NamedTuple):
-    """The rows that a tile takes at a time: a block, or half of one."""
+    """The rows that a tile takes at a time: a block, or a part of one."""
 
     span: Span
     step: Vector
     are_strands: Vector
-    resumes: Vector  # whether they are the second half
-    pauses: Vector  # whether they are the first, and the second will come
+    resumes: Vector  # whether a part has come before
+    pauses: Vector  # whether another will come
+    are_few: Vector  # as `Schedule.suits_few_rows` says
 
 
 class ColumnPrinter(ReductionPrinter):
@@ -79,23 +81,28 @@ class ColumnPrinter(ReductionPrinter):
     def _turns(self, span: Span) -> Iterator[Turn]:
         builder, (start, stop) = self.builder, span
         are_strands = (stop - start >= STRANDED_COLUMN) & self.schedule.suits_strands(self.sizes)
-        is_halved = are_strands | self.schedule.has_crowded_rows(self.sizes)
+        are_few = builder.literal(False, BOOL) | self.schedule.suits_few_rows(self.sizes)
+        is_parted = are_strands | are_few | self.schedule.has_crowded_rows(self.sizes)
         # It is odd, or the strands might all meet in one set of the cache.
         gap = (stop - start + (HALF_BLOCK - 1)) / HALF_BLOCK | 1
-        advance = are_strands.where(1, is_halved.where(HALF_BLOCK, builder.literal(BLOCK)))
-        end = are_strands.where(start + gap, stop)
+        height = is_parted.where(HALF_BLOCK, builder.literal(BLOCK))
+        advance = are_strands.where(1, are_few.where(self.schedule.few_rows, height))
+        end, within_block = (
+            are_strands.where(start + gap, stop),
+            are_strands.where(1, builder.literal(BLOCK - 1)),
+        )
         with builder.count(start, end, advance) as top:
-            is_second = (top - start) & advance != 0
             yield Turn(
                 (top, are_strands.where(stop, minimum(top + advance, stop))),
                 are_strands.where(gap, 1),
                 are_strands,
-                resumes=is_halved & is_second,
-                pauses=is_halved & ~is_second & (top + advance < end),
+                resumes=is_parted & ((top - start) & within_block != 0),
+                pauses=is_parted & ((top + advance - start) & within_block != 0) & (top + advance < end),
+                are_few=are_few,
             )
 
     def _reduce_rows(self, place: Place, loop: int, rows: Turn) -> None:
-        """A second half takes up the first's states, so that crowded rows give the same sums as others."""
+        """A part takes up the states of the last, so that a block gives the same sums however it is cut."""
         builder, states = self.builder, self._saved_states(place, loop)
         if not self.schedule.pitches:
             self._reduce_block(place, loop, rows.span, states)
@@ -152,25 +159,27 @@ class ColumnPrinter(ReductionPrinter):
             if isinstance(load, ir.Load) and load.at.home == axis and place.vector_axis is not None:
                 stride = dict(load.at.steps).get(place.vector_axis)
                 if isinstance(stride, int):
-                    lead = self._into_next_block(place, load, stride * load.dtype.itemsize, rows.span[0])
+                    lead = self._into_next_block(place, load, stride * load.dtype.itemsize, rows)
                     leads[load.at] = Lead(*map(rows.are_strands.where, (STRAND_AHEAD, 0), lead))
         return leads
 
-    def _into_next_block(self, place: Place, load: ir.Load, step: int, top: Vector) -> Lead:
-        """If the rows adjoin, go through the next block in order. `step` is the bytes between columns."""
+    def _into_next_block(self, place: Place, load: ir.Load, step: int, rows: Turn) -> Lead:
+        """If the rows adjoin, go through the next ones in order. `step` is the bytes between columns."""
         assert place.vector_axis is not None
         (left, right), (axis, stride) = self.box[place.vector_axis], load.at.steps[-1]
         pitch = self._pitch(stride, load.dtype.itemsize)
-        block = maximum(pitch * BLOCK, self.builder.literal(AHEAD))
+        top, height = rows.span[0], rows.are_few.where(self.schedule.few_rows, self.builder.literal(BLOCK))
+        block = maximum(pitch * height, self.builder.literal(AHEAD))
         if place.lanes.used is not None:  # the rows may be so short that more arithmetic would show
             return Lead(block, self.zero)
         adjoin = (pitch == (right - left) * step) & (block > AHEAD)
         skew = adjoin.where(place.lanes.width * step - pitch, 0)
         column = place.indices[place.vector_axis] - left
-        first = block + adjoin.where(column * (step * (BLOCK - 1)), 0)
+        first = block + adjoin.where(column * ((height - 1) * step), 0)
         # A prefetch past the end of an array can cost a walk through the page tables.
-        has_next, tuning = top + BLOCK < self.sizes[axis], self.target.tuning
-        has_next &= pitch & (SECOND_CACHE_WAY - 1) != 0  # or the next block would push out this one
+        has_next, tuning = top + height < self.sizes[axis], self.target.tuning
+        # Or the next block would push out this one.
+        has_next &= rows.are_few | (pitch & (SECOND_CACHE_WAY - 1) != 0)
         if not tuning.prefetches_long_blocks:
             has_next &= pitch < LONG_PITCH
         return Lead(has_next.where(first - top * skew, tuning.next_columns), has_next.where(skew, 0))

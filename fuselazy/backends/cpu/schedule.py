@@ -44,6 +44,9 @@ SHORT_CROWDED_COLUMN = 12
 STRANDED_ROW = 1 << 12  # bytes; rows so far apart are streams of their own
 STRANDED_BYTES = 24 << 20
 STRANDED_BUFFERS = 2
+FEW_ROWS_PITCH = 2048  # bytes, at least
+FEW_ROWS_BYTES = 32 << 20
+FEW_ROWS_STATES = 4
 UNROLL = 4
 JOINED_ROWS = 16  # a group has a multiple of them, so that it is made of whole cache lines
 POSTPONED_COST = 12  # of the work after the loops of a row
@@ -157,6 +160,22 @@ class Schedule(Widths):
         suits = math.prod(sizes[: len(self.chunked)], start=self.loaded_bytes) >= STRANDED_BYTES
         for slot, itemsize in sorted(self.pitches):
             suits &= (sizes[slot] >= CACHE_LINE // itemsize) & (sizes[slot] < STRANDED_ROW // itemsize)
+        return suits
+
+    @property
+    def few_rows(self) -> int:
+        """So many repay the load and the store of their states, which for floats are doubles."""
+        return 2 if any(itemsize > WORD for _, itemsize in self.pitches) else 4
+
+    def suits_few_rows(self, sizes: Sequence[Any]) -> Any:
+        """Likewise, whether they come from memory, and each would be a stream of its own."""
+        has_words = bool(self.pitches) and all(itemsize >= WORD for _, itemsize in self.pitches)
+        is_light = has_words and self.states <= FEW_ROWS_STATES and not self.kernel.running
+        if not (self.target.tuning.reads_few_rows and is_light and self.split_axes):
+            return False
+        suits = math.prod(sizes[: len(self.chunked)], start=self.loaded_bytes) >= FEW_ROWS_BYTES
+        for slot, itemsize in sorted(self.pitches):
+            suits &= sizes[slot] >= FEW_ROWS_PITCH // itemsize
         return suits
 
     @functools.cached_property

@@ -22,6 +22,7 @@ class Tuning(NamedTuple):
     prefetches_long_blocks: bool = True  # the next block of rows, however long they are
     crowding_pitch: int = 1 << 16  # rows that lie a multiple of these bytes apart go eight at a time
     reads_strands: bool = False  # several parts of a long column or line side by side
+    reads_few_rows: bool = False  # side by side, if they are long and come from memory
     has_wide_units: bool = False  # two that multiply and two that add, each 64 bytes at a time
     divides_slowly: bool = False
     stores_masked_slowly: bool = False  # a few plain stores are then quicker
@@ -59,6 +60,7 @@ _TUNINGS["znver5"] = Tuning(
     column_cache=1,
     next_columns=512,
     next_rows=8192,
+    reads_few_rows=True,
     has_wide_units=True,
 )
 
