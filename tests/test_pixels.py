@@ -64,6 +64,12 @@ def test_neighbours_in_a_transposed_operand_of_a_reduction():
     check(lambda np, x, y: (y ^ x.T[:-2] ^ x.T[1:-1] ^ x.T[2:]).max(1), image(600, 42), image(40, 600))
 
 
+def test_the_four_channels_of_pixels_that_adjoin(each_cpu):
+    for shape in (64, 4), (129, 4), (3, 70, 4):
+        check(lambda np, x: (x[..., 2] * 3 + x[..., 0] ^ x[..., 3]) - x[..., 1], image(*shape))
+        check(lambda np, x: x[..., 1:] * (x[..., :1] / 2), image(*shape))
+
+
 @pytest.mark.parametrize("channels", [3, 4])
 def test_lookups(channels):
     def program(np, table, i):

@@ -87,10 +87,8 @@ class ColumnPrinter(ReductionPrinter):
         gap = (stop - start + (HALF_BLOCK - 1)) / HALF_BLOCK | 1
         height = is_parted.where(HALF_BLOCK, builder.literal(BLOCK))
         advance = are_strands.where(1, are_few.where(self.schedule.few_rows, height))
-        end, within_block = (
-            are_strands.where(start + gap, stop),
-            are_strands.where(1, builder.literal(BLOCK - 1)),
-        )
+        end = are_strands.where(start + gap, stop)
+        within_block = are_strands.where(1, builder.literal(BLOCK - 1))
         with builder.count(start, end, advance) as top:
             yield Turn(
                 (top, are_strands.where(stop, minimum(top + advance, stop))),

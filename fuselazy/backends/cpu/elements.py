@@ -137,11 +137,13 @@ class ElementPrinter(Printer):
         return memory.load(self.builder, INT64, self._word(number))
 
     def _constant(self, value: ir.Constant) -> Vector:
-        builder, dtype = self.builder, memory.in_memory(value.dtype)
         number = self.schedule.first_constant + value.slot
-        word = builder.once(f"getelementptr i64, ptr %arguments, i64 {number}")
-        loaded = builder.once(f"load {type_name(dtype)}, ptr {word}")
-        return Vector(builder, dtype, 1, loaded).cast(value.dtype)
+        return self._fixed(number, memory.in_memory(value.dtype)).cast(value.dtype)
+
+    def _fixed(self, number: int, dtype: DType) -> Vector:
+        """An argument. What follows from such ones alone is worked out once."""
+        word = self.builder.once(f"getelementptr i64, ptr %arguments, i64 {number}")
+        return Vector(self.builder, dtype, 1, self.builder.once(f"load {type_name(dtype)}, ptr {word}"))
 
     def _pointer(self, number: int) -> str:
         return self.builder.load_pointer(self._word(number))

@@ -6,14 +6,13 @@ Each lane loads its three or four bytes as one word, if they prove to adjoin.
 import functools
 
 from ...graph.formulas import maximum, minimum
-from ...graph.terms import BOOL, BYTE, UINT32
+from ...graph.terms import BOOL, BYTE, INT64, UINT32
 from ...loops import ir
 from . import memory
 from .elements import Place, opaque
-from .memory import MAX_CHANNELS
 from .schedule import Schedule
 from .small_tables import SmallTablePrinter
-from .vectors import Vector
+from .vectors import WORD, Vector
 
 MIN_CHANNELS = 3
 MIN_LANES = 16  # fewer are as quickly loaded byte by byte
@@ -39,8 +38,28 @@ def _find_pixels(schedule: Schedule) -> dict[ir.Leaf, Pixel]:
             continue
         if isinstance(load, ir.Load) or load.guard is None:
             groups.setdefault(_without_sizes(load), {})[number] = load
-    pixels = [pixel for pixel in groups.values() if MIN_CHANNELS <= len(pixel) <= MAX_CHANNELS]
+    pixels = [pixel for pixel in groups.values() if MIN_CHANNELS <= len(pixel) <= WORD]
     return {load: pixel for pixel in pixels for load in pixel.values()}
+
+
+def _word_by_word(start: Vector, step: Vector | None, width: int, channels: int) -> Vector:
+    """With no step, `start` has the address of every lane.
+
+    Three bytes come with the one that makes them two aligned pairs, which is never on another page.
+    """
+    builder, odd, low_bits = start.builder, int(channels < WORD), start.cast(UINT32)
+    if step is None:
+        even = start & ~odd
+        addresses = [even.lane(builder.literal(lane)) for lane in range(width)]
+    else:
+        start = opaque(start)
+        addresses = [(start + step * lane) & ~odd for lane in range(width)]
+        low_bits += memory.lane_numbers(builder, width, UINT32) * step.cast(UINT32)
+    words = builder.literal(0, UINT32).splat(width)
+    for lane, address in enumerate(addresses):
+        word = memory.load(builder, UINT32, builder.result(f"inttoptr {address} to ptr"))
+        words = words.with_lane(lane, word)
+    return words >> (low_bits & odd) * 8
 
 
 class PixelPrinter(SmallTablePrinter):
@@ -53,17 +72,18 @@ class PixelPrinter(SmallTablePrinter):
             return super()._leaf(place, value)
         builder, pixel = self.builder, self._pixels[value]
         first, *others = pixel.values()
-        if (by_words := self._are_apart(place, first)) is None:
+        if (by_words := self._are_words_quicker(place, first)) is None:
             return super()._leaf(place, value)
         for other in others:
             for (_, step), (_, own) in zip(first.at.steps, other.at.steps):
-                if isinstance(step, ir.Size):
-                    by_words &= self.sizes[step.slot] == self._stride(own)
-        offsets = [self.sizes[load.at.offset.slot] for load in pixel.values()]
+                if isinstance(step, ir.Size) and isinstance(own, ir.Size):
+                    by_words &= self._size(step) == self._size(own)
+        offsets = [self._size(load.at.offset) for load in pixel.values()]
         lowest = functools.reduce(minimum, offsets)
         by_words &= functools.reduce(maximum, offsets) - lowest == len(pixel) - 1
         channels = {n: builder.variable(builder.literal(0, BYTE), place.lanes.width) for n in pixel}
-        with builder.when(by_words):
+        # At a stride, the channels of a plain image are commoner, and must keep their registers.
+        with builder.when(by_words, rarely=isinstance(first, ir.Load)):
             words = self._words(place, first, lowest - offsets[0], len(pixel))
             for channel, offset in zip(channels.values(), offsets):
                 channel.set((words >> ((offset - lowest) * 8).cast(UINT32)).cast(BYTE))
@@ -74,8 +94,12 @@ class PixelPrinter(SmallTablePrinter):
             place.values.setdefault(number, channel.get().cast(value.dtype))
         return next(place.values[number] for number, load in pixel.items() if load == value)
 
-    def _are_apart(self, place: Place, load: Channel) -> Vector | None:
-        """Whether its lanes would be loaded one by one. None if words are never quicker."""
+    def _size(self, size: ir.Size) -> Vector:
+        """So that it is tested once. For each vector, that took a quarter of the time of light work."""
+        return self._fixed(self.schedule.first_size + size.slot, INT64)
+
+    def _are_words_quicker(self, place: Place, load: Channel) -> Vector | None:
+        """Than bytes, which at small strides are shuffled. None if they never are."""
         step = next((step for axis, step in load.at.steps if axis == place.vector_axis), None)
         if any(place.values[each].lanes > 1 for each in ir.operands_of(load)):
             if step is not None:
@@ -85,27 +109,16 @@ class PixelPrinter(SmallTablePrinter):
             return self._literal(True, BOOL)
         if not isinstance(step, ir.Size):
             return None
-        stride = self.sizes[step.slot]
-        return (stride < -1) | (stride > MAX_CHANNELS)
+        stride = self._size(step)
+        return (stride < -1) | (stride > memory.MAX_CHANNELS)
 
     def _words(self, place: Place, load: Channel, moved: Vector, channels: int) -> Vector:
-        """Three bytes come with the one that makes them two aligned pairs, which is never on another page."""
-        builder, width = self.builder, place.lanes.width
+        builder = self.builder
         if isinstance(load, ir.Gather):
             pointer, stride, shift, _ = self._gathered_from(place, load)
         else:
             (pointer, stride), shift = self._pointer_to(place, (load.buffer, load.at, None), BYTE), self.zero
-        start, odd = memory.address(builder, pointer) + moved + shift, int(channels < MAX_CHANNELS)
-        if stride is None:
-            even = start & ~odd
-            addresses = [even.lane(builder.literal(lane)) for lane in range(width)]
-            low_bits = start.cast(UINT32)
-        else:
-            start, step = opaque(start), self.zero + stride
-            addresses = [(start + step * lane) & ~odd for lane in range(width)]
-            low_bits = start.cast(UINT32) + memory.lane_numbers(builder, width, UINT32) * step.cast(UINT32)
-        words = builder.literal(0, UINT32).splat(width)
-        for lane, address in enumerate(addresses):
-            word = memory.load(builder, UINT32, builder.result(f"inttoptr {address} to ptr"))
-            words = words.with_lane(lane, word)
-        return words >> (low_bits & odd) * 8
+        start = memory.address(builder, pointer) + moved + shift
+        return _word_by_word(
+            start, None if stride is None else self.zero + stride, place.lanes.width, channels
+        )

@@ -173,7 +173,8 @@ class Schedule(Widths):
         is_light = has_words and self.states <= FEW_ROWS_STATES and not self.kernel.running
         if not (self.target.tuning.reads_few_rows and is_light and self.split_axes):
             return False
-        suits = math.prod(sizes[: len(self.chunked)], start=self.loaded_bytes) >= FEW_ROWS_BYTES
+        each = sum(itemsize for _, itemsize in self.pitches)
+        suits = math.prod(sizes[: len(self.chunked)], start=each) >= FEW_ROWS_BYTES
         for slot, itemsize in sorted(self.pitches):
             suits &= sizes[slot] >= FEW_ROWS_PITCH // itemsize
         return suits
