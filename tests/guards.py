@@ -11,8 +11,11 @@ import mmap
 import sys
 import threading
 
+import numpy
 import pytest
+from support import assert_same, computed
 
+import fuselazy
 from fuselazy.backends.cpu.batching import BatchLaunch
 from fuselazy.backends.cpu.entry import Header
 from fuselazy.backends.cpu.launch import Launch
@@ -146,3 +149,9 @@ def guard_pages():
         patch.setattr(running, "Relay", relay)
         patch.setattr(batches, "BatchLaunch", batch)
         yield launches
+
+
+def check_guarded(program, *hosts):
+    """Compare a program with NumPy's run of it, on inputs that are computed."""
+    with guard_pages():
+        assert_same(program(fuselazy, *map(computed, hosts)), program(numpy, *hosts))

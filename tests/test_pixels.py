@@ -2,17 +2,12 @@
 
 import numpy
 import pytest
-from guards import guard_pages
-from support import assert_same, computed, counting, lattice
+from guards import check_guarded
+from support import computed, counting, lattice
 
 import fuselazy
 
 pytestmark = pytest.mark.usefixtures("all_lazy")
-
-
-def check(program, *hosts):
-    with guard_pages():
-        assert_same(program(fuselazy, *map(computed, hosts)), program(numpy, *hosts))
 
 
 def image(*shape, dtype="u1"):
@@ -38,7 +33,7 @@ def test_views_of_an_image(each_cpu, channels, dtype):
     for shape in (65, 129), (64, 128), (129, 64):
         host = image(*shape, channels, dtype=dtype)
         for view in VIEWS:
-            check(lambda np, x, view=view: np.invert(view(x), order="C"), host)
+            check_guarded(lambda np, x, view=view: np.invert(view(x), order="C"), host)
     assert loads_words(computed(host)[:, ::-1].copy())
 
 
@@ -57,17 +52,19 @@ def test_three_loads_of_one_array(name):
         a, b, c = LOOKALIKES[name](x)
         return np.add(a * 3 + b * 5, c * 7, order="C"), np.maximum(a ^ b, c).max(1)
 
-    check(program, image(64, 256, 5))
+    check_guarded(program, image(64, 256, 5))
 
 
 def test_neighbours_in_a_transposed_operand_of_a_reduction():
-    check(lambda np, x, y: (y ^ x.T[:-2] ^ x.T[1:-1] ^ x.T[2:]).max(1), image(600, 42), image(40, 600))
+    check_guarded(
+        lambda np, x, y: (y ^ x.T[:-2] ^ x.T[1:-1] ^ x.T[2:]).max(1), image(600, 42), image(40, 600)
+    )
 
 
 def test_the_four_channels_of_pixels_that_adjoin(each_cpu):
     for shape in (64, 4), (129, 4), (3, 70, 4):
-        check(lambda np, x: (x[..., 2] * 3 + x[..., 0] ^ x[..., 3]) - x[..., 1], image(*shape))
-        check(lambda np, x: x[..., 1:] * (x[..., :1] / 2), image(*shape))
+        check_guarded(lambda np, x: (x[..., 2] * 3 + x[..., 0] ^ x[..., 3]) - x[..., 1], image(*shape))
+        check_guarded(lambda np, x: x[..., 1:] * (x[..., :1] / 2), image(*shape))
 
 
 @pytest.mark.parametrize("channels", [3, 4])
@@ -76,7 +73,7 @@ def test_lookups(channels):
         return table[i], table[::-1, ::-1][i], table.reshape(channels, -1).T[i]
 
     for length in 1, 20, 256, 301:
-        check(program, image(length, channels), numpy.arange(-length, length).repeat(32))
+        check_guarded(program, image(length, channels), numpy.arange(-length, length).repeat(32))
 
 
 def test_mirrors_and_turns_of_any_size_share_one_kernel():

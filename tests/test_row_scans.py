@@ -27,11 +27,11 @@ def side_by_side(array):
     return [Schedule(kernel, target.host()).scanned_rows for kernel, *_ in planned(array) if kernel.running]
 
 
-def check(program, *hosts):
+def check(program, *hosts, zero_signs=True):
     with guard_pages(), numpy.errstate(all="ignore"):
         got = program(fuselazy, *map(computed, hosts))
         assert min(side_by_side(got)) > 1
-        assert_same(got, program(numpy, *hosts), zero_signs=False)
+        assert_same(got, program(numpy, *hosts), zero_signs=zero_signs)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,8 @@ def test_shapes_around_a_group_and_a_stretch(each_cpu, name, dtype):
 def test_a_special_value_stays_in_its_own_row(name):
     host, specials = random(70, 45, dtype="f4"), special_values("f4")
     host[numpy.arange(len(specials)) * 2, numpy.arange(len(specials))] = specials
-    check(lambda np, x: getattr(np, name).accumulate(x, 1), host)
+    # Which of two zeros is the greater is left open.
+    check(lambda np, x: getattr(np, name).accumulate(x, 1), host, zero_signs=name == "add")
 
 
 TERMS = {

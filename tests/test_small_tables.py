@@ -2,8 +2,8 @@
 
 import numpy
 import pytest
-from guards import guard_pages
-from support import assert_same, computed, counting, lattice
+from guards import check_guarded
+from support import computed, counting, lattice
 
 import fuselazy
 from fuselazy.backends.cpu import target
@@ -14,11 +14,6 @@ pytestmark = pytest.mark.usefixtures("all_lazy")
 
 def places(length, *shape, seed=0):
     return numpy.random.default_rng(seed).integers(-length, length, shape)
-
-
-def check(program, *hosts):
-    with guard_pages():
-        assert_same(program(fuselazy, *map(computed, hosts)), program(numpy, *hosts))
 
 
 def permutes(array):
@@ -32,8 +27,8 @@ def test_every_entry_at_lengths_around_each_register(dtype):
 
     quarter = TABLE_BYTES // numpy.dtype(dtype).itemsize // 4
     for length in 3, *(n * quarter + more for n in (1, 2, 4, 8) for more in (-1, 0, 1)):
-        check(program, lattice(length, dtype=dtype), numpy.arange(-length + 2, length - 2).repeat(9))
-        check(
+        check_guarded(program, lattice(length, dtype=dtype), numpy.arange(-length + 2, length - 2).repeat(9))
+        check_guarded(
             lambda np, table, i: table[i],
             lattice(length, dtype=dtype),
             numpy.arange(-length, length).repeat(3),
@@ -62,7 +57,7 @@ PROGRAMS = {
 def test_tables_of_two_axes(name):
     for rows, columns in (2, 3), (10, 3), (11, 3), (4, 8), (5, 32), (5, 33):
         indices = places(rows, 301), places(columns, 301, seed=1)
-        check(PROGRAMS[name], lattice(rows, columns, dtype="f8"), *indices)
+        check_guarded(PROGRAMS[name], lattice(rows, columns, dtype="f8"), *indices)
 
 
 def test_rounds_with_tables_of_their_own_sizes():
@@ -71,7 +66,9 @@ def test_rounds_with_tables_of_their_own_sizes():
             x = table[(x * 5).astype(int) % len(table)] + x
         return x
 
-    check(program, lattice(301, dtype="f8"), *[lattice(26 + k, dtype="f8", seed=k) for k in range(14)])
+    check_guarded(
+        program, lattice(301, dtype="f8"), *[lattice(26 + k, dtype="f8", seed=k) for k in range(14)]
+    )
 
 
 @pytest.mark.parametrize(("rows", "others"), [(3, 99), (16, 2)])
@@ -85,7 +82,9 @@ def test_a_shift_that_two_rolled_loops_share_says_nothing_of_other_tables(rows, 
         return np.sqrt(abs(z + y[:, 1]) + 1) * 2 + x
 
     rng = numpy.random.default_rng(0)
-    check(program, *rng.random((2, 301)) * 9, rng.random((rows, 2)), rng.random(others), *places(99, 6, 301))
+    check_guarded(
+        program, *rng.random((2, 301)) * 9, rng.random((rows, 2)), rng.random(others), *places(99, 6, 301)
+    )
 
 
 def test_small_and_large_tables_share_a_kernel():

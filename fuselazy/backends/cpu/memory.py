@@ -225,22 +225,15 @@ def _interleaved(first: Vector, second: Vector, group: int) -> list[Vector]:
     return [first.shuffle([n + more for n in picks], second) for more in (0, half)]
 
 
-def _load_reversed(builder: Builder, dtype: DType, pointer: str, width: int) -> Vector:
-    last = builder.element(pointer, dtype, builder.literal(1 - width))
-    return Variable(builder, dtype, width, last).get().shuffle(range(width)[::-1])
-
-
 def _load_if_usual(
     dtype: DType, pointer: str, stride: Vector, width: int, other: Callable[[], Vector]
 ) -> Vector:
     """Narrow lanes are worth a branch for a flip, for every other pixel, and for one channel of an image."""
     builder = stride.builder
     result = Variable(builder, dtype, width)
-    with builder.when(stride == -1):
-        result.set(_load_reversed(builder, dtype, pointer, width))
-    for usual in range(2, MAX_CHANNELS + 1):
+    for usual in -1, *range(2, MAX_CHANNELS + 1):
         with builder.when(stride == usual):
-            result.set(_load_interleaved(builder, dtype, pointer, usual, Lanes(width)))
+            result.set(load(builder, dtype, pointer, usual, Lanes(width)))
     with builder.when((stride != -1) & ((stride < 2) | (stride > MAX_CHANNELS))):
         result.set(other())
     return result.get()
@@ -263,7 +256,8 @@ def load(builder: Builder, dtype: DType, pointer: str, stride: Stride = 1, lanes
     if contiguous and dtype.itemsize < WORD < width * dtype.itemsize:
         return _load_by_words(builder, dtype, pointer, lanes)
     if isinstance(stride, int) and stride == -1 and whole:
-        return _load_reversed(builder, dtype, pointer, width)
+        last = builder.element(pointer, dtype, builder.literal(1 - width))
+        return Variable(builder, dtype, width, last).get().shuffle(range(width)[::-1])
     if isinstance(stride, int) and stride > 0 and (whole or _can_mask(builder, dtype)):
         return _load_interleaved(builder, dtype, pointer, stride, lanes)
 

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from ...graph.formulas import minimum
 from ...graph.reducers import REDUCERS
 from ...loops import ir
-from ..printing import get_state, set_state
+from ..printing import States, get_state, set_state
 from . import memory
-from .builder import Variable
 from .elements import InMemory, Place, Span, opaque
 from .memory import Lanes
 from .reductions import ReductionPrinter
@@ -38,13 +37,13 @@ class ScanPrinter(ReductionPrinter):
         rest = top + (length >= LONG_ROW).where((bottom - top) & -side, 0)
         # Unless this counts as rare, it takes the registers that the loop over short rows needs.
         with builder.when(top < rest, rarely=True), builder.count(top, rest, side) as row:
-            (state,) = self._new_states(0, side).values()
+            states = self._new_states(0, side)
             with builder.count(self.zero, length, SCANNED_STRETCH) as start:
                 stretch = start, minimum(start + SCANNED_STRETCH, length)
                 with builder.count(self.zero, builder.literal(side)) as lane:
                     self._keep_terms(place.enter(rows, row + lane), lane, stretch)
                 with self._masked_vectors(place.enter(rows, row), columns, stretch, side) as at:
-                    self._scan_square(at, opaque(at.indices[columns] - start), state)
+                    self._scan_square(at, opaque(at.indices[columns] - start), states)
         self.box[rows] = rest, bottom
 
     def _terms(self, lane: Vector, index: Vector, lanes: Lanes) -> InMemory:
@@ -65,13 +64,14 @@ class ScanPrinter(ReductionPrinter):
         self._compute(place, [term])
         self._vectors(place, columns, stretch, keep)
 
-    def _scan_square(self, place: Place, index: Vector, state: list[Variable]) -> None:
+    def _scan_square(self, place: Place, index: Vector, states: States) -> None:
         """Past the end of the rows it scans whatever the scratch memory holds, but stores none of that."""
-        scan, (store,), side = self._scanned, self.kernel.running, place.lanes.width
-        reducer, lanes, results = REDUCERS[scan.reducer], [*map(self.builder.literal, range(side))], []
+        (store,), side = self.kernel.running, place.lanes.width
+        reducer, state = REDUCERS[self._scanned.reducer], states[store.value]
+        lanes, results = map(self.builder.literal, range(side)), []
         for column in _turned([self._terms(lane, index, Lanes(side)).get() for lane in lanes]):
             set_state(state, reducer.step(get_state(state), column))
-            results.append(reducer.finalise(get_state(state)).cast(scan.dtype))
+            results.append(self._results(0, states)[store.value])
         offset, pitch = self._offset(place, store.at)[0], self._stride(store.at.steps[-2][1])
         for row in _turned(results):
             pointer = self.builder.element(self.buffers[store.buffer], row.dtype, offset := opaque(offset))

@@ -243,7 +243,7 @@ class Schedule(Widths):
             return 0
         if self.vector_axis is not None or self.costs[kernel.outer] > HEAVY_BODY:
             return 0
-        ((_, scan),) = self.reductions[0].items()
+        (scan,) = self.reductions[0].values()
         # Additions of integers or of doubles keep up with the memory as it is.
         is_quick = scan.reducer == "sum" or (scan.reducer, scan.dtype) == ("running_sum", FLOAT64)
         if is_quick and not self.scans_from_vectors:
