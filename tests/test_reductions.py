@@ -115,6 +115,17 @@ def test_rows_of_extreme_values(name, dtype, all_lazy):
     check(name, host.T.copy(), axis=0)
 
 
+@pytest.mark.parametrize("name", ["argmin", "argmax"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_equal_values_with_other_bits_leave_the_first_position(name, dtype, all_lazy, each_cpu):
+    other_nan = (numpy.array(numpy.nan, dtype).view(f"u{numpy.dtype(dtype).itemsize}") + 1).view(dtype)
+    values = numpy.array([0.0, -0.0, numpy.nan, -numpy.nan, other_nan], dtype)
+    rng = numpy.random.default_rng(0)
+    zeros, mixed = values[rng.integers(0, 2, (70, 150))], values[rng.integers(0, 5, (70, 150))]
+    for host, axis in itertools.product([zeros, mixed], [0, 1, None]):
+        check(name, host, axis=axis)
+
+
 def test_many_axes_that_do_not_merge():
     def program(np):
         a = np.arange(2**14 * 5).reshape((2,) * 7 + (5,) + (2,) * 7).copy()

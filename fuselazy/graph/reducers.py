@@ -68,11 +68,6 @@ def _keeping(better: _Binary, of_bools: _Binary) -> _Binary:
     return keep
 
 
-def _keeping_leanly(better: _Binary) -> _Binary:
-    """The same in fewer operations, which all wait for the old value. Of two zeros it may keep the other."""
-    return lambda best, x: (best == best).where(better(best, x).where(best, x), best)
-
-
 def _keeping_numbers(better: _Binary) -> _Binary:
     """The better one, and NaN only if both are. Steps follow each other sooner than those of `fmin` would."""
     return lambda best, x: (best != best).where(x, better(x, best).where(x, best))
@@ -89,28 +84,36 @@ def _first_of_the_best(keep: _Binary, state: State, join: _Join) -> State:
 
 
 def _extreme_index(
-    name: str,
-    keep: _Binary | None,
-    no_better: _Binary,
-    start: Callable[[DType], float],
-) -> Reducer:
-    """With no `keep`, the value goes by its position's test: the least work, and the longest wait."""
+    name: str, better: _Binary, no_better: _Binary, keep: _Binary, start: Callable[[DType], float]
+) -> list[Reducer]:
+    """The usual row, and one that swaps the value by its position's test: less work, but a longer wait."""
 
     def beats(x: Term, best: Term) -> Term:
         return ~no_better(x, best) & (best == best)  # NaN beats any number, and nothing beats NaN
 
     def step(state: State, x: Term, position: Term) -> State:
-        wins = beats(x, state[0])
-        return keep(state[0], x) if keep else wins.where(x, state[0]), wins.where(position, state[1])
+        """A float wins if it changes the bits of the best, so the next step waits for no test."""
+        best, place = state
+        if not x.is_float:
+            return keep(best, x), better(x, best).where(position, place)
+        new = (x == x).where(better(x, best).where(x, best), numpy.nan)  # one NaN stands for all
+        return new, (new.bits() != best.bits()).where(position, place)
+
+    def swap(state: State, *element: Term) -> State:
+        return tuple(map(beats(element[0], state[0]).where, element, state))
 
     def merge(a: State, b: State) -> State:
         take = beats(b[0], a[0]) | (~beats(a[0], b[0]) & (b[1] < a[1]))
         return take.where(b[0], a[0]), take.where(b[1], a[1])
 
     # If nothing beats the start value then every element equals it, and position 0 is right.
-    return Reducer(
+    row = Reducer(
         name, lambda dtype: ((start(dtype), dtype), (0, INT64)), step, merge, operator.itemgetter(1), True
-    )._replace(fold=keep and functools.partial(_first_of_the_best, keep))
+    )
+    return [
+        row._replace(fold=functools.partial(_first_of_the_best, keep)),
+        row._replace(name=f"swapping_{name}", step=swap),
+    ]
 
 
 def _compensated_step(state: State, x: Term) -> State:
@@ -218,12 +221,8 @@ _ROWS = [
         total=lambda dtype: _logsumexp("wide_logsumexp", lambda dtype: FLOAT64),
         slope=lambda g, y, x, over: g * (x - y).call("exp"),
     ),
-    _extreme_index("argmin", _LEAST, operator.ge, highest),
-    _extreme_index("argmax", _MOST, operator.le, lowest),
-    _extreme_index("lean_argmin", _keeping_leanly(operator.lt), operator.ge, highest),
-    _extreme_index("lean_argmax", _keeping_leanly(operator.gt), operator.le, lowest),
-    _extreme_index("swapping_argmin", None, operator.ge, highest),
-    _extreme_index("swapping_argmax", None, operator.le, lowest),
+    *_extreme_index("argmin", operator.lt, operator.ge, _LEAST, highest),
+    *_extreme_index("argmax", operator.gt, operator.le, _MOST, lowest),
     _plain("fmin", _LEAST, highest),
     _plain("fmax", _MOST, lowest),
     _plain("float_fmin", _keeping_numbers(operator.lt), lambda dtype: numpy.nan)._replace(

@@ -32,14 +32,6 @@ def _from_floor(value: Value, values: Sequence[Value]) -> Value:
     return value if row is None else value._replace(operation=row.name)
 
 
-def _lean_search(value: Value, kernel: Kernel, target: Target) -> Value:
-    """Where each lane has a result of its own, other work fills the time for which a step waits."""
-    if not isinstance(value, Reduce) or value.reducer not in ("argmin", "argmax") or value.loop is None:
-        return value
-    kind = "lean" if target.has_masks else "swapping"
-    return value if kernel.loops[value.loop].across else value._replace(reducer=f"{kind}_{value.reducer}")
-
-
 def _subtract_rows_last(kernel: Kernel) -> Kernel:
     """Only its second operand can come straight from memory. A distance is the same either way round."""
     values = list(kernel.values)
@@ -121,7 +113,6 @@ def _share_roots(kernel: Kernel, target: Target) -> Kernel:
 
 def with_shortcuts(kernel: Kernel, target: Target) -> Kernel:
     kernel = rewritten(kernel, [*SHARED_RULES, _pair_with_other, _from_floor])
-    kernel = kernel._replace(values=tuple([_lean_search(value, kernel, target) for value in kernel.values]))
     if kernel.rows is not None:
         kernel = _subtract_rows_last(kernel)
     if not kernel.running:
