@@ -1,4 +1,4 @@
-"""Quotients of integers and shared roots, which the CPU gets by multiplying. Both must be exact."""
+"""Quotients of integers, and shared roots and differences. The CPU gets them exactly by multiplying."""
 
 import math
 
@@ -110,3 +110,14 @@ def test_only_a_loop_that_waits_for_its_roots_shares_them(each_tuning):
     assert ("rsqrt14" in fuselazy.explain(waves.max(axis=1)).source) == (each_tuning == "skylake-avx512")
     assert "rsqrt14" not in fuselazy.explain(fuselazy.sin(waves).max(axis=1)).source
     assert "rsqrt14" not in fuselazy.explain(fuselazy.sqrt(x)).source
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("each_tuning", ["znver5"], indirect=True)
+def test_shared_differences_keep_their_bits(dtype, each_tuning):
+    values = special_values(dtype)
+    x = numpy.repeat(values, 64)  # so that each is in every lane
+    for value in values:
+        got = (fuselazy.asarray(x)[:, None] - fuselazy.asarray(numpy.full(40, value))).max(axis=1)
+        assert "llvm.fma" in fuselazy.explain(got).source
+        assert_same(got, x - value)

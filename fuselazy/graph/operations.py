@@ -179,6 +179,9 @@ COMPARED_ROOTS = {
 # What the CPU puts for a root that holds up a loop, by the share of its lanes that the multipliers take.
 SHARED_ROOTS = {share: _primitive(f"sqrt shared {share}", 8) for share in (0.25, 0.5, 1)}
 
+# And for a difference in a loop that waits for the adders, of whose lanes the multipliers take half.
+SHARED_DIFFERENCE = _primitive("shared difference", 1)
+
 # And in the place of the sine and the cosine of one angle, which share most of their work.
 PAIRED = {
     row.name: _primitive(f"paired {row.name}", row.cost) for row in _UFUNC_ROWS if row.name in ("sin", "cos")
@@ -194,6 +197,7 @@ OPERATIONS = COMPARED_ROOTS | {
         *_OTHER_ROWS,
         *_ROWS_OF_LOWERED_KERNELS,
         *SHARED_ROOTS.values(),
+        SHARED_DIFFERENCE,
         *PAIRED.values(),
         *FLOORED.values(),
     ]

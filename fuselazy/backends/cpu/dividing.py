@@ -1,13 +1,10 @@
-"""Exact quotients and roots from multiplications. No CPU divides vectors of integers, and roots are slow."""
+"""Exact quotients from multiplications, since no CPU divides vectors of integers."""
 
-import functools
 from collections.abc import Callable
 
 import numpy
 
-from ...graph.operations import SHARED_ROOTS
 from ...graph.terms import FLOAT32, FLOAT64, INT64, UINT64, DType
-from . import avx512
 from .vectors import Vector, type_suffix
 
 MODEST = 1 << 48  # an estimate is off by under 2**-49 of itself, so below this by less than 1 / divisor
@@ -95,32 +92,4 @@ def quotient(a: Vector, b: Vector) -> Vector:
     return by_size(a, b, _modest_quotient, _long_quotient)
 
 
-def _newton_sqrt(x: Vector) -> Vector:
-    """The root lies between two candidates. If they round alike, that is the correctly rounded one."""
-    inverse = avx512.inverse_root(x)
-    root, slope = x * inverse, inverse * 0.5
-    error = (-root).fma(slope, 0.5)
-    root, slope = root.fma(error, root), slope.fma(error, slope)  # each is now within 2**-27
-    root = (-root).fma(root, x).fma(slope, root)
-    step = (-root).fma(root, x) * slope
-    near, far = step.fma(1 - 2.0**-26, root), step.fma(1 + 2.0**-26, root)
-    may_underflow = root < 2.0**-450
-    is_doubtful = (far < near) | (far > near) | may_underflow  # the special cases have all become NaN
-    return avx512.with_special_roots(near, x).except_where(is_doubtful, lambda: x.primitive("sqrt"))
-
-
-def _shared_sqrt(share: float, x: Vector) -> Vector:
-    """Of doubles. This share of the lanes goes to the multipliers, and the rest to the divider."""
-    if not x.builder.has_masks or x.lanes == 1:
-        return x.primitive("sqrt")
-    if share == 1:
-        return _newton_sqrt(x)
-    low, high = x.halves()
-    return low.primitive("sqrt").shuffle(
-        range(x.lanes), _shared_sqrt(2 * share if x.lanes >= 32 else 1, high)
-    )
-
-
-FUNCTIONS: dict[str, Callable[..., Vector]] = {"quotient": quotient} | {
-    row.name: functools.partial(_shared_sqrt, share) for share, row in SHARED_ROOTS.items()
-}
+FUNCTIONS: dict[str, Callable[..., Vector]] = {"quotient": quotient}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...graph.terms import BYTE, INT64, DType
 from ...loops import ir
 from ..printing import Printer
-from . import dividing, floors, memory, vector_math
+from . import dividing, floors, memory, sharing, vector_math
 from .builder import Builder
 from .entry import Header
 from .gathers import gather
@@ -28,6 +28,8 @@ STREAM_AHEAD = 2048
 SHORT_PITCH = 4096
 BETWEEN_TRIES = 1024
 CACHED_ROW = 1 << 16  # bytes
+
+_FUNCTIONS = vector_math.FUNCTIONS | dividing.FUNCTIONS | floors.FUNCTIONS | sharing.FUNCTIONS
 
 Span = tuple[Vector, Vector]  # a start and a stop
 
@@ -109,7 +111,7 @@ class ElementPrinter(Printer):
         self.schedule = Schedule(kernel, target)
         self.kernel = self.schedule.kernel
         powers = vector_math.INLINE_POWERS if self.schedule.inlines_powers else {}
-        self.builder = Builder(target, vector_math.FUNCTIONS | powers | dividing.FUNCTIONS | floors.FUNCTIONS)
+        self.builder = Builder(target, _FUNCTIONS | powers)
         self.zero = self.builder.literal(0)
         self.buffers = [self._pointer(len(Header) + number) for number in range(kernel.buffers)]
         self.sizes = [self._argument(self.schedule.first_size + number) for number in range(kernel.sizes)]

@@ -4,14 +4,14 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
-from ...graph.operations import FLOORED, OPERATIONS, PAIRED, PRIMITIVE_PREFIX, SHARED_ROOTS
+from ...graph.operations import FLOORED, PAIRED, PRIMITIVE_PREFIX
 from ...graph.reducers import BLOCK, SHORT_BLOCK
 from ...graph.terms import FLOAT64, INT16
 from ...loops.analysis import Analysis
 from ...loops.counters import lane_bytes
 from ...loops.ir import Apply, Cast, Kernel, Load, Reduce, Value, operands_of, results_of
 from ...loops.shortcuts import SHARED_RULES, is_square, rewritten
-from .chains import is_crowded
+from .sharing import with_shared_work
 from .target import Target
 from .vectors import WORD
 
@@ -79,42 +79,10 @@ def _sum_bytes_in_blocks(kernel: Kernel) -> Kernel:
     return kernel._replace(values=tuple(values))
 
 
-def _share_of_roots(kernel: Kernel, target: Target, dividing: int, cost: int) -> float:
-    """What the multipliers take of the roots in a body with this cost, so much of which is the divider's."""
-    if target.tuning.divides_slowly:
-        if kernel.rows is None:  # a light body waits for memory
-            return 1 if cost > 4 * dividing >= cost / 2 else 0
-        return 0 if 8 * dividing < cost else 0.5 if is_crowded(kernel) else 1
-    if kernel.rows is None or is_crowded(kernel) or 3 * dividing < cost:
-        return 0
-    return 0.5 if dividing > 0.45 * cost else 0.25
-
-
-def _share_roots(kernel: Kernel, target: Target) -> Kernel:
-    """In a loop that would wait for the divider."""
-    roots = {
-        number: value
-        for number, value in enumerate(kernel.values)
-        if isinstance(value, Apply) and value.operation == "sqrt" and value.dtype == FLOAT64
-    }
-    if not roots:
-        return kernel
-    analysis, values = Analysis(kernel), list(kernel.values)
-    dividing: Counter[int] = Counter()
-    for value, home in zip(values, analysis.homes):
-        if isinstance(value, Apply) and value.operation in ("sqrt", "divide"):
-            dividing[home] += OPERATIONS[value.operation].cost
-    for number, root in roots.items():
-        home = analysis.homes[number]
-        if share := _share_of_roots(kernel, target, dividing[home], analysis.costs[home]):
-            values[number] = root._replace(operation=SHARED_ROOTS[share].name)
-    return kernel._replace(values=tuple(values))
-
-
 def with_shortcuts(kernel: Kernel, target: Target) -> Kernel:
     kernel = rewritten(kernel, [*SHARED_RULES, _pair_with_other, _from_floor])
     if kernel.rows is not None:
         kernel = _subtract_rows_last(kernel)
     if not kernel.running:
         kernel = _sum_bytes_in_blocks(kernel)
-    return _share_roots(kernel, target)
+    return with_shared_work(kernel, target)
