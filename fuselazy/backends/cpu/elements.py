@@ -114,7 +114,7 @@ class ElementPrinter(Printer):
         self.builder = Builder(target, _FUNCTIONS | powers)
         self.zero = self.builder.literal(0)
         self.buffers = [self._pointer(len(Header) + number) for number in range(kernel.buffers)]
-        self.sizes = [self._argument(self.schedule.first_size + number) for number in range(kernel.sizes)]
+        self.sizes = [self._fixed(self.schedule.first_size + number, INT64) for number in range(kernel.sizes)]
         # The part of each axis that a task has.
         self.box = {axis: (self.zero, self.sizes[axis]) for axis in range(len(self.schedule.parents))}
         self.streamed, self.unstreamed = streamed_stores(self.schedule), self._argument(Header.UNSTREAMED)

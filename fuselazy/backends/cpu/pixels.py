@@ -6,7 +6,7 @@ Each lane loads its three or four bytes as one word, if they prove to adjoin.
 import functools
 
 from ...graph.formulas import maximum, minimum
-from ...graph.terms import BOOL, BYTE, INT64, UINT32
+from ...graph.terms import BOOL, BYTE, UINT32
 from ...loops import ir
 from . import memory
 from .elements import Place, opaque
@@ -77,8 +77,8 @@ class PixelPrinter(SmallTablePrinter):
         for other in others:
             for (_, step), (_, own) in zip(first.at.steps, other.at.steps):
                 if isinstance(step, ir.Size) and isinstance(own, ir.Size):
-                    by_words &= self._size(step) == self._size(own)
-        offsets = [self._size(load.at.offset) for load in pixel.values()]
+                    by_words &= self.sizes[step.slot] == self.sizes[own.slot]
+        offsets = [self.sizes[load.at.offset.slot] for load in pixel.values()]
         lowest = functools.reduce(minimum, offsets)
         by_words &= functools.reduce(maximum, offsets) - lowest == len(pixel) - 1
         channels = {n: builder.variable(builder.literal(0, BYTE), place.lanes.width) for n in pixel}
@@ -94,10 +94,6 @@ class PixelPrinter(SmallTablePrinter):
             place.values.setdefault(number, channel.get().cast(value.dtype))
         return next(place.values[number] for number, load in pixel.items() if load == value)
 
-    def _size(self, size: ir.Size) -> Vector:
-        """So that it is tested once. For each vector, that took a quarter of the time of light work."""
-        return self._fixed(self.schedule.first_size + size.slot, INT64)
-
     def _are_words_quicker(self, place: Place, load: Channel) -> Vector | None:
         """Than bytes, which at small strides are shuffled. None if they never are."""
         step = next((step for axis, step in load.at.steps if axis == place.vector_axis), None)
@@ -109,7 +105,7 @@ class PixelPrinter(SmallTablePrinter):
             return self._literal(True, BOOL)
         if not isinstance(step, ir.Size):
             return None
-        stride = self._size(step)
+        stride = self.sizes[step.slot]
         return (stride < -1) | (stride > memory.MAX_CHANNELS)
 
     def _words(self, place: Place, load: Channel, moved: Vector, channels: int) -> Vector:

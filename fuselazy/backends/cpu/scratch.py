@@ -57,7 +57,8 @@ def scratch_regions(schedule: Schedule, sizes: Sequence[Any]) -> Regions:
             # With queues the places are rounded up to a power of two, and as many wait behind them.
             regions["positions"] = regions["values"] = places * lanes * 8 * (4 if schedule.has_queues else 1)
     if schedule.scanned_rows:
-        regions["terms"] = schedule.scanned_rows * SCANNED_PITCH * 8
+        (scan,) = schedule.reductions[0].values()
+        regions["terms"] = schedule.scanned_rows * SCANNED_PITCH * schedule.element_dtype(scan).itemsize
     if not kernel.short_rows:
         regions |= dict.fromkeys(schedule.kept, KEPT_ROW)
     regions |= dict.fromkeys(schedule.banded, BAND_BYTES)
