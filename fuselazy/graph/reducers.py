@@ -63,7 +63,8 @@ def _keeping(better: _Binary, of_bools: _Binary) -> _Binary:
     def keep(best: Term, x: Term) -> Term:
         if x.dtype == BOOL:
             return of_bools(best, x)
-        return (x != x).where(x, better(x, best).where(x, best))
+        # This way round, AVX-512 does both choices in one masked instruction.
+        return (x == x).where(better(x, best).where(x, best), x)
 
     return keep
 
