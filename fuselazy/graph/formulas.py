@@ -34,19 +34,20 @@ def sign(a: Term) -> Term:
 
 
 def minimum(a: T, b: T) -> T:
-    return (a != a).where(a, (a < b).where(a, b))
+    """With the test for NaN this way round, AVX-512 makes both choices in one masked instruction."""
+    return (a == a).where((a < b).where(a, b), a)
 
 
 def maximum(a: T, b: T) -> T:
-    return (a != a).where(a, (a > b).where(a, b))
+    return (a == a).where((a > b).where(a, b), a)
 
 
 def fmin(a: Term, b: Term) -> Term:
-    return ((a < b) | (b != b)).where(a, b)
+    return (b == b).where((a < b).where(a, b), a)
 
 
 def fmax(a: Term, b: Term) -> Term:
-    return ((a > b) | (b != b)).where(a, b)
+    return (b == b).where((a > b).where(a, b), a)
 
 
 def clip(a: Term, low: Term, high: Term) -> Term:
