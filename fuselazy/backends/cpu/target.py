@@ -60,6 +60,7 @@ _TUNINGS["znver5"] = Tuning(
     column_cache=1,
     next_columns=512,
     next_rows=8192,
+    prefetches_row_ends=False,
     reads_few_rows=True,
     has_wide_units=True,
 )

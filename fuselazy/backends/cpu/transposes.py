@@ -16,6 +16,7 @@ from .memory import Lanes
 from .vectors import Vector
 
 ROWS_AHEAD = 2
+SMALL_MATRIX = 32 << 10  # bytes
 
 
 class TransposePrinter(AxisPrinter):
@@ -91,12 +92,17 @@ class TransposePrinter(AxisPrinter):
         self.regions = starts
 
     def _to_later_square(self, place: Place, crossing: Crossing, number: int) -> Vector | int:
-        """In bytes. A tall tile asks for the square beside this one, a low one for that of a later band."""
-        if crossing.is_low:
-            return 2 * memory.CACHE_LINE
+        """In bytes. A tall tile asks for the square beside this one, a low one for that of a later band.
+
+        A small matrix has too few of those, so there it is the one in the next matrix of the stack.
+        """
         load = self.kernel.values[number]
         assert isinstance(load, ir.Load)
         pitch = self._pitch(load.at.last_step, load.dtype.itemsize)
+        if crossing.is_low:
+            matrix = pitch * self.sizes[load.at.home]
+            is_small = (matrix > 0) & (matrix <= SMALL_MATRIX)
+            return is_small.where(self._far_enough(matrix), 2 * memory.CACHE_LINE)
         return maximum(pitch * self._square_side(place, load.dtype), self.builder.literal(AHEAD))
 
     def _element(self, place: Place) -> None:
