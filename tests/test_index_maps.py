@@ -348,3 +348,48 @@ def test_a_sum_over_picked_columns_finishes_each_row_while_it_is_in_cache():
     (lowered,) = planned(sums)
     assert not Schedule(lowered.kernel, target.host()).is_tiled
     assert_same(sums, host[:, order].sum(1), zero_signs=False)
+
+
+def around(p):
+    return p[2:, 1:-1] + p[:-2, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2]
+
+
+def shifted_by_rows_of_zeros(np, u):
+    row, column = np.zeros((1, u.shape[1])), np.zeros((len(u), 1))
+    down = np.vstack([u[1:], row]) + np.vstack([row, u[:-1]])
+    return down + np.hstack([u[:, 1:], column]) + np.hstack([column, u[:, :-1]])
+
+
+def shifted_into_zeros(np, u):
+    north, south, west, east = (np.zeros_like(u) for _ in range(4))
+    north[1:], south[:-1], west[:, 1:], east[:, :-1] = u[:-1], u[1:], u[:, :-1], u[:, 1:]
+    return north + south + west + east
+
+
+NEIGHBOURS_AT_FIXED_EDGES = {
+    "zeros": lambda np, u: around(np.pad(u, 1)),
+    "a number for each side": lambda np, u: around(np.pad(u, 1, constant_values=((1, 2), (3, 4)))),
+    "nine points": lambda np, u: sum(
+        p[i : i + len(u), j : j + u.shape[1]] for p in [np.pad(u, 1)] for i in range(3) for j in range(3)
+    ),
+    "a difference": lambda np, u: np.diff(u, axis=0, prepend=0) - np.diff(u, axis=1, append=2),
+    "rows of zeros": shifted_by_rows_of_zeros,
+    "writes into zeros": shifted_into_zeros,
+}
+
+
+@pytest.mark.parametrize("neighbours", NEIGHBOURS_AT_FIXED_EDGES.values(), ids=NEIGHBOURS_AT_FIXED_EDGES)
+@pytest.mark.parametrize("steps", [1, 9])
+def test_a_stencil_with_fixed_edges_takes_a_kernel_for_each_step(neighbours, steps):
+    def program(np, u):
+        for _ in range(steps):
+            u = u + 0.1 * (neighbours(np, u) - 4 * u)
+        return u
+
+    start = computed(X)
+    with counting() as used:
+        got = program(fuselazy, start)
+        fuselazy.flush(got)
+    assert used.kernels_launched <= steps
+    assert steps > 1 or used.peak_bytes < 1.1 * X.nbytes
+    assert_same(got, program(numpy, X))

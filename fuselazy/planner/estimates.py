@@ -77,12 +77,12 @@ class Estimates:
         for entry, (form, operands, flags) in enumerate(outline):
             is_write = form.kind is Kind.ASSIGN and entry not in overlays
             is_stored = bool(flags & ROOT) or is_write or is_dedicated(form)
+            self.is_stepwise.append(self._is_stepwise(form, operands))
             self._add_costs(form, operands, is_stored, entry in overlays)
             self._add_depths(form, operands)
             self.nested_steps.append(1 if is_stored else self.steps_within(entry))
             self.leaves.append(self._leaves(entry))
             self.has_windows.append(self._has_windows(form, operands))
-            self.is_stepwise.append(self._is_stepwise(form, operands))
             self.unflattened.append(() if is_stored else self._unflattened(entry))
         self.ages = Ages(outline, [cost > STORE_COST for cost in self.costs])
 
@@ -95,7 +95,10 @@ class Estimates:
         cost = min(1000, cost) * (math.prod(reduced_shape(form)) if form.kind is Kind.REDUCE else 1)
         self.costs.append(cost)
         decides_alone = is_stored or is_long_reduction(form)
-        self._operand_costs.append(1 if decides_alone else max(cost, OVERLAY_COST * is_overlay))
+        if self.is_stepwise[-1] and not is_stored:  # it is worked out only where it changes
+            self._operand_costs.append(0)
+        else:
+            self._operand_costs.append(1 if decides_alone else max(cost, OVERLAY_COST * is_overlay))
 
     def _add_depths(self, form: Form, operands: Sequence[int]) -> None:
         is_reduction = form.kind is Kind.REDUCE
@@ -136,7 +139,7 @@ class Estimates:
     def _is_stepwise(self, form: Form, operands: Sequence[int]) -> bool:
         if form.name == "greater_equal":
             return [self.outline[each][0].kind for each in operands] == [Kind.POSITION, Kind.SCALAR]
-        if form.name == "where":
+        if form.name in ("where", "bitwise_and", "bitwise_xor"):
             return all(self.is_stepwise[each] for each in operands)
         return form.kind is Kind.SCALAR
 

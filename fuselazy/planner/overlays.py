@@ -41,14 +41,17 @@ def _readings(outline: Outline) -> list[list[View]]:
     return readings
 
 
-def _formulas(outline: Outline) -> tuple[list[int], set[int]]:
-    """The cost of each entry's terms of its own size, and the entries that are the same everywhere."""
+def _formulas(outline: Outline, readings: Sequence[Sequence[View]]) -> tuple[list[int], set[int]]:
+    """The cost of each entry's terms of its own size, and the entries that are the same everywhere.
+
+    What a stencil reads in several places costs nothing, since it is either cheap or stored.
+    """
     costs: list[int] = []
     fills, too_high = set[int](), choices.MAX_OVERLAID_COST + 1
     for entry, (form, operands, _) in enumerate(outline):
         if form.kind is Kind.REDUCE or any(map(choices.is_transposed, form.views)):
             costs.append(too_high)  # beneath a box, one would have to be stored, and the other has no tiles
-        elif form.kind in (_APPLY, Kind.GATHER):
+        elif form.kind in (_APPLY, Kind.GATHER) and len({*readings[entry]}) <= choices.MAX_OVERLAY_USES:
             terms = {
                 each for each in operands[form.kind is Kind.GATHER :] if outline[each][0].size == form.size
             }
@@ -74,8 +77,8 @@ def find_overlays(outline: Outline) -> dict[int, Overlay]:
     found: dict[int, Overlay] = {}
     if not (writes := [e for e, (form, _, _) in enumerate(outline) if choices.may_overlay(form)]):
         return found
-    readings, (costs, fills) = _readings(outline), _formulas(outline)
-    reductions, piled = _largest_reductions(outline), set[int]()
+    readings, reductions, piled = _readings(outline), _largest_reductions(outline), set[int]()
+    costs, fills = _formulas(outline, readings)
     for entry in writes:
         form, (old, value), flags = outline[entry]
         (below, beneath, old_flags), target = outline[old], form.views[0]

@@ -128,10 +128,10 @@ class AxisPrinter(RepeatPrinter):
         start = place.enter(axis, self.zero)
         fronts: dict[tuple[int, DType], Vector] = {}
         for value in self.kernel.values:
-            if isinstance(value, Gather) and value.at.runs_along(axis) and value.shift in start.values:
-                front = self._offset(start, value.at)[0] + start.values[value.shift]
-                if front.lanes == 1:
-                    key = value.buffer, value.dtype
+            if isinstance(value, Gather) and value.at.runs_along(axis):
+                shift = self.zero if value.shift is None else start.values.get(value.shift)
+                if shift is not None and shift.lanes == 1:
+                    key, front = (value.buffer, value.dtype), self._offset(start, value.at)[0] + shift
                     fronts[key] = maximum(fronts[key], front) if key in fronts else front
 
         def prefetching_body(at: Place) -> None:

@@ -35,6 +35,7 @@ from .table import ROUTINES, routine
 # One kernel computes every piece at every element, and keeps one. Past these, each piece is written apart.
 MAX_PIECES = 8
 MAX_WASTED_COST = 64
+THIN_MARGIN = 8  # if the others fill less than this part, as ghost cells do, a piece counts as not wasted
 # Past this, a short slowest axis is left for the planner to unroll, which wastes nothing.
 MIN_STACKED_COST = 8
 MIN_SLIVERED = 1 << 18  # elements; with fewer, one kernel in place of several makes up for it
@@ -178,7 +179,9 @@ def _as_node(arrays: list[ndarray], axis: int, dtype: Any, casting: Any) -> ndar
     if (joined := _from_one_array(pieces, axis, dtype, layout)) is not None:
         return joined
     is_interleaved = layout.strides[axis] == 1 and len(pieces) == shape[axis]
-    nodes = [each._storage.node for each in pieces if is_pending(each) and not is_interleaved]
+    most_elements = layout.size - layout.size // THIN_MARGIN
+    wasted = [] if is_interleaved else [each for each in pieces if each.size < most_elements]
+    nodes = [each._storage.node for each in wasted if is_pending(each)]
     costs = itertools.accumulate(cost_to_move(node) for node in nodes if not node.is_expansion)
     is_slowest = layout.strides[axis] * shape[axis] == layout.size
     may_stack = is_slowest and len(pieces) == shape[axis] <= SHORT_AXIS

@@ -8,9 +8,9 @@ import numpy
 from ...graph import build
 from ...graph.build import Operand
 from ...graph.layout import copy_order
-from ...graph.maps import IndexMap, by_side, chosen, mapped, stops_maps
+from ...graph.maps import IndexMap, chosen, combined, mapped, reaches, stops_maps
 from ...graph.nodes import FORMS_KEPT, Form, Kind, Node, Wrap, leaf_form, opened
-from ...graph.terms import DType
+from ...graph.terms import BOOL, DType
 from ...graph.views import Shape, View, dense
 from ..array import layout_of, ndarray
 from ..building import in_cell, is_small, operand, ready_operand, result
@@ -96,14 +96,6 @@ def _fold(mode: str, axis: int, span: range) -> Wrap:
     return Wrap(axis, "fold", (span.start, span.stop), shifts)
 
 
-def _inside(spans: dict[int, range], layout: View) -> Operand | None:
-    inside = None
-    for axis, span in spans.items():
-        outside = build.scalar(numpy.False_)
-        inside = by_side(axis, span, outside, inside or build.scalar(numpy.True_), outside, layout)
-    return inside
-
-
 def _pairs(value: Any, ndim: int, kinds: str) -> Any:
     """Two numbers for each axis, or None if NumPy should look at them."""
     given = numpy.asarray(value)
@@ -143,27 +135,43 @@ def _folded_often(array: Any, widths: list[list[int]], mode: Any) -> Any:
     return array[numpy.ix_(*positions)]
 
 
+def _with_constants(
+    source: Operand, index_map: IndexMap, spans: dict[int, range], values: Any, dtype: DType
+) -> Operand:
+    """All but the last choice is between numbers, so a stencil can afford it at each of its points."""
+    layout = index_map.layout
+
+    def number(axis: int, side: int) -> Operand:
+        return build.scalar(in_cell(values[axis, side], dtype))
+
+    def joined(name: str, *flags: Operand) -> Operand:
+        return combined(name, (BOOL,) * 3, flags, layout)
+
+    inside, margin = None, None if any(values.strides) else number(0, 0)
+    for axis, span in spans.items():
+        begun, ended = (reaches(axis, bound, layout) for bound in (span.start, span.stop))
+        within = joined("bitwise_xor", begun, ended)
+        inside = joined("bitwise_and", inside, within) if inside else within
+        if any(values.strides):  # the corners get those of the later axis
+            earlier = chosen(begun, margin, number(axis, 0), dtype, layout) if margin else number(axis, 0)
+            margin = chosen(ended, number(axis, 1), earlier, dtype, layout)
+    padded = mapped(source, index_map._replace(guard=inside))
+    return chosen(inside, padded, margin, dtype, layout) if inside and margin else padded
+
+
 def _as_index_map(source: ndarray, widths: list[list[int]], mode: str, values: Any, layout: View) -> ndarray:
     dtype = source.dtype
     spans = {
         axis: range(pair[0], pair[0] + source.shape[axis]) for axis, pair in enumerate(widths) if any(pair)
     }
-    index_map = IndexMap(layout, range(source.ndim), [-pair[0] for pair in widths], {})
-    if mode == "constant":
-        index_map = index_map._replace(guard=_inside(spans, layout))
-    else:
-        index_map = index_map._replace(wraps=tuple([_fold(mode, *item) for item in spans.items()]))
-
-    def fill(value: Any) -> Operand:
-        return build.scalar(in_cell(value, dtype))
+    folds = () if mode == "constant" else tuple([_fold(mode, *item) for item in spans.items()])
+    index_map = IndexMap(layout, range(source.ndim), [-pair[0] for pair in widths], {}, None, folds)
 
     def make(at_once: bool) -> Operand:
-        padded = mapped(operand(source, dtype, at_once), index_map)
-        if index_map.guard and not any(values.strides):  # one number for all the margins
-            return chosen(index_map.guard, padded, fill(values[0, 0]), dtype, layout)
-        for axis, span in spans.items() if mode == "constant" else ():
-            padded = by_side(axis, span, fill(values[axis, 0]), padded, fill(values[axis, 1]), layout)
-        return padded
+        given = operand(source, dtype, at_once)
+        if mode == "constant":
+            return _with_constants(given, index_map, spans, values, dtype)
+        return mapped(given, index_map)
 
     return deliver(make, [source], dtype, layout)
 
