@@ -54,6 +54,38 @@ def test_logsumexp_of_infinities_and_nan(length, both_modes):
     assert_same(fuselazy.logsumexp(host.T.copy(), 0), want)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "rtol"), [("f8", 1e-14), ("f4", 1e-6), ("i2", 1e-6), ("f2", 2e-3), ("?", 2e-3)]
+)
+@pytest.mark.parametrize("shape", [(300, 211), (20_000, 3)])
+def test_the_reduction_of_logaddexp_is_one_kernel(shape, dtype, rtol):
+    host = (random(*shape) * 3 + 2000).astype(dtype)
+    x, mask = computed(host), random(*shape, seed=1) > -1
+    for options in {}, {"axis": -1, "keepdims": True}, {"axis": None}, {"where": mask, "initial": 2001}:
+        with counting() as used:
+            got = numpy.array(fuselazy.logaddexp.reduce(x, **options))
+        want = numpy.logaddexp.reduce(host.astype(numpy.longdouble), **options)
+        assert_same(got, numpy.array(want, numpy.logaddexp(host[0], host[0]).dtype), rtol)
+        assert (used.fallbacks, used.kernels_launched) == (0, 1)
+
+
+@pytest.mark.parametrize("length", [2, 100])
+def test_the_reduction_of_logaddexp_keeps_tiny_terms_and_special_values(length, all_lazy):
+    host = numpy.full((7, length), -50.0)
+    host[0, -1] = host[1, 0] = 0
+    host[2], host[3], host[4, 1], host[5, 1], host[6, 0] = (
+        -numpy.inf,
+        numpy.inf,
+        numpy.inf,
+        numpy.nan,
+        -numpy.inf,
+    )
+    with numpy.errstate(invalid="ignore"):
+        want = numpy.logaddexp.reduce(host, 1)
+    assert_same(fuselazy.logaddexp.reduce(fuselazy.asarray(host), 1), want, 1e-14)
+    assert_same(fuselazy.logaddexp.reduce(fuselazy.asarray(host.T.copy())), want, 1e-14)
+
+
 def test_logsumexp_of_awkward_input():
     assert_same(fuselazy.logsumexp(numpy.zeros((2, 0)), 1), numpy.full(2, -numpy.inf))
     assert_same(fuselazy.logsumexp([[1.5]], axis=(0, 1)), numpy.float64(1.5))

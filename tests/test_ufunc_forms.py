@@ -159,6 +159,7 @@ def test_reductions_refuse_what_numpy_refuses():
 def test_reduce(dtype):
     host = numpy.random.default_rng(0).choice(special_values(dtype), (30, 40))
     names = [name for name in UFUNC_REDUCTIONS if dtype != "f4" or not name.startswith(("bit", "add", "mul"))]
+    names.remove("logaddexp")  # it rounds, and has tests of its own
 
     def program(np):
         x, ufuncs = np.asarray(host), [getattr(np, name) for name in names]

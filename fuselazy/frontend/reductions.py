@@ -59,7 +59,7 @@ def _reduced(name: str, x: Operand, ask: Request) -> Operand:
     return stacks.reduce(reducer_for(name, ask.dtype).name, ask.dtype, x, ask.axes, ask.keepdims)
 
 
-def _direct(name: str, operation: str, identity: int | None) -> Callable[[Operand, Request], Operand]:
+def _direct(name: str, operation: str, identity: float | None) -> Callable[[Operand, Request], Operand]:
     """With no identity, a mask comes with an initial value, which may be taken in any number of times."""
 
     def compose(x: Operand, ask: Request) -> Operand:
@@ -184,6 +184,7 @@ UFUNC_REDUCTIONS = {
             ("maximum", "max", None, "biufc"),
             ("fmin", "fmin", None, "biuf"),
             ("fmax", "fmax", None, "biuf"),
+            ("logaddexp", "logsumexp", -math.inf, "f"),
             ("logical_and", "min", 1, "b"),
             ("logical_or", "max", 0, "b"),
             ("logical_xor", "xor", 0, "b"),

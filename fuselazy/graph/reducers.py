@@ -146,20 +146,23 @@ def _wide_sum(wide: DType) -> Reducer:
 
 
 def _rescaled(a: State, b: State) -> State:
-    """Join two sums of exponentials, each kept as its largest exponent and the sum relative to that."""
+    """Join two sums of exponentials, each kept as its largest exponent and the other terms relative to that.
+
+    Beside the largest one's own 1, tiny terms would be lost.
+    """
     a_leads = a[0] > b[0]
     gap = (a[0] == b[0]).where(0, -abs(a[0] - b[0]))  # equal infinities have no difference
-    shrunk = a_leads.where(b[1], a[1]) * gap.primitive("exp")
+    shrunk = (a_leads.where(b[1], a[1]) + 1) * gap.primitive("exp")
     return a_leads.where(a[0], b[0]), a_leads.where(a[1], b[1]) + shrunk
 
 
 def _logsumexp(name: str, widen: Callable[[DType], DType]) -> Reducer:
     return Reducer(
         name,
-        init=lambda dtype: ((-numpy.inf, widen(dtype)), (0.0, widen(dtype))),
-        step=lambda state, x: _rescaled(state, (x.cast(state[0].dtype), state[0].constant(1))),
+        init=lambda dtype: ((-numpy.inf, widen(dtype)), (-1.0, widen(dtype))),
+        step=lambda state, x: _rescaled(state, (x.cast(state[0].dtype), state[0].constant(0))),
         merge=_rescaled,
-        finalise=lambda state: state[0] + state[1].primitive("log"),
+        finalise=lambda state: state[0] + state[1].primitive("log1p"),
     )
 
 
