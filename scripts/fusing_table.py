@@ -157,7 +157,7 @@ FORMS_THAT_FALL_BACK = """## Forms that fall back
 | Of | These go to NumPy |
 |---|---|
 | Indexing | A write through arrays of integers, as in `x[i] = y`, unless it is to a small part of an array on the CPU, or the index is one list of up to 4 places with slices around it, and the part is large, or the array is pending and gets one number or is over 256 MiB. A write through a short mask that picks under an eighth of a computed array. A read through a large mask that follows a slice, if the index has an integer, or outside the limits for rows below. |
-| `x[mask]` | Any use but these: `len`, `size`, elementwise work, a write through a mask, and `min` or `max` of single values. With rows of up to 4 values, also `sum`, `mean`, `var`, `std`, `all`, `any` and `linalg.norm`, with no `keepdims` along the masked axis. For the rest NumPy picks out the elements, and the work on them fuses again. |
+| `x[mask]` | Any use but these: `len`, `size`, elementwise work and polynomials, a write through a mask, and `min` or `max` of single values. With rows of up to 4 values, or an eighth or more of the rows of a computed array on the CPU, also `sum`, `mean`, `var`, `std`, `all`, `any` and `linalg.norm`, with no `keepdims` along the masked axis. For the rest NumPy picks out the elements, and the work on them fuses again. |
 | The rows of `x[mask]` | A view such as `x[mask][:, None]`, or one of those reductions along a row, if a row has over 4 values, or the mask is short, or is computed and picks under an eighth |
 | `nonzero`, `flatnonzero`, `where(mask)` | A mask that is already computed, and whatever is not of bools. Else as `x[mask]`. |
 | A reduction of a list | More than four separate, computed arrays, as in a history that grows |

@@ -43,8 +43,16 @@ def scaled_rows(np, p, r):
     p[m] /= np.max(abs(p[m]), axis=1, keepdims=True)
 
 
+def polynomials_in_pieces(np, p, r):
+    m = r > 0
+    r[m] = np.polyval([0.5, -2, 3], r[m])
+    r[~m] = np.polynomial.chebyshev.chebval(r[~m] / 4, [1, 0.25, 2])
+
+
 @pytest.mark.any_device
-@pytest.mark.parametrize("update", [components_first, new_axes, columns, along_rows, scaled_rows])
+@pytest.mark.parametrize(
+    "update", [components_first, new_axes, columns, along_rows, scaled_rows, polynomials_in_pieces]
+)
 def test_an_update_needs_no_fallback(update):
     arrays, want = [computed(POINTS), computed(LENGTHS)], [POINTS.copy(), LENGTHS.copy()]
     update(numpy, *want)
@@ -64,6 +72,28 @@ def test_few_or_long_rows_are_picked_out_first():
         sums = points[few][:, 0].sum(), points[few].sum(1).max(), points.transpose(2, 0, 1)[:, few].sum()
     assert used.kernels_launched == 0
     assert_same(sums[1], POINTS[LENGTHS > 2].sum(1).max())
+
+
+@pytest.mark.parametrize(("limit", "copies"), [(0, 0), (1.5, 1)])
+def test_many_long_rows_are_reduced_where_they_lie(limit, copies):
+    table = random(40_000, 12)
+    table[table[:, 0] <= 0, 1:] = numpy.nan
+    x = computed(table)
+    for name, axis in ("mean", 0), ("std", 0), ("sum", None), ("any", 0):
+        with counting() as used:
+            got = numpy.array(getattr(x[x[:, 0] > limit], name)(axis))
+        assert used.fallbacks == copies
+        assert_same(got, numpy.array(getattr(table[table[:, 0] > limit], name)(axis)), 1e-9)
+
+
+def test_a_polynomial_of_a_selection_keeps_the_coefficients_that_it_was_given():
+    def program(np):
+        x, coefficients = np.asarray(LENGTHS), np.array([2.0, 1.0, 3.0])
+        values = np.polyval(coefficients, x[x > 0])
+        coefficients[:] = 0
+        return values
+
+    agrees(program)
 
 
 def test_many_views_of_one_selection():

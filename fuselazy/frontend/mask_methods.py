@@ -8,7 +8,7 @@ import numpy
 
 from ..graph.nodes import lock
 from ..graph.terms import FUSED_DTYPES
-from .array import ndarray
+from .array import is_on_gpu, is_pending, ndarray
 from .building import errors_are_trapped
 from .indexing import EVERYTHING, is_basic, picked_view, takes_axis
 from .masks import (
@@ -19,6 +19,7 @@ from .masks import (
     Viewed,
     array_of,
     is_worth_a_pass,
+    picks_few,
     selection_of,
     through,
     viewed,
@@ -78,6 +79,12 @@ def _total(name: str, selection: Selection, is_whole: bool, options: dict[str, A
     return getattr(array_of(selection.values), name)(**options)
 
 
+def _picks_many_stored_rows(selection: Selection) -> bool:
+    """A pass over all of the long rows is then quicker than a copy of these."""
+    values = array_of(selection.values)
+    return not is_pending(values) and not is_on_gpu(values) and not picks_few(array_of(selection.mask))
+
+
 def _extreme(name: str, selection: Selection) -> Any:
     """None if it equals the start, which may mean that nothing is selected. NumPy then reports that."""
     values = array_of(selection.values)
@@ -96,7 +103,6 @@ def _reduced(name: str, selection: Selection, options: dict[str, Any]) -> Any:
         not options.keys() <= {"axis", "ddof", "dtype", "keepdims", "out"}
         or not options.get("dtype") is options.get("out") is None
         or type(keepdims) is not bool
-        or selection.width > MAX_MASKED_ROW
         or dtype.kind not in "biuf"
         or (dtype.char == "e" and name not in ("min", "max"))
         or errors_are_trapped()
@@ -111,6 +117,8 @@ def _reduced(name: str, selection: Selection, options: dict[str, Any]) -> Any:
         return None
     if name in ("min", "max"):
         return _extreme(name, selection) if options.keys() <= {"axis", "keepdims", "out"} else None
+    if selection.width > MAX_MASKED_ROW and not _picks_many_stored_rows(selection):
+        return None
     return _total(name, selection, axis is None or selection.ndim == 1, options)
 
 

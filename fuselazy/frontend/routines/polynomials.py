@@ -1,5 +1,6 @@
 """Evaluating polynomials and series. Each rounds as NumPy's does."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy
 
 from ..array import is_recorded
 from ..creation import CREATORS
+from ..masks import Selected, through
 from ..operands import are_lazy, array_or_none, is_large, is_lazy, is_real_number, size_of
 from ..reading import read
 from .table import routine
@@ -25,8 +27,19 @@ def _table_or_none(c: Any, x: Any) -> Any:
     return c if c is not None and c.ndim and len(c) <= MAX_DEGREE + 1 else None
 
 
+def _on_selection(evaluate: Callable[[Any, Any], Any], c: Any, x: Any) -> Any:
+    """So that `y[mask] = polyval(c, x[mask])` is a `where`, as a formula in pieces needs."""
+    if type(x) is not Selected or (c := array_or_none(c)) is None or is_recorded(c):
+        return None
+    if c.ndim != 1 or not 0 < len(c) <= MAX_DEGREE + 1:
+        return None
+    return through(functools.partial(evaluate, read(c).copy()), [x])
+
+
 @routine("polyval")
 def polyval(p: Any, x: Any) -> Any:
+    if (value := _on_selection(numpy.polyval, p, x)) is not None:
+        return value
     if (p := _table_or_none(p, x)) is None or (x := array_or_none(x)) is None:
         return None
     coefficients = list(read(p) if p.ndim == 1 else p)
@@ -40,6 +53,8 @@ def polyval(p: Any, x: Any) -> Any:
 
 def series(function: Callable[..., Any], /, x: Any, c: Any, tensor: Any = True) -> Any:
     """NumPy's own code needs only the operators of `x`. Coefficients that are arrays go in as objects."""
+    if (value := _on_selection(lambda c, x: function(x, c), c, x)) is not None:
+        return value
     if (c := _table_or_none(c, x)) is None or not c.size or is_recorded(c):
         return None
     if c.ndim == 1:
