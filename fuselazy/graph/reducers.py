@@ -58,13 +58,12 @@ def lowest(dtype: DType) -> float:
 
 
 def _keeping(better: _Binary, of_bools: _Binary) -> _Binary:
-    """The better one, or NaN. Little of it waits for the old value, so steps follow each other quickly."""
+    """The better one, or NaN. Neither test waits for the other, which suits the joining of lanes."""
 
     def keep(best: Term, x: Term) -> Term:
         if x.dtype == BOOL:
             return of_bools(best, x)
-        # This way round, AVX-512 does both choices in one masked instruction.
-        return (x == x).where(better(x, best).where(x, best), x)
+        return (x != x).where(x, better(x, best).where(x, best))
 
     return keep
 
@@ -75,6 +74,15 @@ def _keeping_numbers(better: _Binary) -> _Binary:
 
 
 _LEAST, _MOST = _keeping(operator.lt, operator.and_), _keeping(operator.gt, operator.or_)
+
+
+def _extreme(name: str, better: _Binary, keep: _Binary, start: Callable[[DType], float]) -> Reducer:
+    def step(state: State, x: Term) -> State:
+        """This way round AVX-512 makes both choices in one instruction, so steps follow each other sooner."""
+        (best,) = state
+        return ((x == x).where(better(x, best).where(x, best), x) if x.is_float else keep(best, x),)
+
+    return _plain(name, keep, start)._replace(step=step, slope=derivatives.of_extreme(name))
 
 
 def _first_of_the_best(keep: _Binary, state: State, join: _Join) -> State:
@@ -218,8 +226,8 @@ _ROWS = [
     _plain("float_prod", operator.mul, lambda dtype: 1)._replace(
         rounds=True, serial=True, slope=derivatives.of_product
     ),
-    _plain("min", _LEAST, highest)._replace(slope=derivatives.of_extreme("min")),
-    _plain("max", _MOST, lowest)._replace(slope=derivatives.of_extreme("max")),
+    _extreme("min", operator.lt, _LEAST, highest),
+    _extreme("max", operator.gt, _MOST, lowest),
     _logsumexp("logsumexp", lambda dtype: dtype)._replace(
         rounds=True,
         total=lambda dtype: _logsumexp("wide_logsumexp", lambda dtype: FLOAT64),
