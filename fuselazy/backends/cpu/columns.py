@@ -130,8 +130,9 @@ class ColumnPrinter(ReductionPrinter):
                 with self.builder.count(left, rest, width) as index:
                     body(place.enter(column, index, Lanes(width)))
                 left = rest
-                if self.schedule.usual_dtype.itemsize != WORD:  # those fit in one, and math needs all of it
-                    width //= 2  # a table may have so few columns that this holds them, in fewer registers
+                # Half the lanes may hold all the columns, in fewer registers. Words already fit in one.
+                if self.schedule.usual_dtype.itemsize != WORD:
+                    width //= 2
             with self._masked_vectors(place, column, (left, right), width) as at:
                 body(at)
 
