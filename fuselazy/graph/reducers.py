@@ -76,11 +76,11 @@ def _keeping_numbers(better: _Binary) -> _Binary:
 _LEAST, _MOST = _keeping(operator.lt, operator.and_), _keeping(operator.gt, operator.or_)
 
 
-def _extreme(name: str, better: _Binary, keep: _Binary, start: Callable[[DType], float]) -> Reducer:
+def _extreme(name: str, formula: _Binary, keep: _Binary, start: Callable[[DType], float]) -> Reducer:
     def step(state: State, x: Term) -> State:
-        """This way round AVX-512 makes both choices in one instruction, so steps follow each other sooner."""
+        """The formula tests only its first operand for NaN, so that test does not wait for the last step."""
         (best,) = state
-        return ((x == x).where(better(x, best).where(x, best), x) if x.is_float else keep(best, x),)
+        return (formula(x, best) if x.is_float else keep(best, x),)
 
     return _plain(name, keep, start)._replace(step=step, slope=derivatives.of_extreme(name))
 
@@ -226,8 +226,8 @@ _ROWS = [
     _plain("float_prod", operator.mul, lambda dtype: 1)._replace(
         rounds=True, serial=True, slope=derivatives.of_product
     ),
-    _extreme("min", operator.lt, _LEAST, highest),
-    _extreme("max", operator.gt, _MOST, lowest),
+    _extreme("min", formulas.minimum, _LEAST, highest),
+    _extreme("max", formulas.maximum, _MOST, lowest),
     _logsumexp("logsumexp", lambda dtype: dtype)._replace(
         rounds=True,
         total=lambda dtype: _logsumexp("wide_logsumexp", lambda dtype: FLOAT64),

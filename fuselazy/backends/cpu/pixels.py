@@ -76,8 +76,8 @@ class PixelPrinter(SmallTablePrinter):
             return super()._leaf(place, value)
         for other in others:
             for (_, step), (_, own) in zip(first.at.steps, other.at.steps):
-                if isinstance(step, ir.Size) and isinstance(own, ir.Size):
-                    by_words &= self.sizes[step.slot] == self.sizes[own.slot]
+                if isinstance(step, ir.Size):
+                    by_words &= self.sizes[step.slot] == self._stride(own)
         offsets = [self.sizes[load.at.offset.slot] for load in pixel.values()]
         lowest = functools.reduce(minimum, offsets)
         by_words &= functools.reduce(maximum, offsets) - lowest == len(pixel) - 1

@@ -139,7 +139,7 @@ def _with_constants(
     source: Operand, index_map: IndexMap, spans: dict[int, range], values: Any, dtype: DType
 ) -> Operand:
     """All but the last choice is between numbers, so a stencil can afford it at each of its points."""
-    layout = index_map.layout
+    layout, is_by_side = index_map.layout, any(values.strides)
 
     def number(axis: int, side: int) -> Operand:
         return build.scalar(in_cell(values[axis, side], dtype))
@@ -147,12 +147,12 @@ def _with_constants(
     def joined(name: str, *flags: Operand) -> Operand:
         return combined(name, (BOOL,) * 3, flags, layout)
 
-    inside, margin = None, None if any(values.strides) else number(0, 0)
+    inside, margin = None, None if is_by_side else number(0, 0)
     for axis, span in spans.items():
         begun, ended = (reaches(axis, bound, layout) for bound in (span.start, span.stop))
         within = joined("bitwise_xor", begun, ended)
         inside = joined("bitwise_and", inside, within) if inside else within
-        if any(values.strides):  # the corners get those of the later axis
+        if is_by_side:  # the corners get those of the later axis
             earlier = chosen(begun, margin, number(axis, 0), dtype, layout) if margin else number(axis, 0)
             margin = chosen(ended, number(axis, 1), earlier, dtype, layout)
     padded = mapped(source, index_map._replace(guard=inside))
